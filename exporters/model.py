@@ -1,0 +1,109 @@
+"""Plain data that passes between the reader, the replay and the backends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+Value = float | int | str
+Axis = Literal["step", "epoch", "tokens"]
+Status = Literal["created", "appended", "unchanged", "skipped", "verified", "differs", "failed"]
+
+EPOCH = "epoch"
+TOKENS = "tokens_seen"
+AXIS_KEYS = {"epoch": EPOCH, "tokens": TOKENS}
+TOKEN_COUNTERS = ("num_input_tokens_seen", "num_tokens", "total_tokens")  # best first
+SUMMARY_KEYS = ("train_loss", "train_runtime", "train_samples_per_second", "train_steps_per_second", "total_flos")
+
+
+class Entry(NamedTuple):
+    """What was logged at once. Entries with the same metrics share one `keys` tuple."""
+
+    step: int
+    time_ms: int  # estimated, since the Unix epoch; rises from entry to entry
+    keys: tuple[str, ...]
+    values: tuple[Value, ...]
+    summary: bool = False  # the Trainer's closing summary
+    closing: bool = False  # that summary or an evaluation after it: gone if the run is trained further
+
+    @property
+    def metrics(self) -> dict[str, Value]:
+        return dict(zip(self.keys, self.values))
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """What tells this run from others. docs/stored-format.md defines each part."""
+
+    family: str  # equal for all histories that start alike
+    marks: bytes  # a running checksum for each entry that is not a closing one
+    from_state: int  # how many of those entries a state file gave; a log gave the rest
+    losses: bytes  # a running checksum of step, loss and learning rate, on which logs and state files agree
+    closings: tuple[int, ...]  # a checksum for each closing entry
+    traits: Mapping[str, int]  # checksums of the hyper-parameters that make another run
+
+
+@dataclass
+class Survey:
+    """What one pass over a run's entries found."""
+
+    entries: int = 0
+    end_ms: int = 0
+    last_step: int = 0  # of the last entry that is not a closing one
+    state_step: int = -1  # the same, among the entries from a state file
+    closing_steps: list[int] = field(default_factory=list)
+    revisited: set[int] = field(default_factory=set)  # steps that the history comes back to
+    keys: dict[str, None] = field(default_factory=dict)  # in order of appearance
+    repeated: set[str] = field(default_factory=set)  # metrics with several values at one step
+    last_text: dict[str, str] = field(default_factory=dict)
+    infinite: set[str] = field(default_factory=set)
+    beyond_float32: set[str] = field(default_factory=set)
+    beyond_float64: set[str] = field(default_factory=set)  # integers that a double rounds
+    needs_float64: bool = False
+
+
+@dataclass(frozen=True)
+class Run:
+    """One training run. `entries` can be iterated any number of times, and streams from temporary storage."""
+
+    name: str
+    source: str
+    entries: Iterable[Entry] = field(repr=False)
+    metrics: Mapping[str, str]  # each series, with the key in the file that it came from ("" if we derived it)
+    params: Mapping[str, Any]
+    results: Mapping[str, Any]
+    finished: bool
+    start_ms: int
+    notices: tuple[str, ...]
+    # The fields below serve the replay and are not part of the public interface.
+    fingerprint: Fingerprint = field(repr=False)
+    survey: Survey = field(repr=False)
+    timed: bool = field(repr=False)  # whether the files held evidence for the clock
+    omitted: tuple[str, ...] = field(default=(), repr=False)  # series that a filter took out
+
+
+@dataclass(frozen=True)
+class Result:
+    """What happened to one run in one tracker."""
+
+    run: str | None
+    source: str
+    backend: str
+    status: Status
+    location: str | None = None
+    run_id: str | None = None
+    finished: bool | None = None
+    points: int = 0
+    notices: tuple[str, ...] = ()
+    error: str | None = None
+    view: str | None = None  # a command that opens the tracker, where `location` is not a URL
+
+    @property
+    def ok(self) -> bool:
+        return self.status not in ("failed", "differs")
+
+
+def conflicting_traits(ours: Mapping[str, int], theirs: Mapping[str, int]) -> list[str]:
+    """The hyper-parameters that both sides know, and that differ."""
+    return [name for name, value in ours.items() if theirs.get(name, value) != value]

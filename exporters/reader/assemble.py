@@ -1,0 +1,118 @@
+"""Makes a Run of a group of files."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from exporters.model import SUMMARY_KEYS, TOKENS, Fingerprint, Run, Survey
+from exporters.reader.clock import Anchor, anchored, choose_clock
+from exporters.reader.group import Group
+from exporters.reader.history import NO_TIME, History
+from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
+from exporters.reader.merge import add_final_results, in_order, merged_history
+from exporters.reader.side_files import RESULTS, plain, traits
+from exporters.reader.tokens import LOGGED_TOKENS, TokenAxis
+from exporters.redact import without_secrets
+from exporters.streams import Stream, survey
+from exporters.wording import some
+
+_OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "total_flos", "max_steps")
+
+
+def assemble(group: Group, name: str, anchor: Anchor) -> Run:
+    head, side = group.head, group.side
+    notices = [*group.notices, *side.problems.values()]
+    history = merged_history(group, notices)
+    later_results = {}
+    if history and RESULTS in side.contents:
+        later_results = add_final_results(history, side.contents[RESULTS], _final_step(history), notices)
+    if len(history.origins) > MAX_SERIES:
+        raise Malformed(TOO_MANY_SERIES)
+
+    ordered = Stream(lambda: in_order(history))
+    axis = TokenAxis(ordered)
+    untimed = axis if history.counts_tokens else ordered
+    summary = _last_summary(history)
+
+    def resumed() -> bool:
+        deque(untimed, 0)
+        return bool(axis.restarts) or any(position < len(history) for position, _, _ in history.closings)
+
+    log = group.log.history if group.log else history if history.is_log else None
+    lent = {entry.step: entry.time_ms for entry in in_order(log) if entry.time_ms != NO_TIME} if log else {}
+    clock = choose_clock(history, lent, summary, resumed)
+    from_state = 0 if head.history.is_log else len(head.history)
+    found = survey(clock.elapsed(untimed), from_state)
+    modified = group.log.modified if group.log and len(history) > from_state else head.modified
+    start_ms, scale = anchor.place(found.end_ms, round(modified * 1000))
+    entries = Stream(lambda: anchored(clock.elapsed(untimed), start_ms, scale))
+    found.end_ms = deque(entries, 1)[0].time_ms if scale != 1 and found.entries else start_ms + found.end_ms
+
+    withheld = [field for fields in side.withheld.values() for field in fields]
+    results = _outcome(history, summary, axis.total, later_results)
+    results["clock"] = f"estimated from {clock.evidence}" if clock.evidence else "estimated at one second a step"
+    results = without_secrets(plain(results), withheld)
+    batch_size = history.fields.get("train_batch_size")
+    params = {"train_batch_size": batch_size} if isinstance(batch_size, int) else {}
+    params |= side.params | without_secrets(head.trial_params, withheld)
+    metrics = {key: history.origins.get(key, key) for key in found.keys}
+    if history.counts_tokens and TOKENS in metrics:
+        metrics[TOKENS] = ""
+    marks, losses = bytes(history.marks), bytes(history.losses)
+    closings = tuple(mark for _, mark, _ in history.closings)
+    return Run(
+        name=name,
+        source=head.found.place.label,
+        entries=entries,
+        metrics=metrics,
+        params=params,
+        results=results,
+        finished=results["finished"],
+        start_ms=start_ms,
+        notices=(*notices, *_notices(history, found, axis, withheld)),
+        fingerprint=Fingerprint(history.family, marks, from_state, losses, closings, traits(params)),
+        survey=found,
+        timed=clock.evidence is not None,
+    )
+
+
+def _outcome(history: History, summary: dict[str, Any], tokens: int, later: dict[str, Any]) -> dict[str, Any]:
+    step, planned = _final_step(history), history.fields.get("max_steps")
+    counted = None if history.cut_short else history.fields.get("num_input_tokens_seen")
+    outcome = {key: history.fields.get(key) for key in _OUTCOME_FIELDS} | later
+    outcome |= {key: summary[key] for key in SUMMARY_KEYS if key in summary}
+    outcome["final_step"] = step
+    outcome["final_tokens"] = max(tokens, counted if isinstance(counted, int) else 0) or None
+    outcome["finished"] = bool(summary) or (isinstance(planned, int | float) and 0 < planned <= step)
+    return {key: value for key, value in outcome.items() if value is not None}
+
+
+def _notices(history: History, found: Survey, axis: TokenAxis, withheld: list[str]) -> Iterator[str]:
+    yield from (f"{remark} ({times:,})" for remark, times in history.remarks.items())
+    if history.cut_short:
+        yield f"the file is cut short; its whole entries, up to step {history.last_step}, were salvaged"
+    if withheld:
+        yield f"withheld what looks like a secret in {some(dict.fromkeys(withheld))}"
+    if axis.restarts:
+        steps = some(map(str, sorted(axis.restarts)))
+        yield f"the token counter starts again at step {steps}; {TOKENS} carries on from the last count"
+    if found.revisited:
+        yield f"the steps go back, to step {min(found.revisited)}; every entry is kept at its own step"
+    if history.counts_tokens and TOKENS in history.origins:
+        yield f"the file's own {TOKENS} is called {LOGGED_TOKENS}, since the token axis has that name"
+
+
+def _final_step(history: History) -> int:
+    stated = None if history.cut_short else history.fields.get("global_step")
+    steps = [entry.step for _, _, entry in history.closings]
+    return max(history.last_step, *steps, stated if isinstance(stated, int) and stated < 2**63 else 0)
+
+
+def _last_summary(history: History) -> dict[str, Any]:
+    """The closing summary with its step, unless training went on after it."""
+    ending = [entry for position, _, entry in history.closings if position == len(history)]
+    if isinstance(history.entries, list):  # nothing but closing entries
+        ending = history.entries + ending
+    return next(({**entry.metrics, "step": entry.step} for entry in reversed(ending) if entry.summary), {})

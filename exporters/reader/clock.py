@@ -1,0 +1,106 @@
+"""Estimates when each entry was logged. State files have no clock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from exporters.model import Entry
+from exporters.reader.history import NO_TIME, History
+
+_LONGEST_SECONDS = 10 * 365 * 86400  # evidence beyond this is not a duration
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The times that the user gave, in milliseconds since the Unix epoch."""
+
+    start_ms: int | None = None
+    end_ms: int | None = None
+
+    def place(self, duration_ms: int, file_ms: int) -> tuple[int, float]:
+        """The run's start, and the factor by which its clock is stretched."""
+        if self.start_ms is None:
+            return max((file_ms if self.end_ms is None else self.end_ms) - duration_ms, 1), 1.0
+        return self.start_ms, 1.0 if self.end_ms is None else (self.end_ms - self.start_ms) / max(duration_ms, 1)
+
+
+@dataclass(frozen=True)
+class Clock:
+    evidence: str | None = None
+    reading: Callable[[Entry], float | None] = lambda entry: None  # seconds since this leg of training began
+    pace: Callable[[Entry], float | None] = lambda entry: 1.0  # seconds a step
+
+    def elapsed(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        """Sets each entry's time to the milliseconds since the run began."""
+        seconds = carried = 0.0
+        pace = 1.0
+        step = read_step = time_ms = 0
+        last_reading: float | None = None
+        trained = False
+        for entry in entries:
+            reading = self.reading(entry)
+            if reading is None:
+                pace = self.pace(entry) or pace
+                seconds = min(seconds + pace * max(entry.step - step, 0), _LONGEST_SECONDS)
+            elif not (entry.closing and reading < (last_reading or 0)):
+                if trained if last_reading is None else reading < last_reading:  # a resume restarts the stopwatch
+                    carried, read_step, last_reading = seconds, step, 0.0
+                if entry.step > read_step:
+                    pace = (reading - (last_reading or 0)) / (entry.step - read_step)
+                seconds, last_reading, read_step = carried + reading, reading, entry.step
+            step, trained = entry.step, trained or "loss" in entry.keys
+            time_ms = max(round(seconds * 1000), time_ms + 1)
+            yield Entry(step, time_ms, *entry[2:])
+
+
+def choose_clock(
+    history: History, lent: Mapping[int, int], summary: Mapping[str, Any], resumed: Callable[[], bool]
+) -> Clock:
+    """`lent` is a log's elapsed milliseconds by step."""
+    if lent:
+        return Clock("elapsed_time", lambda entry: _elapsed(entry, lent), lambda entry: None)
+    if "train_runtime" in history.origins and any(
+        _duration(e, "train_runtime") for e in history.entries if not e.summary
+    ):
+        return Clock("train_runtime", lambda entry: _duration(entry, "train_runtime"), lambda entry: None)
+    if "step_time" in history.origins:
+        return Clock("step_time", pace=lambda entry: _duration(entry, "step_time"))
+    runtime, steps = summary.get("train_runtime"), summary.get("step")
+    if steps and _is_duration(runtime) and _covers_whole_run(history, summary) and not resumed():
+        return Clock("the closing train_runtime", pace=lambda entry: runtime / steps)
+    return Clock()
+
+
+def _covers_whole_run(history: History, summary: Mapping[str, Any]) -> bool:
+    """After a resume the summary describes the last leg only, and nothing in the file says so outright."""
+    steps, planned = summary["step"], history.fields.get("max_steps")
+    if isinstance(planned, int) and 0 < planned < steps:
+        return False
+    rate, train_loss = summary.get("train_steps_per_second"), summary.get("train_loss")
+    if isinstance(rate, int | float) and (rate + 0.001) * summary["train_runtime"] < 0.9 * steps:
+        return False
+    # Older Trainers divide the last leg's loss by all the steps.
+    return not (isinstance(train_loss, int | float) and abs(train_loss) < 0.75 * abs(history.loss_area) / steps - 1e-4)
+
+
+def _elapsed(entry: Entry, lent: Mapping[int, int]) -> float | None:
+    time_ms = lent.get(entry.step) if entry.time_ms == NO_TIME else entry.time_ms
+    return None if time_ms is None else time_ms / 1000
+
+
+def _duration(entry: Entry, key: str) -> float | None:
+    value: Any = entry.values[entry.keys.index(key)] if key in entry.keys else None
+    return value if _is_duration(value) else None
+
+
+def _is_duration(value: object) -> bool:
+    return isinstance(value, int | float) and 0 < value < _LONGEST_SECONDS
+
+
+def anchored(entries: Iterable[Entry], start_ms: int, scale: float) -> Iterator[Entry]:
+    time_ms = start_ms
+    for entry in entries:
+        time_ms = max(start_ms + round(entry.time_ms * scale), time_ms + 1)
+        yield Entry(entry.step, time_ms, *entry[2:])

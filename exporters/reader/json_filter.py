@@ -1,0 +1,86 @@
+"""Makes the JSON that Python writes acceptable to ijson.
+
+ijson refuses NaN, Infinity and numbers beyond 64 bits, so they pass through it as marked strings.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+
+from exporters.reader.limits import MAX_ENTRY_BYTES, TOO_LARGE, Malformed
+
+MARK = f"number-{os.urandom(8).hex()}:"  # random, so that no file's own text can be taken for a number
+
+_SPECIAL = re.compile(rb"NaN|-?Infinity|(?<![\d.eE+-])-?(?:\d{19,}(?![\d.eE])|\d+(?:\.\d+)?[eE]\+?\d{3,})")
+_MARKED = b"\x01" + MARK.encode() + rb"\g<0>" + b"\x01"
+_NUMBER_SHAPES = bytes(48 if 48 <= byte <= 57 else {46: 46, 69: 101, 101: 101}.get(byte, 32) for byte in range(256))
+_SURROGATES = re.compile(rb"(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
+
+
+def unmark(text: str) -> str | int | float:
+    if not text.startswith(MARK):
+        return text
+    token = text[len(MARK) :]
+    try:
+        return int(token)
+    except ValueError:
+        return float(token)
+
+
+class JsonFilter:
+    """A file object for ijson. Each piece that it returns ends outside any string or number."""
+
+    def __init__(self, text: Iterator[str], barred: bool) -> None:
+        self._text = text
+        self._barred = barred
+        self._rest = b""
+        self.last_piece: bytes | None = None
+        self.unclaimed = 0  # bytes handed out since the parser last finished an entry
+
+    def read(self, size: int = -1) -> bytes:
+        if size == 0 or self.last_piece is not None:
+            return b""
+        for chunk in self._text:
+            if self.unclaimed + len(self._rest) > MAX_ENTRY_BYTES:
+                raise Malformed(TOO_LARGE)
+            data = self._rest + chunk.encode()
+            if b"\\" in data:  # after this, every quote opens or closes a string
+                data = data.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022")
+            end = _last_comma(data) + 1
+            self._rest = data[end:]
+            if end:
+                self.unclaimed += end
+                return self._rewrite(data[:end])
+        self.last_piece = self._rewrite(self._rest)
+        return self.last_piece
+
+    def _rewrite(self, piece: bytes) -> bytes:
+        if b"\\" in piece:  # half a surrogate pair is no character, so it stays as the text of its escape
+            piece = _SURROGATES.sub(lambda match: match[1] or b"\\" + match[0], piece)
+        special = _may_hold_special(piece)
+        if not (special or self._barred):
+            return piece
+        parts = piece.split(b'"')
+        outside = b'"'.join(parts[::2])
+        if self._barred:  # copied out of a web page's table, with bars around each line
+            outside = outside.replace(b"|", b" ")
+        parts[::2] = (_SPECIAL.sub(_MARKED, outside) if special else outside).split(b'"')
+        return b'"'.join(parts).replace(b"\x01", b'"')
+
+
+def _may_hold_special(piece: bytes) -> bool:
+    if b"NaN" in piece or b"Infinity" in piece:
+        return True
+    shapes = b" " + piece.translate(_NUMBER_SHAPES, b"+")
+    return b" " + b"0" * 19 in shapes or b"0e000" in shapes
+
+
+def _last_comma(data: bytes) -> int:
+    """The position of the last comma outside a string, or -1."""
+    end, quotes = len(data), data.count(b'"')
+    while (comma := data.rfind(b",", 0, end)) >= 0:
+        quotes -= data.count(b'"', comma, end)
+        if quotes % 2 == 0:
+            break
+        end = comma
+    return comma

@@ -1,0 +1,21 @@
+"""Limits on input, far above real use. docs/inputs.md lists them."""
+
+MAX_DEPTH = 32
+MAX_ENTRY_BYTES = 4 << 20
+MAX_SERIES = 20_000
+MAX_NAME_LENGTH = 1_000
+MAX_SIDE_FILE_BYTES = 16 << 20
+MAX_SIDE_FILE_VALUES = 500_000
+
+TOO_DEEP = f"it nests deeper than the limit of {MAX_DEPTH} levels"
+TOO_LARGE = f"one of its entries or fields is larger than the limit of {MAX_ENTRY_BYTES >> 20} MB"
+TOO_MANY_SERIES = f"it has more than the limit of {MAX_SERIES:,} series"
+
+
+class Malformed(ValueError):
+    """What is wrong with a file's content. The caller knows which file it is."""
+
+
+class CutShort(Malformed):
+    def __init__(self) -> None:
+        super().__init__("it is cut short; --salvage exports the entries that are whole")

@@ -1,0 +1,99 @@
+"""Joins the files of one run into one history."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from exporters.model import Entry
+from exporters.reader.group import Group
+from exporters.reader.history import NO_TIME, History
+from exporters.reader.normalize import Normalizer
+from exporters.streams import Stream, comparable
+from exporters.wording import count, some
+
+
+def merged_history(group: Group, notices: list[str]) -> History:
+    """The longest history, with the closing entries of the earlier legs and the log's steps past its end."""
+    head = group.head.history
+    closings = {
+        mark: (position, mark, entry) for m in group.members[::-1] for position, mark, entry in m.history.closings
+    }
+    closing_keys = {key for _, _, entry in closings.values() for key in entry.keys}
+    origins = {key: origin for m in group.members for key, origin in m.history.origins.items() if key in closing_keys}
+    history = replace(head, closings=list(closings.values()), origins=origins | head.origins)
+    history.closings.sort(key=lambda closing: closing[0])
+    return history if group.log is None else _with_log(history, group.log.history, notices)
+
+
+def _with_log(state: History, log: History, notices: list[str]) -> History:
+    # Only lines after the log last stood at or before the state's end: earlier ones were trained again.
+    start = max((index + 1 for index, entry in enumerate(log.entries) if entry.step <= state.last_step), default=0)
+    tail = Stream(lambda: (entry for index, entry in enumerate(log.entries) if index >= start))
+    history = replace(
+        state,
+        entries=Stream(lambda: chain(state.entries, tail)),
+        marks=state.marks.copy(),
+        losses=state.losses.copy(),
+        origins=log.origins | state.origins,
+        counts_tokens=state.counts_tokens or (log.counts_tokens and start < len(log)),
+        remarks=state.remarks + log.remarks,
+    )
+    normalize = Normalizer(Counter())
+    for entry in tail:
+        step, metrics, _, _, packed = normalize({**entry.metrics, "step": entry.step})
+        history.add(step, metrics, packed)
+    closed = {entry.step for _, _, entry in state.closings}
+    history.closings = state.closings + [
+        (len(history), mark, entry)
+        for position, mark, entry in log.closings
+        if position == len(log) and entry.step >= history.last_step and entry.step not in closed
+    ]
+    if start < len(log):
+        added = count(len(log) - start, "entry", "entries")
+        notices.append(f"{added} after step {state.last_step} came from {log.place.name}")
+    if unused := [key for key in log.origins if key not in state.origins]:
+        notices.append(f"up to step {state.last_step} the state file is used, without the log's {some(unused)}")
+    losses = Counter(entry.step for entry in log.entries if "loss" in entry.keys)
+    if again := losses.total() - len(losses):
+        notices.append(f"left out {count(again, 'line')} of {log.place.name} whose steps were trained again")
+    return history
+
+
+def in_order(history: History) -> Iterator[Entry]:
+    closings: defaultdict[int, list[Entry]] = defaultdict(list)
+    for position, _, entry in history.closings:
+        closings[position].append(entry)
+    yield from closings.get(0, ())
+    for position, entry in enumerate(history.entries, 1):
+        yield entry
+        if position in closings:
+            yield from closings[position]
+
+
+def add_final_results(history: History, results: Mapping[str, Any], step: int, notices: list[str]) -> dict[str, Any]:
+    """Adds what only all_results.json has as a closing entry. Returns the results that belong to no known step."""
+    normalize = Normalizer(Counter())
+    metrics = normalize({**results, "step": step})[1]
+    # Strict JSON spelled these as text.
+    metrics |= {key: float(value) for key, value in metrics.items() if value in ("NaN", "Infinity", "-Infinity")}
+    at_end = [entry for entry in in_order(history) if entry.step == step]
+    held = {(key, comparable(value)) for entry in at_end for key, value in entry.metrics.items()}
+    theirs, ours = metrics.pop("epoch", None), history.fields.get("epoch")
+    ahead = theirs - ours if isinstance(theirs, int | float) and isinstance(ours, int | float) else 0
+    new = {key: value for key, value in metrics.items() if (key, comparable(value)) not in held}
+    if ahead < -0.01 or ("train_loss" in new and any(entry.summary for entry in at_end)):
+        notices.append("left out all_results.json: it is from other training than this history's last")
+    elif ahead > 0.01 or math.isnan(ahead):
+        return dict(results)
+    elif new:
+        _, _, keys, values, packed = normalize({**new, "step": step})
+        entry = Entry(step, NO_TIME, keys, values, "train_loss" in new, True)
+        history.closings.append((len(history), zlib.crc32(packed), entry))
+        history.origins = normalize.origins | history.origins
+    return {}

@@ -1,0 +1,52 @@
+"""Gives the runs of one command short names that tell them apart."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from exporters.reader.discover import LOG_NAMES
+from exporters.reader.group import Group
+from exporters.reader.places import Place, StandardInput
+from exporters.redact import scrub
+
+
+def name_runs(groups: Sequence[Group], given: str | None) -> list[str]:
+    if given and len(groups) == 1:
+        return [_clean(given)]
+    names, above = map(list, zip(*map(_natural_name, groups))) if groups else ([], [])
+    for _ in range(3):
+        clashing = Counter(names)
+        folders_of = Counter(zip(names, above))
+        for index, (name, folder) in enumerate(zip(names, above)):
+            if folders_of[name, folder] < clashing[name] and folder.name:  # the folders differ, so they can help
+                names[index], above[index] = f"{folder.name}/{name}", folder.parent
+    clashing = Counter(names)
+    for index, group in enumerate(groups):
+        if clashing[names[index]] > 1:
+            identity = bytes(group.head.history.marks) + repr(group.traits).encode()
+            names[index] += "-" + hashlib.sha256(identity).hexdigest()[:6]
+    return [_clean(f"{given}-{name}" if given else name) for name in names]
+
+
+def _natural_name(group: Group) -> tuple[str, Place]:
+    """The name, and the folder to put in front of it if it clashes."""
+    found = group.head.found
+    folder = found.output_folder
+    params = group.side.params
+    run_name = params.get("run_name")
+    if isinstance(run_name, str) and run_name and run_name != params.get("output_dir"):  # the Trainer's default
+        return run_name, folder
+    if isinstance(found.place, StandardInput):
+        return found.place.name, folder
+    if found.place.name not in LOG_NAMES and not re.match(r"(?i)trainer_state( ?\(\d+\)| copy)?\.", found.place.name):
+        return found.place.name.rpartition(".")[0] or found.place.name, folder
+    parts = [folder.name or "run"]
+    while found.root is not None and len(folder.parent.path) > len(found.root.path):
+        folder = folder.parent
+        parts.insert(0, folder.name)
+    return "/".join(parts), folder.parent
+
+
+def _clean(name: str) -> str:
+    return scrub(name.encode(errors="backslashreplace").decode())

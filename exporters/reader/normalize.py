@@ -1,0 +1,149 @@
+"""Turns a logged JSON object into an entry: flat, sorted, and with a checksum that ignores its spelling."""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from exporters.model import Value
+from exporters.reader.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_SERIES, TOO_DEEP, TOO_MANY_SERIES, Malformed
+from exporters.redact import scrub
+
+_NUMERIC_TEXT = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
+_PLAIN = {int, float}
+
+NO_STEP = "entries have no step and were put at the step of the entry before"
+SAME_NAME = "nested values had the name of another metric and got the suffix _nested"
+SECRET = "texts held something shaped like a credential, which was replaced by ***"
+
+
+class _Shape(NamedTuple):
+    """The work that depends only on an entry's keys."""
+
+    keys: tuple[str, ...]
+    pick: Callable[[dict[str, Any]], tuple[Any, ...]]
+    pack: Callable[..., bytes]
+    checksum: int
+    clean: bool
+
+
+class Normalizer:
+    def __init__(self, remarks: Counter[str]) -> None:
+        self.origins: dict[str, str] = {}  # each series, with the key in the file that it came from
+        self._remarks = remarks
+        self._step: int | None = None
+        self._count = 0
+        self._shape = lru_cache(256)(_shape)
+        self._registered: _Shape | None = None
+
+    def __call__(self, logged: Any) -> tuple[int, dict[str, Value], tuple[str, ...], tuple[Value, ...], bytes]:
+        """Returns the step, the flat metrics, the same as sorted keys and values, and the bytes to checksum."""
+        self._count += 1
+        if not isinstance(logged, dict):
+            raise Malformed(f"entry {self._count} of its history is not an object")
+        step = self._step = self._read_step(logged)
+        shape = self._shape(tuple(logged))
+        values = shape.pick(logged)
+        try:
+            if not (shape.clean and _PLAIN.issuperset(map(type, values))):
+                raise TypeError
+            packed = shape.pack(step, shape.checksum, *values)
+        except (TypeError, struct.error, OverflowError):
+            logged = self._flatten(logged)
+            shape = self._shape(tuple(logged))
+            values = shape.pick(logged)
+            packed = shape.pack(step, shape.checksum, *(0 if isinstance(value, str) else value for value in values))
+            packed += b"".join(b"%d:%s\0" % (i, v.encode()) for i, v in enumerate(values) if isinstance(v, str))
+        if shape is not self._registered:
+            self._registered = shape
+            for key in shape.keys:
+                self._register(key, key)
+        return step, logged, shape.keys, values, packed
+
+    def _read_step(self, logged: dict[str, Any]) -> int:
+        step = logged.pop("step", None)
+        if step is None:
+            step = logged.get("global_step")
+        if step is None:
+            if self._step is None:
+                raise Malformed(f"entry {self._count} of its history has no step")
+            self._remarks[NO_STEP] += 1
+            return self._step
+        number = step if type(step) is int else _number(step) if isinstance(step, str) else step
+        if type(number) not in _PLAIN or not 0 <= number < 2**63 or number != int(number):
+            raise Malformed(f"the step of entry {self._count} is {step!r:.40}, not a whole number from 0 up")
+        return int(number)
+
+    def _flatten(self, logged: dict[str, Any]) -> dict[str, Value]:
+        flat: dict[str, Value] = {}
+        for key in sorted(logged, key=lambda key: (isinstance(logged[key], dict | list), key)):
+            for name, value in self._leaves(key, logged[key], 1):
+                name = _clean(name)
+                while name in flat:
+                    name += "_nested"
+                    self._remarks[SAME_NAME] += 1
+                self._register(name, _clean(key))
+                flat[name] = value
+        return flat
+
+    def _leaves(self, name: str, value: Any, depth: int) -> Iterator[tuple[str, Value]]:
+        if isinstance(value, dict | list):
+            if depth >= MAX_DEPTH:
+                raise Malformed(TOO_DEEP)
+            for key, item in sorted(value.items()) if isinstance(value, dict) else enumerate(value):
+                yield from self._leaves(f"{name}/{key}", item, depth + 1)
+        elif isinstance(value, str):
+            number = _number(value)
+            text = _clean(value) if number is None else ""
+            if "***" in text and text != value:
+                self._remarks[SECRET] += 1
+            yield name, text if number is None else number
+        elif isinstance(value, int):  # booleans too
+            yield name, int(value) if abs(value) <= sys.float_info.max else str(value)
+        elif value is not None:
+            yield name, value
+
+    def _register(self, name: str, origin: str) -> None:
+        if name not in self.origins:
+            if len(name) > MAX_NAME_LENGTH:
+                raise Malformed(f"a metric's name is longer than the limit of {MAX_NAME_LENGTH:,} characters")
+            if len(self.origins) >= MAX_SERIES:
+                raise Malformed(TOO_MANY_SERIES)
+            self.origins[name] = origin
+
+
+def _shape(logged_keys: tuple[str, ...]) -> _Shape:
+    if len(logged_keys) > MAX_SERIES:
+        raise Malformed(TOO_MANY_SERIES)
+    keys = tuple(sorted(map(sys.intern, logged_keys)))
+    joined = "\0".join(keys)
+    pick = itemgetter(*keys) if len(keys) > 1 else lambda logged: tuple(logged.values())
+    checksum = zlib.crc32(joined.encode(errors="backslashreplace"))
+    return _Shape(keys, pick, struct.Struct(f"<qI{len(keys)}d").pack, checksum, all(_clean(k) == k for k in keys))
+
+
+@lru_cache(4096)
+def _clean_short(text: str) -> str:
+    return scrub(text.encode(errors="backslashreplace").decode())
+
+
+def _clean(text: str) -> str:
+    """Names recur in every entry and every checkpoint, so short texts are cleaned once."""
+    return _clean_short(text) if len(text) < 200 else _clean_short.__wrapped__(text)
+
+
+def _number(text: str) -> int | float | None:
+    if len(text) > 100 or not _NUMERIC_TEXT.fullmatch(text):
+        return None
+    try:
+        return int(text)
+    except ValueError:
+        return float(text) if math.isfinite(float(text)) else None

@@ -1,0 +1,171 @@
+"""Files and folders, local or behind fsspec, through one small interface."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import IO, Any
+from urllib.parse import unquote
+
+from exporters.errors import SourceError
+from exporters.reader.limits import Malformed
+from exporters.redact import scrub
+from exporters.wording import cause
+
+
+@dataclass(frozen=True)
+class Place:
+    """A local file or folder. Two places are equal when they are the same file, however it was spelled."""
+
+    path: str
+    label: str = field(compare=False)  # how messages name it
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def parent(self) -> Place:
+        return Place(os.path.dirname(self.path), os.path.normpath(os.path.join(self.label, os.pardir)))
+
+    def child(self, name: str) -> Place:
+        return Place(os.path.join(self.path, name), os.path.normpath(os.path.join(self.label, name)))
+
+    def is_folder(self) -> bool:
+        os.stat(self.path)
+        return os.path.isdir(self.path)
+
+    def is_link(self) -> bool:
+        return os.path.islink(self.path)
+
+    def real(self) -> object:
+        """Equal for all routes to one folder, so that a walk ends even if links form a loop."""
+        return os.path.realpath(self.path)
+
+    def children(self) -> list[tuple[Place, bool]]:
+        """Each with whether it is a folder."""
+        with os.scandir(self.path) as items:
+            return [
+                (self.child(item.name), os.path.isdir(item) if item.is_symlink() else item.is_dir()) for item in items
+            ]
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        return open(self.path, "rb")
+
+    def version(self) -> object:
+        """Changes when the content does."""
+        status = os.stat(self.path)
+        return status.st_size, status.st_mtime_ns, status.st_ino
+
+    def modified(self) -> float:
+        return os.stat(self.path).st_mtime
+
+
+class StandardInput(Place):
+    def is_folder(self) -> bool:
+        return False
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        return nullcontext(sys.stdin.buffer)
+
+    def version(self) -> object:
+        return None
+
+    def modified(self) -> float:
+        return time.time()
+
+
+@dataclass(frozen=True)
+class RemotePlace(Place):
+    origin: str = ""  # the URL that `filesystem` was made for: two archives can hold the same path
+    filesystem: Any = field(default=None, compare=False)
+    listed: Any = field(default=None, compare=False)  # what the folder's listing said of it, which saves a request
+
+    @property
+    def is_http(self) -> bool:
+        return self.path.startswith(("http://", "https://"))
+
+    @property
+    def name(self) -> str:
+        if self.is_http:
+            return unquote(posixpath.basename(self.path.partition("?")[0]))
+        return posixpath.basename(self.path) or posixpath.basename(self.origin).partition(".")[0]
+
+    @property
+    def parent(self) -> Place:
+        return self.at(posixpath.dirname(self.path.partition("?")[0] if self.is_http else self.path))
+
+    def child(self, name: str) -> Place:
+        return self.at(posixpath.join(self.path, name))
+
+    def at(self, path: str, listed: Any = None) -> RemotePlace:
+        path = path.rstrip("/")
+        _, chained, container = self.origin.partition("::")
+        label = scrub(f"{container}/{path}".rstrip("/") if chained else self.filesystem.unstrip_protocol(path))
+        return RemotePlace(path, label, self.origin, self.filesystem, listed)
+
+    def _info(self) -> dict[str, Any]:
+        return dict(self.listed or self.filesystem.info(self.path))
+
+    def is_folder(self) -> bool:
+        if self.is_http:  # a web server shows a folder as a page of links
+            return self._info().get("mimetype") == "text/html" and not self.name.endswith((".json", ".jsonl", ".txt"))
+        return not self.path or self._info()["type"] == "directory"
+
+    def is_link(self) -> bool:
+        return False
+
+    def real(self) -> object:
+        return self
+
+    def children(self) -> list[tuple[Place, bool]]:
+        items = self.filesystem.ls(self.path + "/" if self.is_http else self.path, detail=True)
+        return [
+            (self.at(item["name"], None if self.is_http else item), item["type"] == "directory")
+            for item in items
+            if item["name"].rstrip("/") != self.path and "/../" not in item["name"] + "/"
+        ]
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        # Block size 0 streams, which also works where a server has no range requests.
+        streams = self.is_http or self.filesystem.protocol == "hf"
+        file: IO[bytes] = self.filesystem.open(self.path, "rb", **({"block_size": 0} if streams else {}))
+        return file
+
+    def version(self) -> object:
+        return repr(sorted(self._info().items()))
+
+    def modified(self) -> float:
+        info = self._info()
+        stamp = info.get("LastModified") or info.get("mtime") or info.get("date_time")
+        if isinstance(stamp, tuple):
+            with suppress(ValueError):
+                stamp = datetime(*stamp)
+        if isinstance(stamp, datetime):
+            return stamp.timestamp()
+        return stamp if isinstance(stamp, int | float) else time.time()
+
+
+@contextmanager
+def reading(place: Place) -> Iterator[None]:
+    """Turns whatever goes wrong into one sentence about `place`. Each remote filesystem has exceptions of its own."""
+    try:
+        yield
+    except SourceError:
+        raise
+    except Malformed as error:
+        raise SourceError(place.label, scrub(str(error))) from None
+    except UnicodeError as error:
+        raise SourceError(place.label, "it is not UTF-8 or UTF-16 text; save it as UTF-8") from error
+    except FileNotFoundError as error:
+        # fsspec says "not found" of any HTTP failure, and keeps the real one as the cause.
+        reason = f" ({scrub(cause(error.__cause__))})" if error.__cause__ else ""
+        raise SourceError(place.label, f"no such file or folder{reason}") from error
+    except Exception as error:
+        raise SourceError(place.label, f"it cannot be read: {scrub(cause(error))}") from error

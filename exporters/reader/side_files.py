@@ -1,0 +1,105 @@
+"""Hyper-parameters and final results, from the small files beside a state file."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from exporters.errors import SourceError
+from exporters.reader.limits import MAX_DEPTH, MAX_SIDE_FILE_BYTES, MAX_SIDE_FILE_VALUES, TOO_DEEP, Malformed
+from exporters.reader.pickle_walk import Instance, read_arguments
+from exporters.reader.places import Place, reading
+from exporters.redact import without_secrets
+
+ARGUMENTS = "training_args.bin"
+RESULTS = "all_results.json"
+PARAM_FILES = ("adapter_config.json", "config.json", ARGUMENTS)  # later ones win
+SIDE_FILES = (*PARAM_FILES, RESULTS)
+
+# Runs that differ in one of these are different runs, even if one history begins the other.
+_TRAITS = (
+    *("learning_rate", "seed", "model_type", "_name_or_path", "base_model_name_or_path"),
+    *("hidden_size", "n_embd", "d_model", "num_hidden_layers", "n_layer"),
+)
+_RUNTIME_STATE = ("distributed_state", "deepspeed_plugin", "hf_deepspeed_config")
+
+
+@dataclass
+class SideFiles:
+    contents: dict[str, dict[str, Any]] = field(default_factory=dict)
+    withheld: dict[str, list[str]] = field(default_factory=dict)  # by file, the fields that held a secret
+    problems: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {key: value for name in PARAM_FILES for key, value in self.contents.get(name, {}).items()}
+
+
+def read_side_files(folder: Place, names: frozenset[str] | None) -> SideFiles:
+    side = SideFiles()
+    for name in SIDE_FILES:
+        if names is not None and name not in names:
+            continue
+        place = folder.child(name)
+        try:
+            with reading(place), place.open() as file:
+                data = b""
+                while len(data) <= MAX_SIDE_FILE_BYTES and (more := file.read(1 << 20)):
+                    data += more
+                side.contents[name], side.withheld[name] = _parse(name, data)
+        except SourceError as error:
+            if not isinstance(error.__cause__, FileNotFoundError):
+                side.problems[name] = f"left out {error}"
+    return side
+
+
+@lru_cache(8)  # every checkpoint of a run holds the same bytes
+def _parse(name: str, data: bytes) -> tuple[dict[str, Any], list[str]]:
+    if len(data) > MAX_SIDE_FILE_BYTES:
+        raise Malformed(f"it is larger than the limit of {MAX_SIDE_FILE_BYTES >> 20} MB")
+    if data.startswith(b"version https://git-lfs"):
+        raise Malformed("it is a Git LFS pointer")
+    if name == ARGUMENTS:
+        fields = read_arguments(data)
+        fields = {key: fields[key] for key in fields if not str(key).startswith("_") and key not in _RUNTIME_STATE}
+    elif not isinstance(fields := json.loads(data), dict):
+        raise Malformed("it is not a JSON object")
+    withheld: list[str] = []
+    return without_secrets(plain(fields), withheld), withheld
+
+
+def plain(fields: Mapping[Any, Any]) -> dict[str, Any]:
+    """A copy that is strict JSON. A pickle can hold cycles, and can name one list a billion times."""
+    budget = MAX_SIDE_FILE_VALUES
+
+    def convert(value: Any, depth: int) -> Any:
+        nonlocal budget
+        budget -= 1 + (len(value) // 32 if isinstance(value, str) else 0)
+        if depth > MAX_DEPTH or budget < 0:
+            raise Malformed(TOO_DEEP if budget >= 0 else f"it has more than {MAX_SIDE_FILE_VALUES:,} values")
+        if isinstance(value, Instance):
+            return convert(value.state, depth + 1)
+        if isinstance(value, Mapping):
+            return {convert(str(key), depth): convert(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [convert(item, depth + 1) for item in value]
+        if isinstance(value, float) and not math.isfinite(value):
+            return json.dumps(value)
+        if value is None or isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1000):
+            return value
+        return str(value).encode(errors="backslashreplace").decode()
+
+    return dict(convert(fields, 0))
+
+
+def traits(params: Mapping[str, Any]) -> dict[str, int]:
+    known = {name: params[name] for name in _TRAITS if params.get(name) not in (None, "")}
+    # A resumed run names its own checkpoint as the model.
+    known = {name: value for name, value in known.items() if not re.search(r"checkpoint-\d+", str(value))}
+    return {name: zlib.crc32(str(value).encode()) for name, value in known.items()}

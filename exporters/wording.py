@@ -1,0 +1,20 @@
+"""Small pieces of the sentences that notices and errors are made of."""
+
+from collections.abc import Iterable
+
+
+def some(items: Iterable[str], most: int = 5) -> str:
+    shown = [item if len(item) <= 160 else item[:157] + "..." for item in items]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def cause(error: BaseException) -> str:
+    """Someone else's exception as part of a sentence."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror} ({error.filename})" if error.filename else error.strerror
+    return " ".join(str(error).split())[:600] or type(error).__name__
