@@ -1,0 +1,5 @@
+"""What a backend is written against. docs/writing-a-backend.md is the guide."""
+
+from exporters.backends.contract import Backend, Details, NewRun, Point, Record, StoredRun, Target
+
+__all__ = ["Backend", "Details", "NewRun", "Point", "Record", "StoredRun", "Target"]

@@ -1,0 +1,151 @@
+"""The contract between the replay and a tracker."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from exporters.model import Entry, Run, Value
+
+Record = Mapping[str, str]
+"""Our note of what was exported: pages of at most 5,000 ASCII characters, which a backend stores and returns unread."""
+
+
+class Point(NamedTuple):
+    name: str
+    step: int
+    value: Value
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where to write, as the user asked."""
+
+    where: str | None = None
+    project: str | None = None
+    options: Mapping[str, str] = field(default_factory=dict)
+    timeout_seconds: float = 60.0
+    read_only: bool = False  # verify and --dry-run: create nothing, not even an empty store
+    alive: Callable[[], None] = field(default=lambda: None, repr=False)  # an isolated backend reports progress here
+
+
+@dataclass(frozen=True)
+class Details:
+    """What describes a run besides its points. All values are strict JSON."""
+
+    params: Mapping[str, Any] = field(default_factory=dict)
+    tags: Mapping[str, str] = field(default_factory=dict)
+    results: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NewRun:
+    id: str  # hex; the same whenever the same run is created
+    name: str
+    family: str  # hex; `find` must return this run for it
+    start_ms: int
+    record: Record
+
+
+@dataclass
+class StoredRun:
+    """One of our runs, as the tracker has it."""
+
+    id: str
+    name: str
+    record: Record
+    details: Details = field(default_factory=Details)
+    location: str | None = None
+    deleted: bool = False
+    damaged: bool = False  # the tracker can tell that points have gone since the record was saved
+
+
+class Backend(ABC):
+    """Five methods make a backend. Append, resume and verify are built on them, once, by the replay.
+
+    For each run that needs writing it calls `create` or `save`, then `write`, then `commit`. A method that cannot do
+    its job raises; it never logs and goes on.
+    """
+
+    options: ClassVar[Collection[str]] = ()
+    """The keys that `-o BACKEND.KEY=VALUE` takes."""
+    requires: ClassVar[Mapping[str, str]] = {}
+    """Modules that must be installed, each with what to install to get it."""
+    isolated: ClassVar[bool] = False
+    """Run in a process of its own, free to change the environment, and stopped if `target.alive` goes uncalled."""
+    holds_text: ClassVar[bool] = True
+    """If not, `write` gets only numbers, and each text metric's last value is among the results."""
+    keeps_rows: ClassVar[bool] = False
+    """Each entry is a row that needs its own axes, so identical repeats are written too."""
+    axis_by_companion: ClassVar[bool] = False
+    """Charts can only be drawn by step, so `--x-axis` writes a second run whose steps are that axis."""
+
+    jobs: int = 1
+    """How many runs to write at once, on threads, unless the user says."""
+    append_refusal: str | None = None
+    """Why a run cannot be changed or read back, if it cannot."""
+    remark: str | None = None
+    """A notice for every export to this target."""
+    view: str | None = None
+    """A command that shows the runs."""
+
+    def __init__(self, target: Target) -> None:
+        """Writes nothing."""
+        self.target = target
+
+    @classmethod
+    def open(cls, target: Target) -> Backend:
+        """Override this to choose a class by the target."""
+        return cls(target)
+
+    @property
+    def address(self) -> str:
+        """Equal for all spellings of one destination. Exports to one address take turns."""
+        return f"{self.target.where} {self.target.project}"
+
+    @abstractmethod
+    def find(self, family: str) -> Iterable[StoredRun]:
+        """All runs created with this family. A look-up that fails must raise."""
+
+    @abstractmethod
+    def create(self, new: NewRun) -> StoredRun:
+        """Creates an empty run. If this is interrupted, `find` returns either nothing or the run with its record."""
+
+    @abstractmethod
+    def save(self, run: StoredRun, record: Record) -> None:
+        """Replaces the record, either at once or page by page in the order given."""
+
+    @abstractmethod
+    def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
+        """Adds the entries and stores `details`, which include the old ones. Returns only when they are stored."""
+
+    @abstractmethod
+    def read(self, run: StoredRun) -> Iterable[Point]:
+        """The points that the tracker really has, doubles included."""
+
+    def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
+        """Saves the record that says "complete". Override this to close the run as well."""
+        self.save(run, record)
+
+    def has_name(self, name: str) -> bool:
+        """Whether a run of any family has this name already."""
+        return False
+
+    def metric_name(self, key: str, taken: Collection[str]) -> str:
+        """The tracker's name for a metric. If it is in `taken`, the replay adds a number."""
+        return key
+
+    def held_as(self, name: str, value: Value) -> Value:
+        """What `read` returns for a value that was written."""
+        return value
+
+    def spell(self, details: Details, run: Run, notices: list[str]) -> Details:
+        """What `find` returns for details that were written. `write` gets them in this form."""
+        return details
+
+    @classmethod
+    def limits(cls, run: Run) -> Iterable[str]:
+        """A notice for each thing in the run that the tracker cannot hold as it is. Contacts nothing."""
+        return ()

@@ -1,0 +1,130 @@
+"""An MlflowClient that fails in time, retries what is worth it, and never leaves half a database."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from exporters.backends.common import backoff
+from exporters.backends.contract import Target
+from exporters.errors import TrackerError, TrackerUnreachable
+from exporters.wording import cause
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+T = TypeVar("T")
+
+_PASSING_CODES = ("REQUEST_LIMIT_EXCEEDED", "RESOURCE_EXHAUSTED", "TEMPORARILY_UNAVAILABLE", "DEADLINE_EXCEEDED")
+_LASTING_CAUSES = re.compile("disk is full|No space left|readonly database|unable to open database|disk I/O error")
+
+
+class Connection:
+    """Changes the environment, which is safe because this backend runs in a process of its own."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        os.environ.update(
+            # The client's own retries take four minutes, and repeat writes that may have landed.
+            MLFLOW_HTTP_REQUEST_MAX_RETRIES="0",
+            MLFLOW_HTTP_REQUEST_TIMEOUT=str(math.ceil(target.timeout_seconds)),
+            MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true",
+            MLFLOW_DISABLE_TELEMETRY="true",
+        )
+        for name in ("MLFLOW_ACTIVE_MODEL_ID", "_MLFLOW_ACTIVE_MODEL_ID"):  # the caller's model is not this run's
+            os.environ.pop(name, None)
+        import mlflow
+
+        logging.disable(logging.ERROR)
+        self.uri: str = target.where or mlflow.get_tracking_uri()
+        scheme = urlparse(self.uri).scheme.partition("+")[0]
+        self.is_server = scheme in ("http", "https", "databricks") or self.uri == "databricks"
+        self.is_file_store = scheme in ("", "file") and not self.is_server
+        self.site = re.sub(r"//[^/]*@", "//", self.uri).rstrip("/") if scheme in ("http", "https") else None
+        self.path: Path | None = None
+        if self.is_file_store:
+            self.path = Path(url2pathname(urlparse(self.uri).path) if scheme else self.uri)
+        elif scheme == "sqlite":
+            from sqlalchemy.engine import make_url
+
+            database = make_url(self.uri).database
+            if not database or ":memory:" in database:
+                raise TrackerError("an SQLite database in memory would be gone when the export ends; name a file")
+            self.path = Path(database.removeprefix("file:"))
+        self._client: MlflowClient | None = None
+        self._lock = threading.Lock()
+        target.alive()
+
+    @property
+    def exists(self) -> bool:
+        """Making a client creates a local store, so one that is not there yet must not be asked."""
+        return self.path is None or (self.path.exists() and self.path.stat().st_size > 0)
+
+    @property
+    def client(self) -> MlflowClient:
+        from mlflow import MlflowClient
+
+        with self._lock:
+            if self._client is None:
+                if self.path and not self.exists and not self.is_file_store:
+                    self._create_database(self.path)
+                self._client = MlflowClient(self.uri)
+            return self._client
+
+    def _create_database(self, path: Path) -> None:
+        """A kill during MLflow's migrations leaves a database that cannot be opened, so it is built elsewhere."""
+        from mlflow import MlflowClient
+
+        path = path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.partial")
+        partial.touch()
+        try:
+            built = Path(tempfile.mkdtemp(), "new.db")
+            MlflowClient(f"sqlite:///{built}").get_experiment("0")
+            shutil.copyfile(built, partial)
+            os.replace(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
+        self._target.alive()
+
+    def call(self, request: Callable[[MlflowClient], T], again: Callable[[MlflowClient], T] | None = None) -> T:
+        """After a failure that may have been applied all the same, `again` is used, which must look before it writes."""
+        from mlflow.exceptions import MlflowException
+
+        reason = ""
+        for _ in backoff(self._target.timeout_seconds):
+            try:
+                answer = request(self.client)
+            except MlflowException as error:
+                reason = _reason(error)
+                if error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED", "CUSTOMER_UNAUTHORIZED"):
+                    raise TrackerUnreachable(f"MLflow refused the credentials: {reason}") from error
+                passing = error.error_code in _PASSING_CODES or (self.is_server and error.get_http_status_code() >= 500)
+                if not passing or _LASTING_CAUSES.search(reason):
+                    raise TrackerError(f"MLflow at {self.uri} refused: {reason}") from error
+                if again and not re.search(r"\b429\b|REQUEST_LIMIT_EXCEEDED", reason):
+                    request = again
+            else:
+                self._target.alive()
+                return answer
+        seconds = self._target.timeout_seconds
+        raise TrackerUnreachable(f"MLflow at {self.uri} made no progress for {seconds:g} s: {reason}")
+
+
+def _reason(error: BaseException) -> str:
+    """The innermost error of a failed connection says "Connection refused"; the outer ones bury it."""
+    inner = error
+    while (deeper := inner.__cause__ or inner.__context__) is not None:
+        inner = deeper
+    return cause(inner if isinstance(inner, OSError) else error).partition(" [SQL:")[0]

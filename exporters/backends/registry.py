@@ -1,0 +1,62 @@
+"""Finds backends by entry point, and imports one only when it is named."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+
+from exporters.backends.contract import Backend
+from exporters.errors import TrackerError, UsageError
+from exporters.wording import cause
+
+GROUP = "trainer_replay.backends"
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    name: str
+    description: str
+    problem: str | None  # why it cannot be used, and what to do about it
+
+
+def installed() -> dict[str, EntryPoint]:
+    return {point.name: point for point in sorted(entry_points(group=GROUP), key=lambda point: point.name)}
+
+
+@cache
+def backend_class(name: str) -> type[Backend]:
+    points = installed()
+    if name not in points:
+        raise UsageError(f"there is no backend called {name!r}; installed: {', '.join(points)}")
+    try:
+        loaded = points[name].load()
+    except (Exception, SystemExit) as error:
+        raise TrackerError(f"the {name} backend failed to import: {type(error).__name__}: {cause(error)}") from error
+    if not (isinstance(loaded, type) and issubclass(loaded, Backend)):
+        raise TrackerError(f"the {name} backend is not a subclass of exporters.backends.Backend")
+    return loaded
+
+
+def usable_backend(name: str) -> type[Backend]:
+    backend = backend_class(name)
+    for module, requirement in backend.requires.items():
+        spec = find_spec(module)
+        if spec is None or spec.origin is None:  # a ./wandb folder of runs passes for a namespace package
+            raise TrackerError(f"the {name} backend needs {module}; install {requirement}")
+    return backend
+
+
+def list_backends() -> list[BackendInfo]:
+    """The installed backends, each with the reason if it cannot be used."""
+    found = []
+    for name in installed():
+        description, problem = "", None
+        try:
+            description = (backend_class(name).__doc__ or "").strip().partition("\n")[0]
+            usable_backend(name)
+        except TrackerError as error:
+            problem = str(error)
+        found.append(BackendInfo(name, description, problem))
+    return found

@@ -1,0 +1,1 @@
+"""TensorBoard event files, written with no server, torch or TensorFlow."""

@@ -1,0 +1,92 @@
+"""What W&B makes of entries and details."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from exporters.backends.common import about, numbered, sectioned
+from exporters.backends.contract import Backend, Details, Point
+from exporters.model import SUMMARY_KEYS, Entry, Run, Value
+from exporters.wording import some
+
+RECORD, FAMILY = "trainer_replay", "trainer_replay_family"  # config keys
+STEP = "train/global_step"
+# The live callback puts these in the summary only. A summary has room for one leg, and drops NaN, so each also stays
+# in its row under a name that is hidden from the charts.
+CLOSING = {sectioned(key): f"closing/{key}" for key in SUMMARY_KEYS}
+_OPENED = {hidden: name for name, hidden in CLOSING.items()}
+_NON_FINITE = ("NaN", "Infinity", "-Infinity")  # how the API may return those numbers
+_TAG_LENGTH = 64
+
+
+class WandbMapping(Backend):
+    """What online and offline runs have in common."""
+
+    keeps_rows = True
+
+    def metric_name(self, key: str, taken: Collection[str]) -> str:
+        name = sectioned(key)
+        return f"{name}_logged" if name == STEP else name
+
+    def held_as(self, name: str, value: Value) -> Value:
+        return float(value) if value in _NON_FINITE else value
+
+    def spell(self, details: Details, run: Run, notices: list[str]) -> Details:
+        params: dict[str, Any] = {}
+        changed = []
+        for key, value in details.params.items():
+            name = numbered(key.strip("-") or "_", {*params, RECORD, FAMILY, "_wandb", "wandb_version"})
+            params[name] = json.dumps(value) if _names_an_artifact(value) else _in_range(value)
+            changed += [key] if (name, params[name]) != (key, value) else []
+        if changed:
+            notices.append(
+                f"W&B cannot take these params as they are, so they were renamed, quoted or rounded: {some(changed)}"
+            )
+        tags = dict(
+            f"{key[: _TAG_LENGTH - 1]}={value}"[:_TAG_LENGTH].split("=", 1) for key, value in details.tags.items()
+        )
+        if tags != details.tags:
+            notices.append(f"W&B cuts a tag at {_TAG_LENGTH} characters")
+        return Details(params, tags, _in_range(dict(details.results)))
+
+    @classmethod
+    def limits(cls, run: Run) -> Iterator[str]:
+        yield from about(run, run.survey.beyond_float64, "W&B rounds integers beyond 2^53")
+        yield from about(run, ["global_step"], f"{STEP} is W&B's step axis, so the suffix _logged is added to")
+
+
+def to_row(entry: Entry) -> dict[str, Any]:
+    names = [CLOSING.get(name, name) for name in entry.keys] if entry.summary else entry.keys
+    return {STEP: entry.step, "_timestamp": entry.time_ms / 1000, **dict(zip(names, entry.values))}
+
+
+def to_points(row: Mapping[str, Any]) -> Iterator[Point]:
+    if isinstance(step := row.get(STEP), int | float):
+        for name, value in row.items():
+            if isinstance(value, int | float | str) and name != STEP and not name.startswith("_"):
+                yield Point(_OPENED.get(name, name), int(step), float(value) if value in _NON_FINITE else value)
+
+
+def to_tags(tags: Mapping[str, str]) -> list[str]:
+    return [f"{key}={value}" if value else key for key, value in tags.items()]
+
+
+def from_tags(tags: Iterable[str]) -> dict[str, str]:
+    return {key: value for key, _, value in (tag.partition("=") for tag in tags)}
+
+
+def _names_an_artifact(value: object) -> bool:
+    """The SDK would fetch the artifact."""
+    if isinstance(value, dict):
+        return value.get("_type") == "artifactVersion"
+    return isinstance(value, str) and value.startswith("wandb-artifact://")
+
+
+def _in_range(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _in_range(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_in_range(item) for item in value]
+    return float(value) if isinstance(value, int) and abs(value) >= 2**63 else value

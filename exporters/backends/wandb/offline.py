@@ -1,0 +1,96 @@
+"""W&B with WANDB_MODE=offline: a run folder for `wandb sync`, with our record beside it."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from exporters.backends.contract import Details, NewRun, Point, Record, StoredRun, Target
+from exporters.backends.wandb import sdk
+from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, to_tags
+from exporters.errors import TrackerError
+from exporters.model import Entry
+
+_NOTE = "trainer-replay.json"
+_STAGING = ".trainer-replay.partial"
+
+
+class OfflineWandb(WandbMapping):
+    """A run is written in a staging folder and moved into place when whole, so `wandb sync` never meets half of one."""
+
+    jobs = 4
+    append_refusal = "an offline W&B run cannot be read back or resumed; sync it and export online, or use --new-run for a second run"
+    remark = "W&B is offline, so nothing was read back; after `wandb sync`, run the same export online to check it"
+
+    def __init__(self, target: Target, settings: Any) -> None:
+        super().__init__(target)
+        self._root = Path(os.path.relpath(settings.wandb_dir))
+        self._scope = {"entity": target.where or settings.entity, "project": sdk.project_of(target, settings)}
+        self._new: dict[str, NewRun] = {}
+        self._written: dict[str, tuple[Path, Details]] = {}
+        self.view = f"wandb sync {shlex.quote(str(self._root))}/offline-run-*"
+
+    @property
+    def address(self) -> str:
+        return os.path.realpath(self._root)
+
+    @cached_property
+    def _families(self) -> defaultdict[str, list[StoredRun]]:
+        families = defaultdict(list)
+        for name in os.listdir(self._root) if self._root.exists() else ():
+            if (path := self._root / name / _NOTE).exists() and not path.parent.is_symlink():
+                note = json.loads(path.read_bytes())
+                if note["scope"] == self._scope:
+                    run = StoredRun(
+                        note["id"], note["name"], note["record"], Details(**note["details"]), str(path.parent)
+                    )
+                    families[note["family"]].append(run)
+        return families
+
+    def find(self, family: str) -> list[StoredRun]:
+        return self._families[family]
+
+    def has_name(self, name: str) -> bool:
+        return any(run.name == name for runs in list(self._families.values()) for run in runs)
+
+    def create(self, new: NewRun) -> StoredRun:
+        self._new[new.id] = new
+        return StoredRun(new.id, new.name, new.record)
+
+    def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
+        staging = self._root / _STAGING / run.id
+        shutil.rmtree(staging, ignore_errors=True)  # what a killed export left
+        staging.mkdir(parents=True)
+        # The record in the config stays incomplete: a sync may lose rows, so the first online export reads them back.
+        config = {**details.params, FAMILY: self._new[run.id].family, RECORD: dict(run.record)}
+        live = sdk.start(
+            {}, id=run.id, name=run.name, tags=to_tags(details.tags), config=config, dir=staging, **self._scope
+        )
+        sdk.define_axes(live, x_axis)
+        size = sum(sum(map(len, sdk.log(live, entry, index))) for index, entry in enumerate(entries))
+        live.summary.update(dict(details.results))
+        log = Path(live.settings.sync_file)
+        live.finish()
+        # The SDK does not report a failed write. The log spells out every name of every row, so it has a least size.
+        if log.stat().st_size < size or not shutil.disk_usage(staging).free:
+            shutil.rmtree(staging)
+            raise TrackerError(f"W&B could not write the whole run to {self._root}; is the disk full?")
+        shutil.rmtree(log.parent / "logs", ignore_errors=True)  # debug logs, full of this machine's paths
+        self._written[run.id] = log.parent, details
+
+    def save(self, run: StoredRun, record: Record) -> None:
+        folder, details = self._written.pop(run.id)
+        note = {"id": run.id, "name": run.name, "family": self._new[run.id].family, "scope": self._scope}
+        (folder / _NOTE).write_text(json.dumps({**note, "details": vars(details), "record": record}))
+        run.location = str(folder.rename(self._root / folder.name))
+        shutil.rmtree(self._root / _STAGING / run.id)
+
+    def read(self, run: StoredRun) -> Iterable[Point]:
+        raise TrackerError(f"the run has grown or changed since it was exported, and {self.append_refusal}")

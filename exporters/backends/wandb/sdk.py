@@ -1,0 +1,80 @@
+"""The W&B SDK, set up so that nothing of the exporting machine enters a run."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from exporters.backends.common import sectioned
+from exporters.backends.contract import Target
+from exporters.backends.wandb.mapping import CLOSING, STEP, to_row
+from exporters.errors import TrackerError
+from exporters.model import AXIS_KEYS, Entry
+
+# These describe the run that the caller may be in the middle of. With a sweep id the SDK even ignores our run id.
+_OF_ANOTHER_RUN = re.compile(
+    r"WANDB_(SERVICE|NAME|NOTES|TAGS|RUN_\w+|JOB_\w+|RESUME\w*|FORK_FROM|SWEEP_\w+|LAUNCH\w*|CONFIG|CONFIG_PATHS"
+    r"|ARTIFACTS|DOCKER|GIT_\w+|PROGRAM\w*|NOTEBOOK_NAME|HOST|SYNC_TENSORBOARD|CODE_DIR|DEBUG|_STATS_\w+_ENDPOINTS)"
+)
+_PRIVATE = {
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+    "console": "off",
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "disable_job_creation": True,
+    "sagemaker_disable": True,
+    "label_disable": True,
+    "symlink": False,
+    "silent": True,
+    "config_paths": [],
+    "host": "",
+    "program": "trainer-replay",
+}
+
+
+def load() -> Any:
+    """Changes the environment, which is safe because this backend runs in a process of its own."""
+    for name in [name for name in os.environ if _OF_ANOTHER_RUN.fullmatch(name)]:
+        del os.environ[name]
+    os.environ["WANDB_ERROR_REPORTING"] = "false"
+    import wandb
+
+    return wandb.setup(wandb.Settings(**_PRIVATE)).settings  # type: ignore[arg-type]
+
+
+def project_of(target: Target, settings: Any) -> str:
+    project: str = target.project or settings.project or "huggingface"
+    if len(project) > 128 or re.search(r"[/\\#?%:]", project):
+        raise TrackerError("a W&B project's name has at most 128 characters, and none of / \\ # ? % :")
+    return project
+
+
+def start(settings: Mapping[str, Any], **arguments: Any) -> Any:
+    import wandb
+
+    # Older SDKs lack some timeouts; the worker's own then takes their place.
+    known = {key: value for key, value in settings.items() if key in wandb.Settings.model_fields}
+    return wandb.init(reinit="create_new", settings=wandb.Settings(**known), **arguments)
+
+
+def define_axes(run: Any, x_axis: str) -> None:
+    axis = sectioned(AXIS_KEYS[x_axis]) if x_axis in AXIS_KEYS else STEP
+    run.define_metric(STEP)
+    # With step_sync, a row that lacks the axis would be given a value that nobody logged.
+    run.define_metric("*", step_metric=axis, step_sync=False)
+
+
+def log(run: Any, entry: Entry, index: int) -> dict[str, Any]:
+    """`index` counts the tracker's rows. It is never the Trainer's step, which repeats and would be dropped."""
+    row = to_row(entry)
+    for name in CLOSING.values() if entry.summary else ():
+        if name in row:
+            run.define_metric(name, hidden=True, summary="none")
+    run.log(row, step=index, commit=True)
+    return row
