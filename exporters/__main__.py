@@ -1,0 +1,3 @@
+from exporters.cli.commands import main
+
+main(prog_name="trainer-replay")

@@ -1,0 +1,154 @@
+"""The trainer-replay command. Everything heavy is imported late, so that --help and completion are quick."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+import exporters
+
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if any(value.find("=") < 1 for value in values):
+        raise click.BadParameter(f"write it as {parameter.metavar}")
+    return dict(value.split("=", 1) for value in values)
+
+
+def _together(*decorators: _Decorator) -> _Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _repeatable_pair(*names: str, metavar: str = "KEY=VALUE", help: str) -> _Decorator:
+    return click.option(*names, metavar=metavar, multiple=True, callback=_pairs, help=f"{help} Repeatable.")
+
+
+_reading = _together(
+    click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False)),
+    click.option("--name", metavar="NAME", help="The run's name, or with several runs their prefix."),
+    click.option("--include", metavar="GLOB", multiple=True, help="Only these metrics, and the axes. Repeatable."),
+    click.option("--exclude", metavar="GLOB", multiple=True, help="Not these metrics. Repeatable."),
+    click.option("--salvage", is_flag=True, help="Take the whole entries of a file that is cut short."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output."),
+)
+_replaying = _together(
+    click.option(
+        "--to",
+        metavar="NAME[=WHERE]",
+        multiple=True,
+        default=["tensorboard"],
+        help="tensorboard[=FOLDER] (the default), mlflow[=URI], wandb[=ENTITY] or a plugin. Repeatable.",
+    ),
+    click.option(
+        "--project", "--experiment", metavar="NAME", help="W&B project, MLflow experiment or TensorBoard subfolder."
+    ),
+    _reading,
+    _repeatable_pair("--tag", "tags", help="A tag for each run."),
+    _repeatable_pair("--param", "params", help="A hyper-parameter for each run."),
+    click.option("--x-axis", type=click.Choice(["step", "epoch", "tokens"]), help="What the charts open on."),
+    click.option("--start-time", metavar="TIME", help="When training began, in ISO 8601."),
+    click.option("--end-time", metavar="TIME", help="When training ended, in ISO 8601. Default: the file's time."),
+    click.option("--jobs", type=int, metavar="N", help="Runs at a time. Default: what suits the tracker."),
+    click.option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        default=60.0,
+        help="Give up on a tracker that makes no progress for this long. Default: 60.",
+    ),
+    _repeatable_pair("-o", "--option", "options", metavar="BACKEND.KEY=VALUE", help="An option of one backend."),
+    click.option("--quiet", "-q", is_flag=True, help="Print only errors."),
+)
+
+
+@contextmanager
+def _exit_codes() -> Iterator[None]:
+    try:
+        yield
+    except exporters.UsageError as error:
+        raise click.UsageError(str(error)) from None
+    except KeyboardInterrupt:
+        click.echo("Interrupted. Run the same command again to finish.", err=True)
+        sys.exit(130)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="trainer-replay", message="trainer-replay %(version)s")
+def main() -> None:
+    """Replay Hugging Face Trainer and TRL logs into TensorBoard, MLflow or Weights & Biases.
+
+    A SOURCE is a trainer_state.json (under any name), a trainer_log.jsonl or logging.jsonl, a folder at any depth, a
+    glob, a zip or tar archive, a URL (s3://, gs://, https://, hf://owner/model), or - for standard input.
+
+    Exit status: 0 all done; 1 a run failed or differs; 2 wrong usage; 130 interrupted.
+    """
+
+
+@main.command()
+@_replaying
+@click.option("--new-run", is_flag=True, help="Export afresh even if the tracker has, or once had, this run.")
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
+@click.option("--verify", is_flag=True, help="Then read every point back and compare it.")
+@click.option("--watch", is_flag=True, help="Keep exporting as training goes on, until Ctrl-C.")
+def export(sources: tuple[str, ...], as_json: bool, quiet: bool, watch: bool, **options: Any) -> None:
+    """Send each tracker what it lacks. Running it again is always safe."""
+    from exporters.cli.report import Report
+
+    report = Report(as_json, quiet, options["dry_run"])
+    with _exit_codes():
+        if watch:
+            report.follow(exporters.watch(sources, **options))
+        with report.progress() as progress:
+            results = exporters.export(sources, progress=progress, **options)
+        report.close(results)
+
+
+@main.command()
+@_replaying
+def verify(sources: tuple[str, ...], as_json: bool, quiet: bool, **options: Any) -> None:
+    """Read the points back and compare them. Writes nothing."""
+    from exporters.cli.report import Report
+
+    report = Report(as_json, quiet, dry_run=False)
+    with _exit_codes():
+        with report.progress() as progress:
+            results = exporters.verify(sources, progress=progress, **options)
+        report.close(results)
+
+
+@main.command()
+@_reading
+def inspect(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Show what the sources hold. Contacts no tracker."""
+    from exporters.cli.describe import describe
+
+    with _exit_codes():
+        inspections = exporters.inspect(sources, **options)
+        describe(inspections, as_json)
+    sys.exit(any(each.error for each in inspections))
+
+
+@main.command()
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output.")
+def backends(as_json: bool) -> None:
+    """List the installed backends, and how to get the others."""
+    from exporters.cli.terminal import say, say_json, table
+
+    found = exporters.list_backends()
+    if as_json:
+        say_json("backends", found)
+        return
+    for line in table(
+        [(each.name, "unavailable" if each.problem else "ready", each.problem or each.description) for each in found]
+    ):
+        say(line)

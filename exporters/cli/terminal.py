@@ -1,0 +1,40 @@
+"""Prints so that users' text stays text, and JSON stays strict."""
+
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+
+def say(line: str, err: bool = False) -> None:
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    click.echo(_printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def say_json(key: str, items: Iterable[Any]) -> None:
+    click.echo(json.dumps({key: [_strict(dataclasses.asdict(item)) for item in items]}, indent=2, allow_nan=False))
+
+
+def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
+    rows = [[_printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 60) for column in zip(*rows)]
+    return [
+        "  ".join(cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row)).rstrip()
+        for row in rows
+    ]
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

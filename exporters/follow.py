@@ -1,0 +1,40 @@
+"""Follows sources while training goes on."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+
+from exporters.dispatch import Dispatcher
+from exporters.model import Result, Run
+from exporters.reader.scanner import Scanner
+
+_POLLS_BEFORE_AN_ERROR_COUNTS = 3  # the Trainer does not write its state atomically
+_POLLS_BETWEEN_RETRIES = 3
+
+
+def follow(
+    scanner: Scanner, tailor: Callable[[Run], Run], dispatcher: Dispatcher, stop: threading.Event, interval: float
+) -> Iterator[list[Result]]:
+    rest: dict[object, float] = {}  # by a run's state, the polls until it is sent again
+    ages: dict[str, int] = {}
+    first = True
+    while True:
+        stopping = stop.is_set()  # one more look, so that what was written before the stop is not left behind
+        runs, errors = scanner.scan()
+        states = {repr((run.fingerprint, run.results, run.params)): run for run in runs}
+        rest = {state: rest.get(state, 1) - 1 for state in states}
+        due = {state: run for state, run in states.items() if rest[state] <= 0}
+        ages = {str(error): ages.get(str(error), 0) + 1 for error in errors}
+        lasting = [error for error in errors if ages[str(error)] == _POLLS_BEFORE_AN_ERROR_COUNTS]
+        if due or lasting:
+            results = dispatcher.dispatch([tailor(run) for run in due.values()], lasting, renew=first)
+            first = first and not due
+            failed = {result.source for result in results if result.status == "failed"}
+            rest |= {
+                state: _POLLS_BETWEEN_RETRIES if run.source in failed else float("inf") for state, run in due.items()
+            }
+            yield results
+        if stopping:
+            return
+        stop.wait(interval)

@@ -1,0 +1,106 @@
+"""What the sources hold, without contacting a tracker."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from exporters.api import scan
+from exporters.backends.registry import backend_class, installed
+from exporters.errors import TrackerError
+from exporters.model import EPOCH, Run, Value
+from exporters.options import ReadOptions, Sources, check
+from exporters.streams import distinct
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_TREND_POINTS = 24
+
+
+@dataclass
+class MetricSummary:
+    first: Value
+    last: Value
+    points: int = 0
+    lowest: float | None = None  # NaN and text have no order
+    highest: float | None = None
+    first_nan_step: int | None = None
+    trend: list[float] = field(default_factory=list)  # means of the finite values over equal parts of the run
+
+
+@dataclass(frozen=True)
+class Inspection:
+    run: str | None
+    source: str
+    error: str | None = None
+    finished: bool | None = None
+    entries: int = 0
+    steps: int | None = None
+    epochs: Value | None = None
+    tokens: int | None = None
+    first_nan: Mapping[str, Any] | None = None  # its metric and step
+    metrics: Mapping[str, MetricSummary] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    results: Mapping[str, Any] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+    limits: Mapping[str, list[str]] = field(default_factory=dict)  # by backend, what it could not hold
+
+
+def inspect(sources: Sources, **options: Unpack[ReadOptions]) -> list[Inspection]:
+    """Describes each run. A file that cannot be read is an inspection with an `error`."""
+    check(options, ReadOptions)
+    runs, errors = scan(sources, options)
+    backends = {}
+    for name in installed():
+        with suppress(TrackerError):  # `backends` says what is wrong with it
+            backends[name] = backend_class(name)
+    inspections = []
+    for run in runs:
+        metrics = _summarize(run)
+        nans = [(each.first_nan_step, key) for key, each in metrics.items() if each.first_nan_step is not None]
+        inspections.append(
+            Inspection(
+                run=run.name,
+                source=run.source,
+                finished=run.finished,
+                entries=run.survey.entries,
+                steps=run.results["final_step"],
+                epochs=metrics[EPOCH].last if EPOCH in metrics else None,
+                tokens=run.results.get("final_tokens"),
+                first_nan=dict(zip(("step", "metric"), min(nans))) if nans else None,
+                metrics=metrics,
+                params=run.params,
+                results=run.results,
+                notices=run.notices if run.survey.entries else (*run.notices, "nothing was logged yet"),
+                limits={name: list(backend.limits(run)) for name, backend in backends.items()},
+            )
+        )
+    return inspections + [Inspection(None, error.source, str(error)) for error in errors]
+
+
+def _summarize(run: Run) -> dict[str, MetricSummary]:
+    metrics: dict[str, MetricSummary] = {}
+    parts: dict[str, dict[int, tuple[float, int]]] = {key: {} for key in run.metrics}
+    for index, entry in enumerate(distinct(run.entries, run.survey.revisited)):
+        part = index * _TREND_POINTS // run.survey.entries
+        for key, value in zip(entry.keys, entry.values):
+            summary = metrics.get(key) or metrics.setdefault(key, MetricSummary(value, value))
+            summary.last = value
+            summary.points += 1
+            if isinstance(value, str):
+                continue
+            if value != value:
+                summary.first_nan_step = entry.step if summary.first_nan_step is None else summary.first_nan_step
+                continue
+            summary.lowest = value if summary.lowest is None else min(summary.lowest, value)
+            summary.highest = value if summary.highest is None else max(summary.highest, value)
+            if math.isfinite(value):
+                mean, count = parts[key].get(part, (0.0, 0))
+                parts[key][part] = mean + value / (count + 1) - mean / (count + 1), count + 1
+    for key, summary in metrics.items():
+        summary.trend = [mean for mean, _ in parts[key].values()]
+    return dict(sorted(metrics.items()))
