@@ -28,13 +28,13 @@ def read(source: Sources, **options: Unpack[ReadOptions]) -> list[Run]:
 def export(sources: Sources, to: str | Iterable[str] = "tensorboard", **options: Unpack[ExportOptions]) -> list[Result]:
     """Sends what each tracker lacks. A run that fails is a result with status "failed"; the others are still done."""
     check(options, ExportOptions)
-    return Dispatcher(to, options, export=True).dispatch(*scan(sources, options))
+    return Dispatcher(to, options, export=True).dispatch(partial(scan, sources, options))
 
 
 def verify(sources: Sources, to: str | Iterable[str] = "tensorboard", **options: Unpack[VerifyOptions]) -> list[Result]:
     """Reads the points back from each tracker and compares them with the sources. Writes nothing."""
     check(options, VerifyOptions)
-    return Dispatcher(to, options, export=False).dispatch(*scan(sources, options))
+    return Dispatcher(to, options, export=False).dispatch(partial(scan, sources, options))
 
 
 def watch(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from exporters.backends.contract import Target
@@ -29,43 +31,55 @@ class Dispatcher:
         if strays := [key for key in options.get("options", {}) if key.partition(".")[0] not in names]:
             raise UsageError(f"{some(strays)} is not BACKEND.KEY for a backend that --to names")
 
-    def dispatch(self, runs: Sequence[Run], errors: Iterable[SourceError], renew: bool = True) -> list[Result]:
+    def dispatch(self, scan: Callable[[], tuple[list[Run], list[SourceError]]], renew: bool = True) -> list[Result]:
         """Results by run, then by tracker. Without `renew`, --new-run has had its turn already."""
-        total = len(self.sessions) * sum(run.survey.entries for run in runs)
-        done = 0
+        sessions = [s if renew else replace(s, request=replace(s.request, new_run=False)) for s in self.sessions]
         results: dict[tuple[int, int], Result] = {}
-        for number, session in enumerate(self.sessions if runs else ()):
-            left = [run.survey.entries for run in runs]
+        with ExitStack() as cleanup:
+            replays = [_prepare(session, cleanup) for session in sessions]
+            runs, errors = scan()
+            left = {(index, n): run.survey.entries for index, run in enumerate(runs) for n in range(len(sessions))}
+            done, total = 0, sum(left.values())
 
-            def advance(index: int, entries: int, left: list[int] = left) -> None:
+            def advance(number: int, index: int, entries: int) -> None:
                 nonlocal done
-                entries = min(entries, left[index])
-                left[index] -= entries
+                entries = min(entries, left[index, number])
+                left[index, number] -= entries
                 done += entries
                 if self._progress:
                     self._progress("replaying", done, total)
 
-            def report(index: int, result: Result, number: int = number) -> None:
+            def report(number: int, index: int, result: Result) -> None:
                 results[index, number] = result
-                advance(index, total)
+                advance(number, index, total)
 
-            advance(0, 0)
-            session = session if renew else replace(session, request=replace(session.request, new_run=False))
-            try:
-                if usable_backend(session.request.backend).isolated:
-                    from exporters.replay.worker import run_isolated
-
-                    run_isolated(session, runs, report, advance)
-                else:
-                    run_session(session, runs, report, advance)
-            except (TrackerError, OSError) as error:
-                for index, run in enumerate(runs):
-                    results.setdefault((index, number), failure(session, run, error))
+            for number, session in enumerate(sessions if runs else ()):
+                advance(number, 0, 0)
+                try:
+                    replays[number](runs, partial(report, number), partial(advance, number))
+                except (TrackerError, OSError) as error:
+                    for index, run in enumerate(runs):
+                        results.setdefault((index, number), failure(session, run, error))
         return [results[key] for key in sorted(results)] + [
             Result(None, error.source, session.request.backend, "failed", error=str(error))
             for error in errors
             for session in self.sessions
         ]
+
+
+def _prepare(session: Session, cleanup: ExitStack) -> Callable[..., None]:
+    try:
+        if usable_backend(session.request.backend).isolated:
+            from exporters.replay.worker import Worker
+
+            return Worker(session, cleanup).replay
+    except (TrackerError, OSError) as error:
+        return partial(_refuse, error)
+    return lambda runs, report, advance: run_session(session, lambda: runs, report, advance)
+
+
+def _refuse(error: Exception, *arguments: object) -> None:
+    raise error
 
 
 def _session(destination: str, options: Mapping[str, Any], export: bool) -> Session:

@@ -28,7 +28,8 @@ def follow(
         ages = {str(error): ages.get(str(error), 0) + 1 for error in errors}
         lasting = [error for error in errors if ages[str(error)] == _POLLS_BEFORE_AN_ERROR_COUNTS]
         if due or lasting:
-            results = dispatcher.dispatch([tailor(run) for run in due.values()], lasting, renew=first)
+            batch = [tailor(run) for run in due.values()], lasting
+            results = dispatcher.dispatch(lambda: batch, renew=first)  # noqa: B023
             first = first and not due
             failed = {result.source for result in results if result.status == "failed"}
             rest |= {

@@ -119,9 +119,9 @@ def _agree(each: Group, log: Member) -> bool:
     state = each.head.history
     if conflicting_traits(each.traits, log.traits) and log.found.output_folder not in each.folders:
         return False
-    if state.family == log.history.family and state.losses and log.history.losses:
-        if state.losses.startswith(log.history.losses) or log.history.losses.startswith(state.losses):
-            return True
+    shorter, longer = sorted((state.losses, log.history.losses), key=len)
+    if state.family == log.history.family and shorter and longer.startswith(shorter):
+        return True
     if log.found.output_folder not in each.folders:
         return False
     # After a resume a log may start late, or still hold steps that were trained again: its last line for a step counts.

@@ -66,7 +66,8 @@ def load_history(place: Place, spool: Spool, salvage: bool) -> History:
     with reading(place), place.open() as file:
         head = file.read(_CHUNK_BYTES)
         _refuse_other_formats(head)
-        text = codecs.iterdecode(chain([head], iter(partial(file.read, _CHUNK_BYTES), b"")), json.detect_encoding(head))
+        chunks = chain([head], iter(partial(file.read, _CHUNK_BYTES), b""))
+        text: Iterator[str] = codecs.iterdecode(chunks, json.detect_encoding(head))
         start = next((chunk for chunk in text if chunk.strip()), "")
         _refuse_other_text(start.lstrip())
         history.is_log = looks_like_log(start)

@@ -77,7 +77,7 @@ class Normalizer:
                 raise Malformed(f"entry {self._count} of its history has no step")
             self._remarks[NO_STEP] += 1
             return self._step
-        number = step if type(step) is int else _number(step) if isinstance(step, str) else step
+        number: Any = step if type(step) is int else _number(step) if isinstance(step, str) else step
         if type(number) not in _PLAIN or not 0 <= number < 2**63 or number != int(number):
             raise Malformed(f"the step of entry {self._count} is {step!r:.40}, not a whole number from 0 up")
         return int(number)

@@ -20,6 +20,8 @@ from exporters.redact import scrub, scrub_message
 from exporters.replay.replayer import Replayer, Request
 from exporters.wording import cause
 
+Advance = Callable[[int, int], None]
+
 
 @dataclass(frozen=True)
 class Session:
@@ -35,10 +37,9 @@ def lock_folder() -> Path:
 
 
 def run_session(
-    session: Session, runs: Sequence[Run], report: Callable[[int, Result], None], advance: Callable[[int, int], None]
+    session: Session, get_runs: Callable[[], Sequence[Run]], report: Callable[[int, Result], None], advance: Advance
 ) -> None:
     """Calls `report` once for each run, and `advance` as its entries go out, each with the run's index."""
-    indexes = {id(run): index for index, run in enumerate(runs)}
     reported: set[int] = set()
     fatal: list[Exception] = []
     stopping = threading.Event()
@@ -63,12 +64,15 @@ def run_session(
 
     try:
         backend = usable_backend(session.request.backend).open(session.target)
+        runs = get_runs()
+        indexes = {id(run): index for index, run in enumerate(runs)}
         replayer = Replayer(backend, session.request, advance_run)
         with nullcontext() if session.target.read_only else _turn(session, backend.address):
             _in_parallel(replay, len(runs), session.jobs or backend.jobs, stopping)
     except Exception as error:
-        for index in sorted(set(range(len(runs))) - reported):
-            report(index, failure(session, runs[index], error))
+        for index, run in enumerate(get_runs()):
+            if index not in reported:
+                report(index, failure(session, run, error))
 
 
 def failure(session: Session, run: Run, error: Exception) -> Result:

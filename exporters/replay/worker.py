@@ -11,18 +11,21 @@ import os
 import pickle
 import queue
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import IO, Any
 
 from exporters.errors import TrackerError, TrackerUnreachable
 from exporters.model import Result, Run
-from exporters.replay.session import Session, failure, run_session
+from exporters.replay.session import Advance, Session, run_session
 from exporters.spool import Spool, chunks
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.replay.worker import serve; serve()"
@@ -30,54 +33,61 @@ _START_UP_SECONDS = 120  # importing a client from a cold network disk is not th
 _GRACE_SECONDS = 8  # lets the backend's own timeout speak first: it knows the cause
 
 
-def run_isolated(
-    session: Session, runs: Sequence[Run], report: Callable[[int, Result], None], advance: Callable[[int, int], None]
-) -> None:
-    waiting = set(range(len(runs)))
-    with tempfile.TemporaryDirectory(prefix="replay-", ignore_cleanup_errors=True) as scratch:
-        with open(os.path.join(scratch, "stderr"), "w+", errors="replace") as stderr:
-            child = subprocess.Popen(
-                [sys.executable, "-c", _START, *sys.path],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
-                env={**os.environ, "TMPDIR": scratch},
-            )
-            assert child.stdin and child.stdout
-            messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
-            threading.Thread(target=_listen, args=(child.stdout, messages), daemon=True).start()
-            error: TrackerError | None = None
-            try:
-                with suppress(BrokenPipeError):
-                    for message in _orders(session, runs, scratch):
-                        child.stdin.write(pickle.dumps(message))
-                    child.stdin.flush()
-                patience = float(_START_UP_SECONDS)
-                while waiting and (message := messages.get(timeout=patience)) is not None:
-                    patience = session.target.timeout_seconds + _GRACE_SECONDS
-                    if message and isinstance(message[1], Result):
-                        waiting.discard(message[0])
-                        report(*message)
-                    elif message:
-                        advance(*message)
-            except queue.Empty:
-                seconds = session.target.timeout_seconds
-                error = TrackerUnreachable(f"{session.request.backend} made no progress for {seconds:g} s (--timeout)")
-            finally:
-                child.kill()
-                child.wait()
-                with suppress(OSError):
-                    child.stdin.close()
-            stderr.seek(0)
-            last_words = "".join(stderr.read().strip().splitlines()[-1:])
-    error = error or TrackerError(f"the {session.request.backend} client stopped: {last_words or child.returncode}")
-    for index in sorted(waiting):
-        report(index, failure(session, runs[index], error))
+class Worker:
+    """Starts at once, so that the client is imported while the sources are still being read."""
+
+    def __init__(self, session: Session, cleanup: ExitStack) -> None:
+        self._session = session
+        scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="replay-", ignore_cleanup_errors=True))
+        self._stderr = Path(scratch, "stderr")
+        with self._stderr.open("wb") as stderr:
+            command = [sys.executable, "-c", _START, *sys.path]
+            environment = {**os.environ, "TMPDIR": scratch}
+            self._child = Popen(command, stdin=PIPE, stdout=PIPE, stderr=stderr, env=environment)
+        cleanup.callback(self._stop)
+        self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        threading.Thread(target=_listen, args=(self._child.stdout, self._messages), daemon=True).start()
+        self._send([(replace(session, target=replace(session.target, alive=tuple)), scratch)])  # type: ignore[arg-type]
+
+    def replay(self, runs: Sequence[Run], report: Callable[[int, Result], None], advance: Advance) -> None:
+        """Like `run_session`."""
+        name, seconds = self._session.request.backend, self._session.target.timeout_seconds
+        waiting = set(range(len(runs)))
+        patience = float(_START_UP_SECONDS)
+        self._send(_orders(runs))
+        try:
+            while waiting and (message := self._messages.get(timeout=patience)) is not None:
+                patience = seconds + _GRACE_SECONDS
+                if message and isinstance(message[1], Result):
+                    waiting.discard(message[0])
+                    report(*message)
+                elif message:
+                    advance(*message)
+        except queue.Empty:
+            raise TrackerUnreachable(f"{name} made no progress for {seconds:g} s (--timeout)") from None
+        finally:
+            self._stop()
+        if waiting:
+            last_words = "".join(self._stderr.read_text(errors="replace").strip().splitlines()[-1:])
+            raise TrackerError(f"the {name} client stopped: {last_words or self._child.returncode}")
+
+    def _send(self, messages: Iterable[object]) -> None:
+        """Only our own objects are pickled, and only down this pipe."""
+        assert self._child.stdin
+        with suppress(BrokenPipeError):
+            self._child.stdin.writelines(map(pickle.dumps, messages))
+            self._child.stdin.flush()
+
+    def _stop(self) -> None:
+        self._child.kill()
+        self._child.wait()
+        assert self._child.stdin
+        with suppress(OSError):
+            self._child.stdin.close()
 
 
-def _orders(session: Session, runs: Sequence[Run], scratch: str) -> Iterator[object]:
-    """Only our own objects are pickled, and only down this pipe."""
-    yield replace(session, target=replace(session.target, alive=tuple)), len(runs), scratch  # type: ignore[arg-type]
+def _orders(runs: Sequence[Run]) -> Iterator[object]:
+    yield len(runs)
     for run in runs:
         yield replace(run, entries=())
         yield from chunks(run.entries)
@@ -106,18 +116,23 @@ def serve() -> None:
             answers.write(pickle.dumps(message))
             answers.flush()
 
-    session, count, scratch = pickle.load(orders)
-    spool = Spool()
-    runs = [
-        replace(pickle.load(orders), entries=spool.store_chunks(iter(lambda: pickle.load(orders), None)))
-        for _ in range(count)
-    ]
+    session, scratch = pickle.load(orders)
+    session = replace(session, target=replace(session.target, alive=answer))
+    received: Future[list[Run]] = Future()
 
-    def die_with_parent() -> None:
-        orders.read()
-        shutil.rmtree(scratch, ignore_errors=True)
-        os._exit(1)
+    def receive() -> None:
+        try:
+            spool, load = Spool(), partial(pickle.load, orders)
+            received.set_result([replace(load(), entries=spool.store_chunks(iter(load, None))) for _ in range(load())])
+            orders.read()  # returns when the parent dies
+            shutil.rmtree(scratch, ignore_errors=True)
+        except (EOFError, pickle.UnpicklingError):
+            shutil.rmtree(scratch, ignore_errors=True)
+        except OSError as error:
+            print(error, file=sys.stderr, flush=True)
+        finally:
+            os._exit(1)
 
-    threading.Thread(target=die_with_parent, daemon=True).start()
-    run_session(replace(session, target=replace(session.target, alive=answer)), runs, answer, answer)
+    threading.Thread(target=receive, daemon=True).start()
+    run_session(session, received.result, answer, answer)
     os._exit(0)

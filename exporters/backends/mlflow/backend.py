@@ -85,7 +85,7 @@ class MlflowBackend(Backend):
         runs: list[Any] = []
         token = None
         while True:
-            page = self._call(lambda client: client.search_runs([experiment], query, view, 100, page_token=token))  # noqa: B023
+            page = self._call(lambda client: client.search_runs([experiment], query, view, 100, page_token=token))
             runs += page
             if not (token := page.token):
                 return runs

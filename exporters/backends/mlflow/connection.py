@@ -99,7 +99,7 @@ class Connection:
         self._target.alive()
 
     def call(self, request: Callable[[MlflowClient], T], again: Callable[[MlflowClient], T] | None = None) -> T:
-        """After a failure that may have been applied all the same, `again` is used, which must look before it writes."""
+        """After a failure that may have been applied all the same, `again` is used, which looks before it writes."""
         from mlflow.exceptions import MlflowException
 
         reason = ""

@@ -25,6 +25,7 @@ _TEXT = "/text_summary"  # as add_text names it, so that a replay overlays a liv
 _HEADER = struct.Struct("<QI")
 # Stand-ins for the numbers in a template. No tag can hold their bytes, which are not UTF-8.
 _FLOAT_SLOT, _DOUBLE_SLOT = b"\xf8\xf9\xfa\x3f", b"\xfb\xfc\xfd\xfe\xfb\xfc\xfd\x3f"
+_SLOT = re.escape(_FLOAT_SLOT) + b"|" + re.escape(_DOUBLE_SLOT)
 
 
 def file_start(time_ms: int) -> bytes:
@@ -68,7 +69,7 @@ def _summary_event(points: Iterable[tuple[str, Value]], exact: float | None = No
 
 def _template(tags: tuple[str, ...]) -> Callable[[tuple[Value, ...]], bytes]:
     [single], [double] = struct.unpack("<f", _FLOAT_SLOT), struct.unpack("<d", _DOUBLE_SLOT)
-    *pieces, end = re.split(b"%s|%s" % (_FLOAT_SLOT, _DOUBLE_SLOT), _summary_event(((t, single) for t in tags), double))
+    *pieces, end = re.split(_SLOT, _summary_event(((t, single) for t in tags), double))
     counts = [position for position, tag in enumerate(tags) if is_token_count(tag)]
     slots = "f" * len(tags) + "d" * len(counts)
     pack = struct.Struct("<" + "".join(f"{len(piece)}s{slot}" for piece, slot in zip(pieces, slots, strict=True))).pack

@@ -15,7 +15,7 @@ from exporters.backends.wandb import sdk
 from exporters.backends.wandb.diagnosis import diagnose, is_deleted, is_timeout
 from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, from_tags, to_points
 from exporters.backends.wandb.offline import OfflineWandb
-from exporters.backends.wandb.upload import Upload
+from exporters.backends.wandb.upload import Rows, Upload
 from exporters.errors import TrackerError
 from exporters.model import Entry
 
@@ -27,7 +27,7 @@ class WandbBackend(WandbMapping):
 
     requires: ClassVar[Mapping[str, str]] = {"wandb": "the extra trainer-replay[wandb]"}
     isolated = True
-    jobs = 16
+    jobs = 40
 
     @classmethod
     def open(cls, target: Target) -> Backend:
@@ -46,9 +46,10 @@ class WandbBackend(WandbMapping):
         with self._explained():
             self._api = wandb.Api(timeout=max(round(target.timeout_seconds), 1))
             self._entity = target.where or settings.entity or self._api.default_entity
+        self._api.settings["entity"] = self._entity  # else each copy of the Api asks for the default one again
         self._folder = tempfile.mkdtemp()
         self._uploads: dict[str, Upload] = {}  # between `create` or `save`, and `commit`
-        self._rows_read: dict[str, int] = {}
+        self._rows_read: dict[str, Rows] = {}
 
     @property
     def address(self) -> str:
@@ -98,16 +99,18 @@ class WandbBackend(WandbMapping):
         run = StoredRun(new.id, new.name, new.record, location=self._url(new.id))
         with self._explained():
             # "never": if the search missed this run, failing is better than writing it twice.
-            self._start(run, "never", {FAMILY: new.family, RECORD: dict(new.record)}, 0)
+            self._start(run, "never", {FAMILY: new.family, RECORD: dict(new.record)}, Rows())
         return run
 
     def save(self, run: StoredRun, record: Record) -> None:
         with self._explained():
             # Rows that were read are what the plan rests on. If more have landed since, the SDK drops our repeats.
-            rows = self._rows_read.pop(run.id) if run.id in self._rows_read else self._fetch(run).lastHistoryStep + 1
+            if (rows := self._rows_read.pop(run.id, None)) is None:
+                remote = self._fetch(run)
+                rows = Rows(remote.lastHistoryStep + 1, remote.historyLineCount)
             self._start(run, "allow", {RECORD: dict(record)}, rows)
 
-    def _start(self, run: StoredRun, resume: str, config: Mapping[str, Any], next_row: int) -> None:
+    def _start(self, run: StoredRun, resume: str, config: Mapping[str, Any], rows: Rows) -> None:
         seconds = self.target.timeout_seconds
         settings = {
             "finish_timeout": seconds,
@@ -115,6 +118,9 @@ class WandbBackend(WandbMapping):
             "x_file_stream_transmit_interval": 1,  # the least that it takes; the usual 15 s would be spent waiting
             "x_file_stream_retry_wait_min_seconds": 0.5,
             "x_graphql_retry_wait_min_seconds": 0.5,
+            "x_skip_transaction_log": True,  # the source is our copy
+            "x_history_value_encoding_typed": True,
+            "x_history_value_encoding_json": False,
         }
         where = {"entity": self._entity, "project": self._project, "dir": self._folder}
         start = partial(sdk.start, id=run.id, name=run.name, config=config, **where)
@@ -126,7 +132,7 @@ class WandbBackend(WandbMapping):
                 raise
             self.target.alive()
             live = start({**settings, "init_timeout": seconds}, resume="allow")  # the first try may have landed
-        self._uploads[run.id] = Upload(live, lambda: self._fetch(run), next_row, self.target)
+        self._uploads[run.id] = Upload(live, lambda: self._fetch(run), rows, self.target)
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
         with self._explained():
@@ -137,12 +143,12 @@ class WandbBackend(WandbMapping):
             self._uploads.pop(run.id).finish(record)
 
     def read(self, run: StoredRun) -> Iterator[Point]:
-        rows = 0
+        rows = Rows()
         with self._explained():
             for row in self._fetch(run).scan_history():
-                rows = max(rows, row["_step"] + 1)
+                rows = Rows(max(rows.next_step, row["_step"] + 1), rows.stored + 1)
                 yield from to_points(row)
-                if rows % 256 == 0:
+                if rows.stored % 256 == 0:
                     self.target.alive()
         self._rows_read[run.id] = rows
 

@@ -26,7 +26,10 @@ class OfflineWandb(WandbMapping):
     """A run is written in a staging folder and moved into place when whole, so `wandb sync` never meets half of one."""
 
     jobs = 4
-    append_refusal = "an offline W&B run cannot be read back or resumed; sync it and export online, or use --new-run for a second run"
+    append_refusal = (
+        "an offline W&B run cannot be read back or resumed; "
+        "sync it and export online, or use --new-run for a second run"
+    )
     remark = "W&B is offline, so nothing was read back; after `wandb sync`, run the same export online to check it"
 
     def __init__(self, target: Target, settings: Any) -> None:

@@ -43,6 +43,9 @@ def load() -> Any:
     for name in [name for name in os.environ if _OF_ANOTHER_RUN.fullmatch(name)]:
         del os.environ[name]
     os.environ["WANDB_ERROR_REPORTING"] = "false"
+    # One Python process feeds wandb-core, so more threads there only spin, and collecting less often is cheaper.
+    os.environ.setdefault("GOMAXPROCS", "1")
+    os.environ.setdefault("GOGC", "300")
     import wandb
 
     return wandb.setup(wandb.Settings(**_PRIVATE)).settings  # type: ignore[arg-type]
@@ -55,7 +58,7 @@ def project_of(target: Target, settings: Any) -> str:
     return project
 
 
-def start(settings: Mapping[str, Any], **arguments: Any) -> Any:
+def start(settings: Mapping[str, Any], /, **arguments: Any) -> Any:
     import wandb
 
     # Older SDKs lack some timeouts; the worker's own then takes their place.

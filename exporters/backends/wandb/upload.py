@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from exporters.backends.common import backoff
 from exporters.backends.contract import Details, Record, Target
 from exporters.backends.wandb import sdk
-from exporters.backends.wandb.mapping import RECORD, STEP, to_points, to_tags
+from exporters.backends.wandb.mapping import RECORD, STEP, to_tags
 from exporters.errors import TrackerError, TrackerUnreachable
 from exporters.model import Entry
+from exporters.wording import count
 
 _VALUES_PER_SEGMENT = 50_000
 
 
-class Upload:
-    def __init__(self, live: Any, fetch: Callable[[], Any], next_row: int, target: Target) -> None:
-        self.live, self._fetch, self._next_row, self._target = live, fetch, next_row, target
-        self._summary: dict[str, Any] = {}
+class Rows(NamedTuple):
+    """What a run has before the upload. The two differ only if W&B once lost a row."""
 
-    @cached_property
-    def _remote(self) -> Any:
-        return self._fetch()
+    next_step: int = 0
+    stored: int = 0
+
+
+class Upload:
+    def __init__(self, live: Any, fetch: Callable[[], Any], held: Rows, target: Target) -> None:
+        self.live, self._fetch, self._held, self._target = live, fetch, held, target
+        self._summary: dict[str, Any] = {}
+        self._confirmed = held.next_step
 
     def write(self, entries: Iterable[Entry], held: Details, details: Details, x_axis: str) -> None:
         live = self.live
@@ -41,33 +45,31 @@ class Upload:
         live.summary.update(dict(details.results) if is_behind else self._summary)
 
     def _log(self, entries: Iterable[Entry]) -> int | None:
-        """Reads each segment back while the next is on its way, which also bounds what the SDK buffers."""
-        previous: dict[int, int] = {}
-        current: dict[int, int] = {}
-        size, last_step = 0, None
-        for index, entry in enumerate(entries, self._next_row):
-            current[index] = _checksum(sdk.log(self.live, entry, index))
-            size, last_step = size + len(entry.values), entry.step
+        """Confirms each segment while the next is on its way, which also bounds what the SDK buffers."""
+        rows = self._held.next_step
+        size, last_step, previous = 0, None, 0
+        for entry in entries:
+            sdk.log(self.live, entry, rows)
+            rows, size, last_step = rows + 1, size + len(entry.values), entry.step
             if size >= _VALUES_PER_SEGMENT:
                 self._confirm(previous)
-                previous, current, size = current, {}, 0
-        self._confirm(previous | current)
+                previous, size = rows, 0
+        self._confirm(rows)
         return last_step
 
-    def _confirm(self, sent: dict[int, int]) -> None:
+    def _confirm(self, rows: int) -> None:
         """Waits out the ingestion lag for as long as rows keep arriving."""
 
         def arrived() -> bool:
-            before = len(sent)
-            if self._remote.lastHistoryStep < min(sent):
-                return False
-            for row in self._remote.scan_history(min_step=min(sent), max_step=max(sent) + 1):
-                if (index := row["_step"]) in sent and sent.pop(index) != _checksum(row):
-                    raise TrackerError(f"W&B holds other values than were sent for step {row.get(STEP)}")
-            return len(sent) < before
+            before = self._confirmed
+            remote = self._fetch()
+            # The count shows a row that went missing on the way; the last step, that the rows can be read.
+            if (counted := remote.historyLineCount - self._held.stored + self._held.next_step) > before:
+                self._confirmed = max(before, min(counted, remote.lastHistoryStep + 1))
+            return self._confirmed > before
 
-        while sent:
-            self._wait(arrived, f"{len(sent):,} rows")
+        while self._confirmed < rows:
+            self._wait(arrived, count(rows - self._confirmed, "row"))
 
     def finish(self, record: Record) -> None:
         def arrived() -> bool:
@@ -97,15 +99,6 @@ class Upload:
             for line in reversed(Path(self.live.settings.log_internal).read_text(errors="replace").splitlines()):
                 if kind in line:
                     fields = json.loads(line)
-                    return " ".join(str(fields[key]) for key in ("msg", "status", "error", "body") if key in fields)[
-                        :400
-                    ]
+                    words = [str(fields[key]) for key in ("msg", "status", "error", "body") if key in fields]
+                    return " ".join(words)[:400]
         return ""
-
-
-def _checksum(row: Mapping[str, Any]) -> int:
-    """Numbers count as doubles, which is all that W&B promises to keep."""
-    points = to_points(row)
-    return hash(
-        frozenset((name, step, v if isinstance(v, str) else float(v) if v == v else "") for name, step, v in points)
-    )
