@@ -1,0 +1,164 @@
+"""HTTP servers on loopback that can be told to misbehave."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psutil
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, request, client_address):
+        """Clients are killed on purpose here."""
+
+
+class Loopback:
+    """`fault` sees each request first; if it returns (status, body), that is the answer."""
+
+    def __init__(self):
+        self.fault = None
+        self.delay = 0.0
+        self.requests = []
+        owner = self
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def respond(self):
+                request = Request(self.command, self.path, self.headers, self.read_body())
+                owner.requests.append(request)
+                time.sleep(owner.delay)
+                status, body, *extra = (owner.fault and owner.fault(request)) or owner.answer(request)
+                body = body if isinstance(body, bytes) else json.dumps(body).encode()
+                self.send_response(status)
+                for name, value in {
+                    "Content-Type": "application/json",
+                    "Content-Length": len(body),
+                    **dict(*extra),
+                }.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(b"" if self.command == "HEAD" else body)
+
+            def read_body(self):
+                if self.headers.get("Transfer-Encoding") != "chunked":
+                    length = int(self.headers.get("Content-Length", 0))
+                    if len(body := self.rfile.read(length)) < length:
+                        raise ConnectionError
+                    return body
+                sizes = iter(lambda: int(self.rfile.readline(), 16), 0)
+                body = b"".join(self.rfile.read(size + 2)[:size] for size in sizes)
+                self.rfile.readline()
+                return body
+
+            do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = respond
+
+            def log_message(self, *arguments):
+                pass
+
+        self._server = _Server(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def answer(self, request):
+        raise NotImplementedError
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Proxy(Loopback):
+    """Stands in front of a real server of the tests' own."""
+
+    def __init__(self, upstream):
+        self.upstream = upstream.removeprefix("http://")
+        super().__init__()
+
+    def answer(self, request):
+        connection = http.client.HTTPConnection(self.upstream)
+        try:
+            connection.request(request.method, request.path, request.body, {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            return response.status, response.read()
+        finally:
+            connection.close()
+
+
+@contextmanager
+def dead_server():
+    """A port that is ours, and refuses connections."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{holder.getsockname()[1]}"
+
+
+@contextmanager
+def serving(command, folder, probe="/", env=None):
+    """Runs a server whose command has {port} in it."""
+    with dead_server() as url:
+        port = url.rpartition(":")[2]
+    with open(folder / f"server-{port}.log", "w+") as log:
+        arguments = [str(part).replace("{port}", port) for part in command]
+        process = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log, env=env)
+        try:
+            wait_for(lambda: process.poll() is not None or _answers(url + probe), 120)
+            log.seek(0)
+            assert process.poll() is None, log.read()
+            yield url
+        finally:
+            with suppress(psutil.Error):
+                for each in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+                    with suppress(psutil.Error):
+                        each.kill()
+            process.wait()
+
+
+def mlflow_server(folder, *options):
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", f"sqlite:///{folder}/server.db"]
+    # The background job runner is for GenAI features, and would start a dozen more processes.
+    env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    return serving([*command, "--host", "127.0.0.1", "--port", "{port}", *options], folder, "/health", env)
+
+
+def get_json(url):
+    with urllib.request.urlopen(url, timeout=30) as response:
+        return json.load(response)
+
+
+def _answers(url):
+    with suppress(OSError):
+        urllib.request.urlopen(url, timeout=5).close()
+        return True
+    return False
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return result

@@ -1,0 +1,183 @@
+"""A stand-in for W&B's server, on loopback, for the real SDK to talk to.
+
+It shows what the SDK sends. It cannot show what W&B's cloud stores or draws. Unlike a real server it keeps every row
+that it is sent, so a double is never hidden.
+"""
+
+import gzip
+import json
+import re
+import threading
+import time
+from dataclasses import dataclass, field
+
+from loopback import Loopback
+
+ENTITY = "team"
+KEY = "0123456789abcdef0123456789abcdef01234567"
+
+
+@dataclass
+class StoredRun:
+    id: str
+    project: str
+    fields: dict = field(default_factory=dict)
+    lines: list = field(default_factory=list)  # (time of arrival, _step, text)
+    summary_text: str = "{}"
+    state: str = "running"
+    uploads: dict = field(default_factory=dict)
+
+    @property
+    def name(self):
+        return self.fields.get("displayName")
+
+    @property
+    def rows(self):
+        return [json.loads(text) for _, _, text in self.lines]
+
+    @property
+    def config(self):
+        return {key: item["value"] for key, item in json.loads(self.fields.get("config") or "{}").items()}
+
+    @property
+    def summary(self):
+        return json.loads(self.summary_text)
+
+
+class WandbServer(Loopback):
+    def __init__(self):
+        self.runs = {}
+        self.deleted = set()
+        self.lag = 0.0  # seconds before a row can be read
+        self.lock = threading.Lock()
+        super().__init__()
+
+    @property
+    def environment(self):
+        return {"WANDB_BASE_URL": self.url, "WANDB_API_KEY": KEY}
+
+    def runs_in(self, project):
+        return [run for run in list(self.runs.values()) if run.project == project]
+
+    def delete(self, run):
+        self.deleted.add((run.project, run.id))
+        del self.runs[run.project, run.id]
+
+    def answer(self, request):
+        body = gzip.decompress(request.body) if request.headers.get("Content-Encoding") == "gzip" else request.body
+        with self.lock:
+            if request.path == "/graphql":
+                message = json.loads(body)
+                operation = re.search(r"(?:query|mutation)\s+(\w+)", message["query"])[1]
+                return self._graphql(operation, message.get("variables") or {})
+            if stream := re.fullmatch(r"/files/[^/]+/([^/]+)/([^/]+)/file_stream", request.path):
+                self._file_stream(self.runs[stream[1], stream[2]], json.loads(body))
+                return 200, {"exitcode": None, "limits": {}}
+            if upload := re.fullmatch(r"/upload/([^/]+)/([^/]+)/(.+)", request.path):
+                self.runs[upload[1], upload[2]].uploads[upload[3]] = body
+                return 200, {}
+        return 404, {"error": "not part of the stand-in"}
+
+    def _file_stream(self, run, message):
+        files = message.get("files") or {}
+        for text in files.get("wandb-history.jsonl", {}).get("content", []):
+            run.lines.append((time.monotonic(), int(re.search(r'"_step": ?(\d+)', text)[1]), text))
+        for text in files.get("wandb-summary.json", {}).get("content", []):
+            run.summary_text = text
+        for name in files.keys() - {"wandb-history.jsonl", "wandb-summary.json"}:
+            run.uploads[name] = json.dumps(files[name]).encode()
+        if message.get("complete"):
+            run.state = "failed" if message.get("exitcode") else "finished"
+
+    def _readable(self, run):
+        horizon = time.monotonic() - self.lag
+        return [line for line in run.lines if line[0] <= horizon] if self.lag else run.lines
+
+    def _graphql(self, operation, variables):
+        project = next((variables[key] for key in ("project", "projectName") if variables.get(key)), None)
+        run_id = next((variables[key] for key in ("name", "run", "runId", "runName") if variables.get(key)), None)
+        run = self.runs.get((project, run_id))
+        if "Viewer" in operation or operation == "GetDefaultEntity":
+            person = {"id": "u", "entity": ENTITY, "username": ENTITY, "name": ENTITY, "email": "team@example.invalid"}
+            lists = {"teams": {"edges": []}, "apiKeys": {"edges": []}}
+            data = {"viewer": {**person, **lists, "flags": "{}", "admin": False, "deletedAt": None}}
+        elif operation in ("ServerFeaturesQuery", "ServerInfo"):
+            data = {"serverInfo": {"features": []}}
+        elif operation == "UpsertBucket":
+            if (project, run_id) in self.deleted:
+                return 409, {"errors": [{"message": f"run {run_id} was previously created and deleted; try a new id"}]}
+            inserted = run is None
+            run = self.runs.setdefault((project, run_id), StoredRun(run_id, project))
+            run.fields.update({key: value for key, value in variables.items() if value is not None})
+            run.state = "running"
+            data = {"upsertBucket": {"bucket": self._describe(run), "inserted": inserted}}
+        elif operation == "RunResumeStatus":
+            data = {"model": {**self._project(project), "bucket": run and self._describe(run)}}
+        elif operation == "CreateRunFiles":
+            files = [
+                {"name": name, "uploadUrl": f"{self.url}/upload/{project}/{run_id}/{name}"}
+                for name in variables["files"]
+            ]
+            data = {"createRunFiles": {"runID": run_id, "uploadHeaders": [], "files": files}}
+        elif operation == "Runs":
+            data = {"project": self._search(project, variables)}
+        elif operation == "RunParquetHistory":
+            live = [{"_step": step} for _, step, _ in self._readable(run)]
+            data = {"project": {"run": {"parquetHistory": {"parquetUrls": [], "liveData": live}}}}
+        elif operation == "HistoryPage":
+            page = [
+                text for _, step, text in self._readable(run) if variables["minStep"] <= step < variables["maxStep"]
+            ]
+            data = {"project": {"run": {"history": page}}}
+        elif operation in ("Run", "RunHistoryKeys", "RunStoppedStatus", "QueryRunInfo"):
+            data = {"project": {"internalId": "p", "run": run and self._describe(run)}}
+        else:
+            return 400, {"errors": [{"message": f"{operation} is not part of the stand-in"}]}
+        return 200, {"data": data}
+
+    def _search(self, project, variables):
+        if not (runs := self.runs_in(project)):
+            return None  # a project comes into being with its first run
+        for key, wanted in json.loads(variables.get("filters") or "{}").items():
+            if key == "displayName":
+                runs = [run for run in runs if run.name == wanted]
+            else:
+                runs = [
+                    r for r in runs if wanted in r.fields["config"] and r.config.get(key[len("config.") :]) == wanted
+                ]
+        start = int(variables.get("cursor") or 0)
+        end = start + variables.get("perPage", 50)
+        edges = [{"node": self._describe(run), "cursor": str(n)} for n, run in enumerate(runs[start:end], start + 1)]
+        page = {"edges": edges, "pageInfo": {"endCursor": str(end), "hasNextPage": end < len(runs)}}
+        return {"internalId": "p", "runCount": len(runs), "readOnly": False, "runs": page}
+
+    def _project(self, name):
+        return {"id": "p", "name": name, "entity": {"id": "e", "name": ENTITY}}
+
+    def _describe(self, run):
+        readable = self._readable(run)
+        telemetry = run.config.get("_wandb", {}).get("t")
+        return {
+            **dict.fromkeys(("description", "notes", "group", "jobType", "sweepName", "commit")),
+            **dict.fromkeys(("createdAt", "heartbeatAt"), "2020-01-01T00:00:00"),
+            "id": f"{run.project}:{run.id}",
+            "name": run.id,
+            "displayName": run.name,
+            "project": self._project(run.project),
+            "projectId": "1",
+            "user": {"name": ENTITY, "username": ENTITY},
+            "state": run.state,
+            "stopped": False,
+            "readOnly": False,
+            "tags": run.fields.get("tags") or [],
+            "config": run.fields.get("config") or "{}",
+            "wandbConfig": json.dumps({"t": telemetry} if telemetry else {}),
+            "summaryMetrics": run.summary_text,
+            "systemMetrics": "{}",
+            "historyLineCount": len(run.lines),
+            "historyTail": json.dumps([text for _, _, text in run.lines[-1:]]),
+            "historyKeys": {"lastStep": readable[-1][1] if readable else -1, "keys": {}},
+            "logLineCount": 0,
+            "eventsLineCount": 0,
+            "eventsTail": "[]",
+        }
