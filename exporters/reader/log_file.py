@@ -11,6 +11,7 @@ from exporters.reader.limits import MAX_ENTRY_BYTES, TOO_DEEP, TOO_LARGE, Malfor
 _STEP_KEYS = ("current_steps", "global_step/max_steps", "global_step")
 _PROGRESS_KEYS = (*_STEP_KEYS, "total_steps", "percentage", "elapsed_time", "remaining_time")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_LINE_END = re.compile(r"\r\n?|\n")
 _PADDING = " \t\r|\0"
 
 RANKS = "lines that another rank wrote at the same step were merged into one entry"
@@ -19,8 +20,7 @@ HALF_LINE = "last lines of the log were cut short and left out"
 
 
 def looks_like_log(head: str) -> bool:
-    first, _, _ = head.lstrip().partition("\n")
-    first = first.strip(_PADDING)
+    first = _LINE_END.split(head.lstrip(), 1)[0].strip(_PADDING)
     whole_object = first.startswith("{") and first.endswith("}") and '"log_history"' not in first
     return whole_object and '"log_history":\n' not in head and any(f'"{key}"' in head for key in _STEP_KEYS)
 
@@ -72,7 +72,7 @@ def _objects(text: Iterator[str], remarks: Counter[str]) -> Iterator[dict[str, A
 def _lines(text: Iterator[str]) -> Iterator[tuple[str, bool]]:
     rest, skipping = "", False
     for chunk in text:
-        *lines, rest = re.split(r"\r\n?|\n", rest + chunk)
+        *lines, rest = _LINE_END.split(rest + chunk)
         for line in lines:
             yield ('{"log_history": null}' if skipping else line), True
             skipping = False

@@ -250,6 +250,7 @@ def _choose(run: Run, relatives: Iterable[_Known], new_run: bool) -> tuple[_Know
             not each.stored.deleted,
             each.ledger.copy,
             shared_start(run.fingerprint, each.ledger),
+            len(each.ledger.closings.keys() & run.fingerprint.closings),  # so that a summary never goes to two runs
             each.ledger.complete,
         ),
     )

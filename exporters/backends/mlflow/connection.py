@@ -63,6 +63,7 @@ class Connection:
             self.path = Path(database.removeprefix("file:"))
         self._client: MlflowClient | None = None
         self._lock = threading.Lock()
+        self._gave_up = ""  # so that threads which waited their turn do not each wait out the timeout again
         target.alive()
 
     @property
@@ -104,6 +105,8 @@ class Connection:
 
         reason = ""
         for _ in backoff(self._target.timeout_seconds):
+            if self._gave_up:
+                raise TrackerUnreachable(self._gave_up)
             try:
                 answer = request(self.client)
             except MlflowException as error:
@@ -118,8 +121,8 @@ class Connection:
             else:
                 self._target.alive()
                 return answer
-        seconds = self._target.timeout_seconds
-        raise TrackerUnreachable(f"MLflow at {self.uri} made no progress for {seconds:g} s: {reason}")
+        self._gave_up = f"MLflow at {self.uri} made no progress for {self._target.timeout_seconds:g} s: {reason}"
+        raise TrackerUnreachable(self._gave_up)
 
 
 def _reason(error: BaseException) -> str:

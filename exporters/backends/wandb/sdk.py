@@ -48,6 +48,8 @@ def load() -> Any:
     os.environ.setdefault("GOGC", "300")
     import wandb
 
+    # No setting keeps ./config-defaults.yaml out of a run's config.
+    wandb.sdk.wandb_config.Config._load_defaults = lambda self: None  # type: ignore[method-assign]
     return wandb.setup(wandb.Settings(**_PRIVATE)).settings  # type: ignore[arg-type]
 
 
