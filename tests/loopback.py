@@ -1,5 +1,6 @@
 """HTTP servers on loopback that can be told to misbehave."""
 
+import gzip
 import http.client
 import json
 import os
@@ -23,6 +24,10 @@ class Request:
     headers: dict
     body: bytes
 
+    def __post_init__(self):
+        if self.headers.get("Content-Encoding") == "gzip":
+            self.body = gzip.decompress(self.body)
+
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
@@ -38,6 +43,7 @@ class Loopback:
         self.fault = None
         self.delay = 0.0
         self.requests = []
+        self.busy = set()  # the threads that are answering
         owner = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -47,8 +53,12 @@ class Loopback:
             def respond(self):
                 request = Request(self.command, self.path, self.headers, self.read_body())
                 owner.requests.append(request)
-                time.sleep(owner.delay)
-                status, body, *extra = (owner.fault and owner.fault(request)) or owner.answer(request)
+                owner.busy.add(threading.get_ident())
+                try:
+                    time.sleep(owner.delay)
+                    status, body, *extra = (owner.fault and owner.fault(request)) or owner.answer(request)
+                finally:
+                    owner.busy.discard(threading.get_ident())
                 body = body if isinstance(body, bytes) else json.dumps(body).encode()
                 self.send_response(status)
                 for name, value in {
@@ -144,6 +154,11 @@ def mlflow_server(folder, *options):
     return serving([*command, "--host", "127.0.0.1", "--port", "{port}", *options], folder, "/health", env)
 
 
+def tensorboard_server(logdir, folder, *options):
+    address = ["--host", "127.0.0.1", "--port", "{port}"]
+    return serving([sys.executable, "-m", "tensorboard.main", "--logdir", logdir, *address, *options], folder)
+
+
 def get_json(url):
     with urllib.request.urlopen(url, timeout=30) as response:
         return json.load(response)
@@ -156,9 +171,9 @@ def _answers(url):
     return False
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=60, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.1)
+        time.sleep(pause)
     return result

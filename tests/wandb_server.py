@@ -4,7 +4,6 @@ It shows what the SDK sends. It cannot show what W&B's cloud stores or draws. Un
 that it is sent, so a double is never hidden.
 """
 
-import gzip
 import json
 import re
 import threading
@@ -64,7 +63,7 @@ class WandbServer(Loopback):
         del self.runs[run.project, run.id]
 
     def answer(self, request):
-        body = gzip.decompress(request.body) if request.headers.get("Content-Encoding") == "gzip" else request.body
+        body = request.body
         with self.lock:
             if request.path == "/graphql":
                 message = json.loads(body)

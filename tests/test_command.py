@@ -1,0 +1,106 @@
+"""The command's output and exit codes, and the Python API beneath it."""
+
+import os
+import pty
+import subprocess
+import sys
+import termios
+from importlib.metadata import version
+
+import pytest
+from helpers import EXAMPLE, ODD, command, history, save, strict_results
+
+import exporters
+
+
+def test_the_default_export_says_where_the_run_is_and_how_to_look():
+    done = command("export", EXAMPLE)
+    assert done.returncode == 0
+    assert "tensorboard/tiny-gpt2" in done.stdout and "tensorboard --logdir tensorboard" in done.stdout
+    assert all(line.startswith("notice: ") for line in done.stderr.splitlines())
+
+
+def test_the_json_document_also_on_failure():
+    done = command("export", save("run", history(3)), "gone", "--json")
+    good, bad = strict_results(done.stdout)
+    assert done.returncode == 1 and good.pop("run_id")
+    assert good == {
+        "run": "run",
+        "source": os.path.abspath("run/trainer_state.json"),
+        "backend": "tensorboard",
+        "status": "created",
+        "location": "tensorboard/run",
+        "finished": False,
+        "points": 6,
+        "notices": [],
+        "error": None,
+        "view": "tensorboard --logdir tensorboard",
+    }
+    assert (bad["status"], bad["error"]) == ("failed", "gone: no such file or folder")
+
+
+def test_quiet_prints_only_errors():
+    done = command("export", EXAMPLE, "gone", "--quiet")
+    assert (done.stdout, done.stderr) == ("", "error: gone: no such file or folder\n")
+
+
+def test_progress_shows_on_a_terminal():
+    reader, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80)) if hasattr(termios, "tcsetwinsize") else pytest.skip("needs Python 3.11")
+    subprocess.run(["trainer-replay", "export", EXAMPLE], stderr=terminal, stdout=subprocess.DEVNULL, check=True)
+    assert b"%|" in os.read(reader, 4096)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    ["--to nowhere", "--tag x", "--jobs 0", "--timeout 0", "--end-time soon", "-o tensorboard.x=1", "-o mlflow.x=1"],
+)
+def test_wrong_usage_is_exit_2_and_writes_nothing(wrong):
+    assert command("export", EXAMPLE, *wrong.split()).returncode == 2
+    assert not os.listdir()
+
+
+def test_users_text_cannot_steer_the_terminal():
+    path = save("a\x1b[2Jb", [{"step": 1, "c\x1b]0;title\x07": "d\x1b[0m"}])
+    for done in (command("export", path, "gone\x1b[2J"), command("inspect", path)):
+        assert "\\x1b" in done.stdout + done.stderr and "\x1b" not in done.stdout + done.stderr
+
+
+def test_inspect():
+    shown = command("inspect", EXAMPLE).stdout
+    assert "60 steps, 2.4 epochs, 7,680 tokens" in shown and "first NaN: eval_in_pearson at step 20" in shown
+    assert "█" in shown and "mlflow: MLflow does not take these names" in shown
+    [run] = strict_results(command("inspect", ODD / "non-finite", "--json").stdout)
+    loss = run["metrics"]["loss"]
+    assert (loss["first"], loss["last"], loss["lowest"], loss["highest"]) == (1.5, 1e39, 1.25, 1e39)
+    assert run["metrics"]["grad_norm"]["first"] == "NaN" and not os.listdir()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [(["--help"], "mlflow wandb tensorboard ijson"), (["export", str(EXAMPLE)], "mlflow wandb numpy fsspec")],
+)
+def test_only_what_is_needed_is_imported(arguments, unwanted):
+    done = command(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "click" in imported and not imported & set(unwanted.split())
+
+
+def test_version_module_and_completion():
+    shown = subprocess.check_output([sys.executable, "-m", "exporters", "--version"], text=True)
+    assert shown == f"trainer-replay {version('trainer-replay')}\n"
+    typed = {
+        "_TRAINER_REPLAY_COMPLETE": "bash_complete",
+        "COMP_WORDS": "trainer-replay export --sal",
+        "COMP_CWORD": "2",
+    }
+    assert command(env=typed).stdout == "plain,--salvage\n"
+
+
+def test_the_api_prints_nothing_and_raises_one_family_of_errors(capfd, sqlite):
+    assert all(result.ok for result in exporters.export(EXAMPLE, ["tensorboard", sqlite.to]))
+    assert capfd.readouterr() == ("", "")
+    for call in (lambda: exporters.read("gone"), lambda: exporters.export(EXAMPLE, colour="red")):
+        with pytest.raises(exporters.ReplayError):
+            call()
+    assert all(getattr(exporters, name) for name in exporters.__all__)

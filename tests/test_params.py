@@ -1,0 +1,101 @@
+"""Hyper-parameters, results, and the secrets among them."""
+
+import argparse
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import EXAMPLE, TOKEN, command, history, noticed, read_one, save, series, statuses, write
+
+from exporters.redact import without_secrets
+
+
+def save_arguments(folder, protocol=2, **fields):
+    write(f"{folder}/training_args.bin", pickle.dumps(argparse.Namespace(**fields), protocol))
+
+
+def test_params_have_the_live_callbacks_spelling(tracker):
+    assert statuses(tracker.export(EXAMPLE, params={"data": "v2"}, tags={"team": "a"})) == ["created"]
+    run = tracker.only_run()
+    expected = {
+        "tensorboard": [0.005, "linear", 16, "None", "v2"],
+        "mlflow": ["0.005", "linear", "16", "None", "v2"],
+        "wandb": [0.005, "linear", 16, None, "v2"],
+    }
+    keys = ("learning_rate", "lr_scheduler_type", "n_embd", "pad_token_id", "data")
+    assert [run.params[key] for key in keys] == expected[tracker.kind]
+    assert run.tags["team"] == "a"
+
+
+@pytest.mark.parametrize("protocol", range(2, 6))
+def test_arguments_win_over_the_config_and_name_the_run(protocol):
+    save("run", history(2), trial_params={"dropout": 0.1})
+    write("run/config.json", {"seed": 1, "n_embd": 8})
+    write("run/adapter_config.json", {"r": 16})
+    save_arguments("run", protocol, seed=2, run_name="mine", output_dir="out", layers=[1, (2, None)])
+    run = read_one("run")
+    assert run.name == "mine"
+    assert [run.params[key] for key in ("seed", "n_embd", "r", "dropout", "layers")] == [2, 8, 16, 0.1, [1, [2, None]]]
+
+
+def test_a_pickle_that_names_a_callable_runs_nothing():
+    class Call:
+        def __reduce__(self):
+            return os.mkdir, ("it-ran",)
+
+    save("run", history(2))
+    save_arguments("run", seed=3, hook=Call())
+    assert read_one("run").params["seed"] == 3
+    assert not Path("it-ran").exists()
+
+
+def test_a_side_file_that_cannot_be_read_is_a_notice():
+    cycle = []
+    cycle.append(cycle)
+    save("run", history(2))
+    save_arguments("run", cycle=cycle)
+    write("run/config.json", "{half")
+    run = read_one("run")
+    assert run.params == {} and noticed(run, "training_args.bin") and noticed(run, "config.json")
+
+
+def test_final_results_come_from_all_results_too():
+    save("run", history(2))
+    write("run/all_results.json", {"eval_accuracy": 0.75})
+    assert series(read_one("run"), "eval_accuracy") == [(2, 0.75)]
+
+
+def test_side_files_never_come_from_another_run():
+    save("run/checkpoint-3", history(3))
+    save("run/checkpoint-4", history(4, parts_at=2))
+    write("run/checkpoint-4/config.json", {"n_embd": 8})
+    assert read_one("run/checkpoint-3").params == {}
+
+
+@pytest.mark.parametrize(
+    "name", ["hub_token", "use_auth_token", "token", "wandb_api_key", "dbPassword", "client_secret"]
+)
+def test_secrets_are_known_by_name(name):
+    assert without_secrets({"nested": {name: "plain"}}, []) == {"nested": {}}
+
+
+def test_what_only_sounds_like_a_secret_stays():
+    fields = {"pad_token_id": 0, "max_new_tokens": 9, "eos_token": "</s>", "tokenizer": "gpt2", "top_k_per_token": 2}
+    assert without_secrets(fields, []) == fields
+
+
+def test_a_planted_token_reaches_no_tracker_and_no_output(wandb, tmp_path):
+    save("run", [{"step": 1, "loss": 1, "note": f"with {TOKEN}"}], best_model_checkpoint=f"https://u:{TOKEN}@host/x")
+    save_arguments("run", hub_token="shapeless-secret", extra={"flags": [f"--key {TOKEN}"]}, max_new_tokens=7)
+    write("run/config.json", {"use_auth_token": "shapeless-secret", "comment": TOKEN})
+    to = ["--to", "tensorboard", "--to", "mlflow=sqlite:///runs.db", *wandb.arguments]
+    done = command("export", "run", *to, "--json", "--tag", f"t={TOKEN}", "--param", f"p={TOKEN}")
+    assert done.returncode == 0 and "withheld" in done.stderr
+    shutil.rmtree("run")
+    files = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    for everything in (files, repr(wandb.server.runs).encode()):
+        assert b"max_new_tokens" in everything
+        assert TOKEN.encode() not in everything and b"shapeless" not in everything
+    assert TOKEN not in done.stdout + done.stderr

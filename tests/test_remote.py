@@ -1,0 +1,85 @@
+"""Sources that are not plain local files."""
+
+import shutil
+import sys
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+import fsspec
+import pytest
+from helpers import EXAMPLE, command, read_one, strict_results, write
+from loopback import Loopback, serving
+
+import exporters
+
+
+@pytest.fixture
+def model():
+    shutil.copytree(EXAMPLE, "store/tiny-gpt2")
+    return write("store/tiny-gpt2/model.safetensors", b"weights").parent
+
+
+def assert_exports_the_example(source, tensorboard, env=None):
+    done = command("export", source, "--json", *tensorboard.arguments, env=env)
+    assert [(each["run"], each["status"]) for each in strict_results(done.stdout)] == [("tiny-gpt2", "created")]
+    assert tensorboard.only_run().params["learning_rate"] == 0.005
+    assert [each.status for each in tensorboard.verify(EXAMPLE)] == ["verified"]
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive(model, tensorboard, kind):
+    assert_exports_the_example(shutil.make_archive("runs", kind, model.parent), tensorboard)
+
+
+@pytest.mark.parametrize("path", ["tiny-gpt2/trainer_state.json", "tiny-gpt2/", ""])
+def test_http(model, tensorboard, tmp_path, path):
+    server = [sys.executable, "-u", "-m", "http.server", "{port}", "--bind", "127.0.0.1", "-d", model.parent]
+    with serving(server, tmp_path) as url:
+        assert_exports_the_example(f"{url}/{path}", tensorboard)
+        with pytest.raises(exporters.SourceError, match="404"):
+            read_one(f"{url}/gone.json")
+    assert "safetensors" not in next(tmp_path.glob("server-*.log")).read_text()
+
+
+def test_s3(model, tensorboard, tmp_path):
+    with serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", "{port}"], tmp_path) as url:
+        bucket = fsspec.filesystem("s3", endpoint_url=url, key="test", secret="test")
+        bucket.mkdir("bucket")
+        bucket.put(str(model), "bucket/tiny-gpt2", recursive=True)
+        env = {"AWS_ENDPOINT_URL": url, "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+        assert_exports_the_example("s3://bucket", tensorboard, env)
+    assert "GET /bucket/tiny-gpt2/model" not in next(tmp_path.glob("server-*.log")).read_text()
+
+
+class Hub(Loopback):
+    """A stand-in for the Hugging Face Hub, with one model: owner/tiny-gpt2."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        super().__init__()
+
+    def answer(self, request):
+        path = unquote(urlparse(request.path).path)
+        if path == "/api/models/owner/tiny-gpt2":
+            return 200, {"id": "owner/tiny-gpt2"}
+        if "/tree/main" in path:
+            return 200, list(map(self.describe, (self.folder / path.partition("/tree/main")[2].strip("/")).iterdir()))
+        if (file := self.folder / path.partition("/resolve/main/")[2]).is_file():
+            return 200, file.read_bytes()
+        return 404, {}, {"X-Error-Code": "EntryNotFound"}
+
+    def describe(self, path):
+        name, kind = path.relative_to(self.folder).as_posix(), "directory" if path.is_dir() else "file"
+        return {"type": kind, "path": name, "size": path.stat().st_size, "oid": "0" * 40}
+
+
+def test_the_hub(model, tensorboard):
+    with Hub(model) as hub:
+        assert_exports_the_example("hf://owner/tiny-gpt2", tensorboard, {"HF_ENDPOINT": hub.url})
+    assert not any("safetensors" in request.path for request in hub.requests)
+
+
+def test_a_missing_filesystem_package_is_named():
+    write("hidden/gcsfs.py", "raise ImportError('gcsfs')")
+    done = command("export", "gs://bucket/runs", env={"PYTHONPATH": str(Path("hidden").absolute())})
+    assert done.returncode == 1 and "gcsfs" in done.stderr and "trainer-replay[gcs]" in done.stderr

@@ -1,0 +1,63 @@
+"""What is particular to TensorBoard."""
+
+import os
+from pathlib import Path
+
+import pytest
+from helpers import history, losses, save, statuses, write
+from loopback import get_json, tensorboard_server, wait_for
+
+
+@pytest.mark.parametrize("fast", ["true", "false"])
+def test_a_running_server_shows_an_appended_run_whole(tensorboard, tmp_path, fast):
+    tensorboard.export(save("run", history(40)))
+    with tensorboard_server(tensorboard.folder, tmp_path, f"--load_fast={fast}", "--reload_interval=1") as url:
+
+        def shown():
+            if "train/loss" in get_json(f"{url}/data/plugin/scalars/tags").get("run", ()):
+                return [
+                    tuple(each[1:]) for each in get_json(f"{url}/data/plugin/scalars/scalars?run=run&tag=train/loss")
+                ]
+
+        for steps in (40, 70, 100):
+            assert tensorboard.export(save("run", history(steps)), tags={str(steps): "x"})[0].ok
+            wait_for(lambda steps=steps: len(shown() or ()) >= steps)
+            assert shown() == losses(history(steps))
+
+
+def test_another_axis_is_a_sibling_run_without_hparams(tensorboard):
+    entries = [entry | {"num_tokens": entry["step"] * 2**31} for entry in history(4)]
+    tensorboard.export(save("run", entries[:2]), x_axis="tokens", params={"seed": 1})
+    assert statuses(tensorboard.export(save("run", entries), verify=True)) == ["appended"]
+    tensorboard.export("run", x_axis="epoch")
+    runs = tensorboard.runs()
+    assert runs["run-by-tokens"].series["train/loss"] == [(step * 2**31, loss) for step, loss in losses(entries)]
+    assert [step for step, _ in runs["run-by-epoch"].series["train/loss"]] == [16, 31, 47, 62]
+    assert runs["run"].params and not runs["run-by-tokens"].params
+
+
+def test_a_run_that_is_not_ours_is_never_written_into(tensorboard):
+    theirs = write(tensorboard.folder / "run/events.out.tfevents.1.host", b"")
+    [result] = tensorboard.export(save("run", history(3)))
+    assert result.status == "created" and os.listdir(theirs.parent) == [theirs.name]
+
+
+@pytest.mark.parametrize("name", ["../../out", "/absolute", "my tfevents", "a\nb", "x" * 400])
+def test_a_name_stays_inside_the_log_folder(tensorboard, name):
+    [result] = tensorboard.export(save("run", history(3)), name=name, verify=True)
+    assert result.ok and tensorboard.folder in Path(result.location).resolve().parents
+    assert "tfevents" not in result.run
+
+
+def test_a_renamed_run_folder_is_still_the_run(tensorboard):
+    tensorboard.export(save("run", history(3)))
+    (tensorboard.folder / "run").rename(tensorboard.folder / "baseline")
+    assert [(each.status, each.run) for each in tensorboard.export(save("run", history(5)))] == [
+        ("appended", "baseline")
+    ]
+
+
+def test_text_is_not_rendered_as_markdown(tensorboard):
+    tensorboard.export(save("run", [{"step": 1, "note": "![a](b)\n# c"}]))
+    [event] = tensorboard.only_run().raw.Tensors("train/note/text_summary")
+    assert event.tensor_proto.string_val == [b"    ![a](b)\n    # c"]

@@ -1,0 +1,95 @@
+"""What is particular to W&B. The SDK is real; the server is the stand-in."""
+
+import getpass
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import EXAMPLE, history, losses, noticed, save, statuses, write
+
+import exporters
+
+
+def test_nothing_of_the_exporting_machine_enters_the_run(wandb, monkeypatch, tmp_path):
+    for name in ("NAME", "TAGS", "NOTES", "SWEEP_ID", "RUN_ID", "RUN_GROUP", "JOB_TYPE"):
+        monkeypatch.setenv(f"WANDB_{name}", "leaked")
+    write("config-defaults.yaml", "leaked:\n  value: 1\n")
+    assert statuses(wandb.export(save("run", history(3)))) == ["created"]
+    run = wandb.only_run().raw
+    assert set(run.uploads) <= {"config.yaml", "wandb-summary.json"}
+    for private in ("leaked", str(tmp_path), sys.prefix, f"'{socket.gethostname()}'", f"'{getpass.getuser()}'"):
+        assert private not in repr(run)
+
+
+@pytest.mark.parametrize(("x_axis", "metric"), [(None, "train/global_step"), ("tokens", "train/tokens_seen")])
+def test_the_step_metric(wandb, x_axis, metric):
+    wandb.export(EXAMPLE, x_axis=x_axis)
+    # The SDK sends definitions by protobuf field number: 1 is the name, 2 a glob, 5 the step metric's position.
+    definitions = wandb.only_run().params["_wandb"]["m"]
+    [rule] = [each for each in definitions if each.get("2") == "*" or each.get("1") == "train/loss"]
+    assert definitions[rule["5"] - 1]["1"] == metric
+
+
+def test_rows_that_are_slow_to_appear_are_waited_for(wandb):
+    wandb.server.lag = 3
+    assert statuses(wandb.export(save("run", history(30)), verify=True)) == ["created"]
+
+
+def test_an_upload_that_is_accepted_and_never_stored_fails(wandb):
+    wandb.server.fault = lambda request: request.path.endswith("file_stream") and (200, {})
+    [result] = wandb.export(save("run", history(30)), timeout=4)
+    assert result.status == "failed" and "did not store 30 rows" in result.error
+
+
+def test_an_append_sends_only_the_new_rows_with_later_times(wandb):
+    wandb.export(save("run", history(100)))
+    wandb.export(save("run", history(101)))
+    rows = wandb.only_run().raw.rows
+    assert [row["_step"] for row in rows] == list(range(101))
+    assert rows[100]["_timestamp"] > rows[99]["_timestamp"]
+
+
+def test_offline_writes_a_run_once_and_an_online_export_checks_it_after_the_sync(wandb, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    [created] = wandb.export(path := save("run", history(30)))
+    assert created.status == "created" and noticed(created, "nothing was read back")
+    assert statuses(wandb.export(path)) == ["unchanged"]
+    [grown] = wandb.export(save("grown", history(40)))
+    assert grown.status == "failed" and "has grown" in grown.error
+    assert list(Path("wandb").glob("offline-run-*")) == [Path(created.location)] and not wandb.server.requests
+    monkeypatch.delenv("WANDB_MODE")
+    subprocess.run(created.view, shell=True, check=True)
+    assert [(each.status, each.points) for each in wandb.export("grown", verify=True)] == [("appended", 20)]
+    assert wandb.only_run().series["train/loss"] == losses(history(40))
+
+
+@pytest.mark.parametrize(("name", "value", "words"), [("MODE", "disabled", "disabled"), ("API_KEY", "", "API key")])
+def test_a_setting_that_would_store_nothing_is_an_error(wandb, monkeypatch, name, value, words):
+    monkeypatch.setenv(f"WANDB_{name}", value)
+    [result] = exporters.export(EXAMPLE, "wandb")
+    assert result.status == "failed" and words in result.error
+
+
+CALLER = """
+import json, os, sys, mlflow, wandb, exporters
+mlflow.set_tracking_uri(sys.argv[2])
+quiet = wandb.Settings(x_disable_stats=True, x_disable_meta=True, x_disable_machine_info=True, console="off")
+with mlflow.start_run() as theirs, wandb.init(project="live", settings=quiet) as live:
+    before = dict(os.environ)
+    results = exporters.export(sys.argv[1], ["wandb", "mlflow=" + sys.argv[2]], project=sys.argv[3])
+    assert dict(os.environ) == before and mlflow.active_run() is theirs and wandb.run is live
+    live.log({"mine": 1})
+    print(json.dumps([each.status for each in results]))
+"""
+
+
+def test_the_callers_environment_and_live_runs_are_left_as_they_were(wandb, mlflow):
+    arguments = [sys.executable, "-c", CALLER, EXAMPLE, mlflow.uri, mlflow.project]
+    env = os.environ | {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+    assert json.loads(subprocess.check_output(arguments, env=env)) == ["created", "created"]
+    [live] = wandb.server.runs_in("live")
+    assert [row.get("mine") for row in live.rows] == [1]

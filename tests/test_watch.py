@@ -1,0 +1,51 @@
+"""Following a folder while training goes on."""
+
+import os
+import shutil
+import signal
+import threading
+import time
+
+from helpers import history, losses, save, start, statuses, strict_results, write
+from loopback import wait_for
+
+import exporters
+from exporters.reader import scanner
+
+
+def test_a_growing_folder_ends_as_one_whole_run(tracker):
+    def arrives(steps):
+        wait_for(
+            lambda: [run.series.get(tracker.name("loss")) for run in tracker.runs().values()] == [steps], pause=0.5
+        )
+
+    os.mkdir("run")
+    process = start("export", "run", "--watch", "--json", *tracker.arguments)
+    try:
+        save("run/checkpoint-10", history(10))
+        arrives(losses(history(10)))
+        write("run/checkpoint-20/trainer_state.json", save("whole", history(20)).read_text()[:700])
+        time.sleep(2.5)  # longer than one poll
+        save("run/checkpoint-20", history(20))
+        shutil.rmtree("run/checkpoint-10")
+        arrives(losses(history(20)))
+        save("run", history(30))
+        arrives(losses(history(30)))
+    finally:
+        process.send_signal(signal.SIGINT)
+        output, errors = process.communicate()
+    assert (process.returncode, len(strict_results(output))) == (0, 1), errors
+    assert statuses(tracker.verify("run")) == ["verified"]
+
+
+def test_an_unchanged_file_is_not_parsed_again(tensorboard, monkeypatch):
+    parsed, load = [], scanner.load_history
+    monkeypatch.setattr(scanner, "load_history", lambda place, *rest: parsed.append(place.label) or load(place, *rest))
+    save("run/checkpoint-1", history(1))
+    stop = threading.Event()
+    passes = exporters.watch("run", stop=stop, interval=0, **tensorboard.destination)
+    assert statuses(next(passes)) == ["created"]
+    save("run/checkpoint-2", history(2))
+    stop.set()
+    assert [statuses(results) for results in passes] == [["appended"]]
+    assert parsed == ["run/checkpoint-1/trainer_state.json", "run/checkpoint-2/trainer_state.json"]
