@@ -41,7 +41,7 @@ def test_tensorboard_shows_the_charts_and_the_hparams(page, tensorboard, tmp_pat
         expect(page.locator("scalar-card").last).to_contain_text("7,680")
         expect(page.locator("scalar-card").last).to_contain_text("tiny-gpt2")
         page.goto(f"{url}/#hparams")
-        expect(page.locator("tf-hparams-query-pane").get_by_text("lr_scheduler_type", exact=True)).to_be_attached()
+        expect(page.get_by_role("checkbox", name="lr_scheduler_type")).to_be_attached()
 
 
 def test_mlflow_shows_the_run_with_its_params_and_metrics(page, mlflow):

@@ -71,12 +71,20 @@ def test_spelling_does_not_change_a_runs_identity():
     assert read_one(one).fingerprint == read_one(other).fingerprint
 
 
+@pytest.mark.parametrize("spell", [str, float])
+def test_top_level_numbers_may_be_spelled_as_text_or_with_a_point(spell):
+    fields = {"global_step": 6, "max_steps": 6, "num_input_tokens_seen": 70, "total_flos": 0.5}
+    run = read_one(save("run", history(5), **{key: spell(value) for key, value in fields.items()}))
+    assert [run.results[key] for key in ("finished", "final_step", "final_tokens", "total_flos")] == [True, 6, 70, 0.5]
+
+
 BAD = {
     "it is empty": " \n",
     "cut short; --salvage": '{"log_history": [{"step": 1, "loss": 1.',
     "HTML": "<!DOCTYPE html><html></html>",
     "Git LFS pointer": "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n",
     "no log_history": '{"name": "another tool"}',
+    "starts with '```json'": '```json\n{"log_history": []}\n```',
     "no JSON object": "[1, 2]",
     "log_history is not a list": '{"log_history": {}}',
     "entry 2 of its history is not an object": '{"log_history": [{"step": 1}, 5]}',

@@ -17,9 +17,10 @@ from exporters.errors import SourceError
 from exporters.model import TOKEN_COUNTERS, Entry, Value
 from exporters.reader.limits import CutShort, Malformed
 from exporters.reader.log_file import looks_like_log, parse_log
-from exporters.reader.normalize import Normalizer
+from exporters.reader.normalize import Normalizer, with_numbers
 from exporters.reader.places import Place, reading
 from exporters.reader.state_file import parse_state
+from exporters.redact import scrub
 from exporters.spool import Spool
 
 NO_TIME = -1  # in a history, an entry's time is the log's elapsed time, or this
@@ -78,6 +79,7 @@ def load_history(place: Place, spool: Spool, salvage: bool) -> History:
         else:
             logged = ((item, None) for item in parse_state(text, history.fields, start.lstrip().startswith("|")))
         history.entries = spool.store(_scan(logged, history, salvage))
+    history.fields = with_numbers(history.fields)
     if history.cut_short and not history.marks and not history.closings:
         raise SourceError(place.label, "it is cut short before its first whole entry")
     if not history.marks and history.closings:
@@ -98,7 +100,7 @@ def _refuse_other_text(start: str) -> None:
     if start.startswith("<"):
         raise Malformed("it is an HTML or XML page, not JSON; download the raw file")
     if start[0] not in '{["|':
-        raise Malformed("it is not a JSON object, so it is not a Trainer state")
+        raise Malformed(f"it starts with {scrub(start.splitlines()[0])[:20]!r}, where a Trainer state starts with {{")
 
 
 def _scan(logged: Iterator[tuple[Any, float | None]], history: History, salvage: bool) -> Iterator[Entry]:

@@ -19,6 +19,8 @@ from exporters.redact import scrub
 
 _NUMERIC_TEXT = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
 _PLAIN = {int, float}
+_COUNTS = ("global_step", "max_steps", "best_global_step", "num_input_tokens_seen", "train_batch_size")
+_MEASURES = ("epoch", "best_metric", "total_flos")
 
 NO_STEP = "entries have no step and were put at the step of the entry before"
 SAME_NAME = "nested values had the name of another metric and got the suffix _nested"
@@ -118,6 +120,18 @@ class Normalizer:
             if len(self.origins) >= MAX_SERIES:
                 raise Malformed(TOO_MANY_SERIES)
             self.origins[name] = origin
+
+
+def with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
+    """The top-level fields, with "60" and 60.0 read as 60 where a number or a count belongs."""
+    fields = dict(fields)
+    for key in fields.keys() & {*_COUNTS, *_MEASURES}:
+        number = _number(fields[key]) if isinstance(fields[key], str) else fields[key]
+        if number is not None:
+            fields[key] = (
+                int(number) if key in _COUNTS and isinstance(number, float) and number.is_integer() else number
+            )
+    return fields
 
 
 def _shape(logged_keys: tuple[str, ...]) -> _Shape:
