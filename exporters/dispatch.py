@@ -24,6 +24,7 @@ class Dispatcher:
 
     def __init__(self, to: str | Iterable[str], options: Mapping[str, Any], export: bool) -> None:
         self._progress = options.get("progress")
+        self.new_run: bool = options.get("new_run", False)
         self.sessions = [_session(each, options, export) for each in dict.fromkeys(listed(to))]
         names = {session.request.backend for session in self.sessions}
         if not names:

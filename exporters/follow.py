@@ -30,8 +30,10 @@ def follow(
         if due or lasting:
             batch = [tailor(run) for run in due.values()], lasting
             results = dispatcher.dispatch(lambda: batch, renew=first)  # noqa: B023
-            first = first and not due
             failed = {result.source for result in results if result.status == "failed"}
+            # A retry could not tell which runs have their new copy already.
+            stopping |= first and dispatcher.new_run and any(run.source in failed for run in due.values())
+            first = first and not due
             rest |= {
                 state: _POLLS_BETWEEN_RETRIES if run.source in failed else float("inf") for state, run in due.items()
             }

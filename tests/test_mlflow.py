@@ -2,7 +2,7 @@
 
 import json
 
-from helpers import EXAMPLE, history, noticed, save, statuses
+from helpers import EXAMPLE, history, noticed, save, start, statuses, strict_results
 from loopback import Proxy
 
 import exporters
@@ -42,3 +42,14 @@ def test_a_deleted_experiment_is_named(mlflow):
 
 def test_a_run_that_may_have_been_logged_live_is_noticed_in_a_dry_run(mlflow):
     assert noticed(mlflow.export(EXAMPLE, dry_run=True)[0], "report_to names mlflow")
+
+
+def test_x_axis_says_how_to_choose_it(mlflow):
+    assert noticed(mlflow.export(EXAMPLE, x_axis="tokens")[0], "X-axis, Metric, tokens_seen")
+
+
+def test_exports_by_experiment_name_and_by_id_take_turns(mlflow, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", mlflow.client.create_experiment(mlflow.project))
+    path = save("run", history(1500))
+    both = [start("export", path, "--json", *arguments) for arguments in (mlflow.arguments, ["--to", mlflow.to])]
+    assert sorted(strict_results(each.communicate()[0])[0]["status"] for each in both) == ["created", "unchanged"]

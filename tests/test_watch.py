@@ -5,6 +5,7 @@ import shutil
 import signal
 import threading
 import time
+from itertools import islice
 
 from helpers import history, losses, save, start, statuses, strict_results, write
 from loopback import wait_for
@@ -49,3 +50,10 @@ def test_an_unchanged_file_is_not_parsed_again(tensorboard, monkeypatch):
     stop.set()
     assert [statuses(results) for results in passes] == [["appended"]]
     assert parsed == ["run/checkpoint-1/trainer_state.json", "run/checkpoint-2/trainer_state.json"]
+
+
+def test_a_new_run_that_fails_ends_the_watch_instead_of_going_on_with_the_old_copy(tensorboard):
+    [first] = tensorboard.export(save("run", history(1)))
+    write(f"{first.location}/trainer-replay.json", "damaged")
+    passes = exporters.watch("run", interval=0, new_run=True, **tensorboard.destination)
+    assert [results[0].status for results in islice(passes, 2)] == ["failed"]

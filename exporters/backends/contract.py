@@ -81,6 +81,8 @@ class Backend(ABC):
     """Each entry is a row that needs its own axes, so identical repeats are written too."""
     axis_by_companion: ClassVar[bool] = False
     """Charts can only be drawn by step, so `--x-axis` writes a second run whose steps are that axis."""
+    axis_remark: ClassVar[str | None] = None
+    """If `--x-axis` can change no chart, a notice that says what the user can do. `{key}` is the axis's metric."""
 
     jobs: int = 1
     """How many runs to write at once, on threads, unless the user says."""

@@ -72,13 +72,13 @@ _replaying = _together(
 
 
 @contextmanager
-def _exit_codes() -> Iterator[None]:
+def _exit_codes(advice: str = "") -> Iterator[None]:
     try:
         yield
     except exporters.UsageError as error:
         raise click.UsageError(str(error)) from None
     except KeyboardInterrupt:
-        click.echo("Interrupted. Run the same command again to finish.", err=True)
+        click.echo(f"Interrupted. {advice}".strip(), err=True)
         sys.exit(130)
 
 
@@ -105,7 +105,8 @@ def export(sources: tuple[str, ...], as_json: bool, quiet: bool, watch: bool, **
     from exporters.cli.report import Report
 
     report = Report(as_json, quiet, options["dry_run"])
-    with _exit_codes():
+    copies = " With --new-run, the runs that were done get another copy." if options["new_run"] else ""
+    with _exit_codes(f"Run the same command again to finish.{copies}"):
         if watch:
             report.follow(exporters.watch(sources, **options))
         with report.progress() as progress:

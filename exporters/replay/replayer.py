@@ -67,6 +67,8 @@ class Replayer:
         )
         if request.backend in str(run.params.get("report_to")) and result.status == "created":
             notices.append(f"its report_to names {request.backend}, so a run that was logged live may be there too")
+        if self._backend.axis_remark and (key := AXIS_KEYS.get(request.x_axis or "")) in run.metrics:
+            notices.append(self._backend.axis_remark.format(key=key))
         axis = (request.x_axis or ledger.x_axis) if ledger else "step"
         if ledger and result.ok and self._backend.axis_by_companion and AXIS_KEYS.get(axis) in run.metrics:
             twin = companion(run, axis, result.run or run.name, ledger.copy)

@@ -35,6 +35,7 @@ class MlflowBackend(Backend):
     requires: ClassVar[Mapping[str, str]] = {"mlflow": "the extra trainer-replay[mlflow]"}
     isolated = True
     holds_text = False
+    axis_remark = "MLflow keeps a chart's axis in its UI: in the chart's menu choose Configure, X-axis, Metric, {key}"
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -49,11 +50,10 @@ class MlflowBackend(Backend):
 
     @property
     def address(self) -> str:
-        """A local store is locked whole, since exports to two experiments would both create it."""
+        """A store is locked whole: an experiment has both a name and an id, and two would both create a database."""
         if path := self._connection.path:
             return os.path.realpath(path)
-        server = self._connection.site or self._connection.uri
-        return f"{server.replace('localhost', '127.0.0.1')} {self._project or 'Default'}"
+        return (self._connection.site or self._connection.uri).replace("localhost", "127.0.0.1")
 
     def _experiment(self, create: bool = False) -> str | None:
         with self._lock:

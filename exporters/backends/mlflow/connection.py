@@ -69,7 +69,7 @@ class Connection:
     @property
     def exists(self) -> bool:
         """Making a client creates a local store, so one that is not there yet must not be asked."""
-        return self.path is None or (self.path.exists() and self.path.stat().st_size > 0)
+        return self.path is None or self.path.is_dir() or (self.path.exists() and self.path.stat().st_size > 0)
 
     @property
     def client(self) -> MlflowClient:
