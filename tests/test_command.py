@@ -1,7 +1,9 @@
 """The command's output and exit codes, and the Python API beneath it."""
 
+import fcntl
 import os
 import pty
+import struct
 import subprocess
 import sys
 import termios
@@ -46,7 +48,7 @@ def test_quiet_prints_only_errors():
 
 def test_progress_shows_on_a_terminal():
     reader, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 80)) if hasattr(termios, "tcsetwinsize") else pytest.skip("needs Python 3.11")
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     subprocess.run(["trainer-replay", "export", EXAMPLE], stderr=terminal, stdout=subprocess.DEVNULL, check=True)
     assert b"%|" in os.read(reader, 4096)
 

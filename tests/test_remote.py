@@ -65,7 +65,8 @@ class Hub(Loopback):
         if "/tree/main" in path:
             return 200, list(map(self.describe, (self.folder / path.partition("/tree/main")[2].strip("/")).iterdir()))
         if (file := self.folder / path.partition("/resolve/main/")[2]).is_file():
-            return 200, file.read_bytes()
+            first, last = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
+            return 206, file.read_bytes()[first : last + 1]
         return 404, {}, {"X-Error-Code": "EntryNotFound"}
 
     def describe(self, path):

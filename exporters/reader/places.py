@@ -134,8 +134,7 @@ class RemotePlace(Place):
 
     def open(self) -> AbstractContextManager[IO[bytes]]:
         # Block size 0 streams, which also works where a server has no range requests.
-        streams = self.is_http or self.filesystem.protocol == "hf"
-        file: IO[bytes] = self.filesystem.open(self.path, "rb", **({"block_size": 0} if streams else {}))
+        file: IO[bytes] = self.filesystem.open(self.path, "rb", **({"block_size": 0} if self.is_http else {}))
         return file
 
     def version(self) -> object:
