@@ -4,6 +4,7 @@ python benchmarks/run.py [--runs N] [PART...]
 """
 
 import argparse
+import compileall
 import itertools
 import os
 import statistics
@@ -203,6 +204,8 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
     parser.add_argument("--runs", type=int, default=3, help="report the median of this many")
     arguments = parser.parse_args()
+    # As pip does. Under PYTHONDONTWRITEBYTECODE an editable install would be compiled at every start.
+    compileall.compile_dir(HERE.parent / "exporters", quiet=1)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as servers:
         bench = Bench(Path(scratch), arguments.runs, servers)
         for name in arguments.parts or PARTS:
