@@ -43,9 +43,8 @@ def load() -> Any:
     for name in [name for name in os.environ if _OF_ANOTHER_RUN.fullmatch(name)]:
         del os.environ[name]
     os.environ["WANDB_ERROR_REPORTING"] = "false"
-    # One Python process feeds wandb-core, so more threads there only spin, and collecting less often is cheaper.
+    # One Python process feeds wandb-core, so more threads there only spin.
     os.environ.setdefault("GOMAXPROCS", "1")
-    os.environ.setdefault("GOGC", "300")
     import wandb
 
     # No setting keeps ./config-defaults.yaml out of a run's config.
