@@ -67,7 +67,8 @@ class WandbServer(Loopback):
         with self.lock:
             if request.path == "/graphql":
                 message = json.loads(body)
-                operation = re.search(r"(?:query|mutation)\s+(\w+)", message["query"])[1]
+                named = re.search(r"(?:query|mutation)\s+(\w+)", message["query"])
+                operation = named[1] if named else "Viewer"  # older SDKs check the key with a nameless query
                 return self._graphql(operation, message.get("variables") or {})
             if stream := re.fullmatch(r"/files/[^/]+/([^/]+)/([^/]+)/file_stream", request.path):
                 self._file_stream(self.runs[stream[1], stream[2]], json.loads(body))
