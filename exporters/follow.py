@@ -20,13 +20,15 @@ def follow(
     ages: dict[str, int] = {}
     first = True
     while True:
-        stopping = stop.is_set()  # one more look, so that what was written before the stop is not left behind
+        stopping = stop.is_set()  # one more look, at which no new file, retry or error is left waiting
         runs, errors = scanner.scan()
         states = {repr((run.fingerprint, run.results, run.params)): run for run in runs}
         rest = {state: rest.get(state, 1) - 1 for state in states}
-        due = {state: run for state, run in states.items() if rest[state] <= 0}
+        patience = _POLLS_BETWEEN_RETRIES if stopping else 0
+        due = {state: run for state, run in states.items() if rest[state] <= patience}
         ages = {str(error): ages.get(str(error), 0) + 1 for error in errors}
-        lasting = [error for error in errors if ages[str(error)] == _POLLS_BEFORE_AN_ERROR_COUNTS]
+        counting = range(0 if stopping else _POLLS_BEFORE_AN_ERROR_COUNTS, _POLLS_BEFORE_AN_ERROR_COUNTS + 1)
+        lasting = [error for error in errors if ages[str(error)] in counting]
         if due or lasting:
             batch = [tailor(run) for run in due.values()], lasting
             results = dispatcher.dispatch(lambda: batch, renew=first)  # noqa: B023

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -22,17 +23,28 @@ _SECRET_SHAPE = re.compile(
     r"|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|wandb_v1_\w{20,}|dapi[0-9a-f]{32}"
     r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}|xox[abprs]-[\w-]{10,})"
     r"|(?<=://)[^\s/]+(?=@)"  # the user and password of a URL
+    r"|(?<=\bBearer )[\w.~+/=-]{16,}"
 )
 _SECRET_ASSIGNMENT = re.compile(
     r"(?i)((?:password|pwd|secret|api_?key|signature|credential|(?:hub|auth|hf|access|security)[_-]token"
-    r"|(?<=[?&])(?:token|sig|key))=)[^\s&;,'\"]+"
+    r"|(?<=[?&])(?:[\w-]{0,30}token|sig|key))="
+    r"|--(?:password|secret|api[_-]key|(?:(?:hub|auth|hf|access)[_-])?token)[= ](?!-))[^\s&;,'\"]+"
 )
 
 
+@lru_cache(4096)
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).lower()
+
+
+def has_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(_words(name)))
+
+
 def is_secret(name: str, value: object) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).lower()
-    if _SECRET_NAME.search(words):
+    if has_secret_name(name):
         return True
+    words = _words(name)
     # `pad_token` is text from a vocabulary, and `num_experts_per_token` is a number.
     return words.rpartition("_")[2] == "token" and isinstance(value, str) and not _VOCABULARY_TOKEN.search(words)
 

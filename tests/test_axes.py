@@ -81,6 +81,22 @@ def test_the_lines_of_several_ranks_are_one_entry():
     assert noticed(run, "another rank") and noticed(run, "cut short")
 
 
+@pytest.mark.parametrize("crashed_at", [6, 7])
+def test_a_log_with_steps_that_were_trained_again_goes_with_the_resumed_state(crashed_at):
+    resumed = history(9, parts_at=6)
+    save("run/checkpoint-8", resumed[:8])
+    save_log("run", history(crashed_at) + resumed[5:])
+    run = read_one("run")
+    assert series(run, "loss") == losses(resumed) and noticed(run, f"left out {crashed_at - 5} line")
+
+
+def test_lines_that_are_exported_are_not_said_to_be_left_out():
+    save("run/checkpoint-5", history(5))
+    save_log("run", logged := history(7) + history(8, parts_at=6)[5:])
+    run = read_one("run")
+    assert series(run, "loss") == losses(logged) and not noticed(run, "left out")
+
+
 def test_the_outcome():
     whole, checkpoint = read_one(EXAMPLE), read_one(EXAMPLE / "checkpoint-20")
     assert (whole.finished, whole.results["final_step"], whole.results["final_tokens"]) == (True, 60, 7680)

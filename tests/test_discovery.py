@@ -81,3 +81,8 @@ def test_finding_nothing_is_an_error(source, words):
 def test_standard_input(tensorboard):
     done = command("export", "-", "--json", *tensorboard.arguments, input=save("run", history(3)).read_text())
     assert [(each["run"], each["points"]) for each in strict_results(done.stdout)] == [("stdin", 6)]
+
+
+def test_another_tools_json_on_one_line_is_no_log():
+    with pytest.raises(exporters.SourceError, match="no log_history"):
+        exporters.read(write("other.json", '{"global_step": 100, "epoch": 3}'))

@@ -7,9 +7,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import EXAMPLE, TOKEN, command, history, noticed, read_one, save, series, statuses, write
+from helpers import EXAMPLE, TOKEN, command, history, noticed, read_one, save, save_log, series, statuses, write
 
-from exporters.redact import without_secrets
+import exporters
+from exporters.redact import scrub, without_secrets
 
 
 def save_arguments(folder, protocol=2, **fields):
@@ -67,6 +68,44 @@ def test_final_results_come_from_all_results_too():
     assert series(read_one("run"), "eval_accuracy") == [(2, 0.75)]
 
 
+@pytest.mark.parametrize(
+    ("planned", "epoch", "is_point"),
+    [(4, 0.004, True), (4, 0.0, True), (9, 0.004, True), (9, 0.009, False), (9, 0.002, False), (9, None, False)],
+)
+def test_final_results_are_points_only_if_they_are_of_the_last_step(planned, epoch, is_point):
+    save("run", [{"step": 4, "loss": 1, "epoch": 0.004}], global_step=4, epoch=0.004, max_steps=planned)
+    write("run/all_results.json", {"epoch": epoch, "train_loss": 2, "eval_accuracy": 0.75})
+    run = read_one("run")
+    assert series(run, "eval_accuracy") == [(4, 0.75)] * is_point
+    assert run.finished == is_point != noticed(run, "all_results.json")
+
+
+def test_the_results_of_an_earlier_leg_are_not_those_of_the_run():
+    save("run", [*history(2), {"step": 2, "train_loss": 2}])
+    write("run/all_results.json", {"epoch": 1, "train_loss": 2, "eval_accuracy": 0.75})
+    save("run/checkpoint-4", history(4))
+    run = read_one("run")
+    assert "eval_accuracy" not in {*run.results, *run.metrics} and noticed(run, "left out all_results.json")
+
+
+def test_a_log_takes_nothing_from_the_run_whose_folder_it_reused():
+    save("run", history(5))
+    save_arguments("run", seed=1)
+    write("run/all_results.json", {"train_loss": 2, "eval_accuracy": 0.75})
+    log = save_log("run", history(3, parts_at=1))
+    for run in (read_one(log), next(run for run in exporters.read("run") if run.source.endswith(".jsonl"))):
+        assert (run.params, run.finished, series(run, "eval_accuracy")) == ({}, False, [])
+        assert noticed(run, "training_args.bin")
+
+
+def test_params_that_arrive_later_tell_runs_apart_too(tensorboard):
+    tensorboard.export(save("llama", history(2)))
+    write("llama/config.json", {"model_type": "llama"})
+    assert statuses(tensorboard.export("llama")) == ["unchanged"]
+    write("gpt2/config.json", {"model_type": "gpt2"})
+    assert statuses(tensorboard.export(save("gpt2", history(4)))) == ["created"]
+
+
 def test_side_files_never_come_from_another_run():
     save("run/checkpoint-3", history(3))
     save("run/checkpoint-4", history(4, parts_at=2))
@@ -81,13 +120,22 @@ def test_secrets_are_known_by_name(name):
     assert without_secrets({"nested": {name: "plain"}}, []) == {"nested": {}}
 
 
+@pytest.mark.parametrize("text", ["https://host/x?private_token=", "--hub_token ", "--token=", "Bearer "])
+def test_secrets_are_known_by_what_comes_before_them(text):
+    assert scrub(f"{text}0123456789abcdef and more") == f"{text}*** and more"
+
+
 def test_what_only_sounds_like_a_secret_stays():
     fields = {"pad_token_id": 0, "max_new_tokens": 9, "eos_token": "</s>", "tokenizer": "gpt2", "top_k_per_token": 2}
     assert without_secrets(fields, []) == fields
 
 
 def test_a_planted_token_reaches_no_tracker_and_no_output(wandb, tmp_path):
-    save("run", [{"step": 1, "loss": 1, "note": f"with {TOKEN}"}], best_model_checkpoint=f"https://u:{TOKEN}@host/x")
+    save(
+        "run",
+        [{"step": 1, "loss": 1, "note": f"with {TOKEN}", "api_key": "shapeless"}],
+        best_model_checkpoint=f"https://u:{TOKEN}@host/x",
+    )
     save_arguments("run", hub_token="shapeless-secret", extra={"flags": [f"--key {TOKEN}"]}, max_new_tokens=7)
     write("run/config.json", {"use_auth_token": "shapeless-secret", "comment": TOKEN})
     to = ["--to", "tensorboard", "--to", "mlflow=sqlite:///runs.db", *wandb.arguments]

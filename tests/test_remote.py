@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import tarfile
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -29,6 +30,16 @@ def assert_exports_the_example(source, tensorboard, env=None):
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_an_archive(model, tensorboard, kind):
     assert_exports_the_example(shutil.make_archive("runs", kind, model.parent), tensorboard)
+
+
+@pytest.mark.parametrize(
+    ("name", "inside"),
+    [("tiny-gpt2.tgz", "."), ("tiny-gpt2.tar.bz2", ""), ("a.tar.xz", "./tiny-gpt2"), ("a.tar", "tiny-gpt2")],
+)
+def test_a_tar_however_it_was_packed(model, tensorboard, name, inside):
+    with tarfile.open(name, "w:" + {"tgz": "gz", "bz2": "bz2", "xz": "xz", "tar": ""}[name.split(".")[-1]]) as tar:
+        tar.add(model, inside)
+    assert_exports_the_example(name, tensorboard)
 
 
 @pytest.mark.parametrize("path", ["tiny-gpt2/trainer_state.json", "tiny-gpt2/", ""])

@@ -7,6 +7,7 @@ import threading
 import time
 from itertools import islice
 
+import pytest
 from helpers import history, losses, save, start, statuses, strict_results, write
 from loopback import wait_for
 
@@ -57,3 +58,34 @@ def test_a_new_run_that_fails_ends_the_watch_instead_of_going_on_with_the_old_co
     write(f"{first.location}/trainer-replay.json", "damaged")
     passes = exporters.watch("run", interval=0, new_run=True, **tensorboard.destination)
     assert [results[0].status for results in islice(passes, 2)] == ["failed"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_what_was_written_just_before_the_signal_arrives(tensorboard, ending):
+    save("run/checkpoint-1", history(1))
+    process = start("export", "run", "--watch", *tensorboard.arguments)
+    wait_for(tensorboard.runs)
+    save("run", history(3))
+    os.killpg(process.pid, ending)
+    process.communicate()
+    assert process.returncode == 0 and tensorboard.only_run().series["train/loss"] == losses(history(3))
+
+
+def test_the_last_look_reports_an_error_however_young():
+    stop = threading.Event()
+    stop.set()
+    assert list(map(statuses, exporters.watch("gone", stop=stop))) == [["failed: gone: no such file or folder"]]
+
+
+def test_a_side_file_that_is_rewritten_is_read_again(tensorboard):
+    save("run", history(2))
+    write("run/all_results.json", {"eval_f1": 0.5})
+    stop = threading.Event()
+    passes = exporters.watch("run", stop=stop, interval=0, **tensorboard.destination)
+    for more in ({"eval_recall": 0.25}, {"eval_recall": 0.25, "eval_accuracy": 0.75}):
+        next(passes)
+        write("run/all_results.json", {"eval_f1": 0.5, **more})
+    stop.set()
+    assert list(map(statuses, passes)) == [["appended"]]
+    series = tensorboard.only_run().series
+    assert [series[f"eval/{key}"] for key in ("f1", "recall", "accuracy")] == [[(2, 0.5)], [(2, 0.25)], [(2, 0.75)]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import click
@@ -108,7 +109,7 @@ def export(sources: tuple[str, ...], as_json: bool, quiet: bool, watch: bool, **
     copies = " With --new-run, the runs that were done get another copy." if options["new_run"] else ""
     with _exit_codes(f"Run the same command again to finish.{copies}"):
         if watch:
-            report.follow(exporters.watch(sources, **options))
+            report.follow(partial(exporters.watch, sources, **options))
         with report.progress() as progress:
             results = exporters.export(sources, progress=progress, **options)
         report.close(results)

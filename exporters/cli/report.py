@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import signal
 import sys
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -42,22 +43,32 @@ class Report:
         self._remark(results, set())
         self._finish(results)
 
-    def follow(self, passes: Iterable[list[Result]]) -> NoReturn:
-        """Ctrl-C, or a scheduler's SIGTERM, is how a watch is meant to end."""
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    def follow(self, watch: Callable[..., Iterable[list[Result]]]) -> NoReturn:
+        """Ctrl-C, or a scheduler's SIGTERM, is how a watch is meant to end. A second one interrupts it."""
+        stop = threading.Event()
+
+        def handle_with(handler: Callable[..., object]) -> None:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, handler)
+
+        def wind_up(*_: object) -> None:
+            handle_with(signal.default_int_handler)
+            threading.Thread(target=stop.set).start()  # this thread may be holding the event's lock
+
+        handle_with(wind_up)
+        passes = watch(stop=stop)
         latest: dict[object, Result] = {}
         said: set[object] = set()
         if not self.quiet:
-            say("Watching. Press Ctrl-C to stop.", err=True)
-        with suppress(KeyboardInterrupt):
-            for results in passes:
-                for result in results:
-                    if result.ok:  # it makes good an earlier failure of its run, or of the folder that was still empty
-                        latest = {key: old for key, old in latest.items() if old.ok or not _mends(result, old)}
-                    latest[result.backend, result.location or result.run_id or result.run or result.source] = result
-                self._remark(results, said)
-                for line in table([_row(result) for result in results if result.ok]) if not self.quiet else ():
-                    say(line, err=True)
+            say("Watching. Ctrl-C stops after one last look; a second one stops at once.", err=True)
+        for results in passes:
+            for result in results:
+                if result.ok:  # it makes good an earlier failure of its run, or of the folder that was still empty
+                    latest = {key: old for key, old in latest.items() if old.ok or not _mends(result, old)}
+                latest[result.backend, result.location or result.run_id or result.run or result.source] = result
+            self._remark(results, said)
+            for line in table([_row(result) for result in results if result.ok]) if not self.quiet else ():
+                say(line, err=True)
         self._finish(list(latest.values()))
 
     def _remark(self, results: Sequence[Result], said: set[object]) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 
 from exporters.model import SUMMARY_KEYS, TOKENS, Fingerprint, Run, Survey
 from exporters.reader.clock import Anchor, anchored, choose_clock
+from exporters.reader.final_results import add_final_results
 from exporters.reader.group import Group
 from exporters.reader.history import NO_TIME, History
 from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
-from exporters.reader.merge import add_final_results, in_order, merged_history
+from exporters.reader.merge import in_order, merged_history
 from exporters.reader.side_files import RESULTS, plain, traits
 from exporters.reader.tokens import LOGGED_TOKENS, TokenAxis
 from exporters.redact import without_secrets

@@ -13,8 +13,9 @@ from exporters.reader.places import Place, RemotePlace, StandardInput, reading
 from exporters.redact import scrub
 from exporters.wording import cause
 
+STATE_NAME = "trainer_state.json"
 LOG_NAMES = ("trainer_log.jsonl", "logging.jsonl")
-_STATE_NAME = re.compile(r"(?!\.).*trainer_state.*\.json(\.txt)?", re.IGNORECASE)
+_LIKE_STATE_NAME = re.compile(r"(?!\.).*trainer_state.*\.json(\.txt)?", re.IGNORECASE)
 _CHECKPOINT = re.compile(r"(tmp-)?checkpoint[-_]\d+|last-checkpoint")
 _ARCHIVE = re.compile(r"\.(?:(zip)|tar|tgz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hub", "http": "http", "https": "http"}
@@ -52,7 +53,7 @@ def discover(source: str) -> Iterator[Found | SourceError]:
             found_any = True
             yield item
     if not found_any:
-        looked_for = f"trainer_state.json, {' and '.join(LOG_NAMES)} at any depth"
+        looked_for = f"{STATE_NAME}, {' and '.join(LOG_NAMES)} at any depth"
         yield SourceError(
             scrub(source), f"no run found; looked for {looked_for} (give a file of another name directly)"
         )
@@ -76,16 +77,19 @@ def _remote(url: str) -> list[Place]:
     import fsspec
 
     label = scrub(url)
+    options = {"tar": {"compression": "gzip"}} if url.partition("?")[0].lower().endswith(".tgz") else {}
     if "::" not in url and (archive := _ARCHIVE.search(url.partition("?")[0])):
         url = f"{'zip' if archive[1] else 'tar'}://::{url}"
     with reading(Place(url, label)):
         try:
-            filesystem, path = fsspec.url_to_fs(url, skip_instance_cache=True)
+            filesystem, path = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
         except ImportError as error:
             extra = _EXTRAS.get(url.rpartition("::")[2].partition("://")[0])
             advice = f"; it comes with the extra trainer-replay[{extra}]" if extra else ""
             raise SourceError(label, f"a package is missing ({cause(error)}){advice}") from None
         place = RemotePlace(path, label, url, filesystem).at(path)
+        if not path and "::" in url and filesystem.ls("", detail=False) == ["."]:  # made by `tar -C FOLDER .`
+            return [place.at(".")]
         is_pattern = "*" in path.partition("?")[0] if place.is_http else glob.escape(path) != path
         if is_pattern and not filesystem.exists(path):
             return [place.at(match) for match in sorted(filesystem.glob(path))]
@@ -110,5 +114,5 @@ def _walk(root: Place) -> Iterator[Found | SourceError]:
             if is_folder:
                 if place.name not in (".git", "__MACOSX"):
                     waiting.append((place, depth + 1))
-            elif place.name in LOG_NAMES or _STATE_NAME.fullmatch(place.name):
+            elif place.name in LOG_NAMES or _LIKE_STATE_NAME.fullmatch(place.name):
                 yield Found(place, root, names)

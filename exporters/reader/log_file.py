@@ -22,7 +22,9 @@ HALF_LINE = "last lines of the log were cut short and left out"
 def looks_like_log(head: str) -> bool:
     first = _LINE_END.split(head.lstrip(), 1)[0].strip(_PADDING)
     whole_object = first.startswith("{") and first.endswith("}") and '"log_history"' not in first
-    return whole_object and '"log_history":\n' not in head and any(f'"{key}"' in head for key in _STEP_KEYS)
+    has_steps = any(f'"{key}"' in head for key in _STEP_KEYS)
+    has_metrics = 'loss"' in head or '"elapsed_time"' in head  # many other tools write a global_step too
+    return whole_object and '"log_history":\n' not in head and has_steps and has_metrics
 
 
 def parse_log(
@@ -43,7 +45,8 @@ def parse_log(
             entry["learning_rate"] = entry.pop("lr")
         if current != step:
             step, kinds_at_step = current, set()
-        kind = (tuple(entry), repr(entry.get("eval_loss")))
+        # Ranks share their losses. A line with another loss is the step trained again, after a resume.
+        kind = (tuple(entry), repr(entry.get("loss")), repr(entry.get("eval_loss")))
         if kind in kinds_at_step:
             remarks[RANKS] += 1
             continue

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import math
-import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
-from typing import Any
+from itertools import chain, islice
 
 from exporters.model import Entry
 from exporters.reader.group import Group
-from exporters.reader.history import NO_TIME, History
+from exporters.reader.history import History
 from exporters.reader.normalize import Normalizer
-from exporters.streams import Stream, comparable
+from exporters.streams import Stream
 from exporters.wording import count, some
 
 
@@ -59,8 +56,8 @@ def _with_log(state: History, log: History, notices: list[str]) -> History:
         notices.append(f"{added} after step {state.last_step} came from {log.place.name}")
     if unused := [key for key in log.origins if key not in state.origins]:
         notices.append(f"up to step {state.last_step} the state file is used, without the log's {some(unused)}")
-    losses = Counter(entry.step for entry in log.entries if "loss" in entry.keys)
-    if again := losses.total() - len(losses):
+    losses = Counter(entry.step for entry in islice(log.entries, start) if "loss" in entry.keys)
+    if again := losses.total() - sum(step <= state.last_step for step in losses):
         notices.append(f"left out {count(again, 'line')} of {log.place.name} whose steps were trained again")
     return history
 
@@ -74,26 +71,3 @@ def in_order(history: History) -> Iterator[Entry]:
         yield entry
         if position in closings:
             yield from closings[position]
-
-
-def add_final_results(history: History, results: Mapping[str, Any], step: int, notices: list[str]) -> dict[str, Any]:
-    """Adds what only all_results.json has as a closing entry. Returns the results that belong to no known step."""
-    normalize = Normalizer(Counter())
-    metrics = normalize({**results, "step": step})[1]
-    # Strict JSON spelled these as text.
-    metrics |= {key: float(value) for key, value in metrics.items() if value in ("NaN", "Infinity", "-Infinity")}
-    at_end = [entry for entry in in_order(history) if entry.step == step]
-    held = {(key, comparable(value)) for entry in at_end for key, value in entry.metrics.items()}
-    theirs, ours = metrics.pop("epoch", None), history.fields.get("epoch")
-    ahead = theirs - ours if isinstance(theirs, int | float) and isinstance(ours, int | float) else 0
-    new = {key: value for key, value in metrics.items() if (key, comparable(value)) not in held}
-    if ahead < -0.01 or ("train_loss" in new and any(entry.summary for entry in at_end)):
-        notices.append("left out all_results.json: it is from other training than this history's last")
-    elif ahead > 0.01 or math.isnan(ahead):
-        return dict(results)
-    elif new:
-        _, _, keys, values, packed = normalize({**new, "step": step})
-        entry = Entry(step, NO_TIME, keys, values, "train_loss" in new, True)
-        history.closings.append((len(history), zlib.crc32(packed), entry))
-        history.origins = normalize.origins | history.origins
-    return {}

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from exporters.model import Value
 from exporters.reader.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_SERIES, TOO_DEEP, TOO_MANY_SERIES, Malformed
-from exporters.redact import scrub
+from exporters.redact import HIDDEN, has_secret_name, scrub
 
 _NUMERIC_TEXT = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
 _PLAIN = {int, float}
@@ -24,7 +24,7 @@ _MEASURES = ("epoch", "best_metric", "total_flos")
 
 NO_STEP = "entries have no step and were put at the step of the entry before"
 SAME_NAME = "nested values had the name of another metric and got the suffix _nested"
-SECRET = "texts held something shaped like a credential, which was replaced by ***"
+SECRET = "texts had the name or shape of a credential, which was replaced by ***"
 
 
 class _Shape(NamedTuple):
@@ -104,8 +104,8 @@ class Normalizer:
                 yield from self._leaves(f"{name}/{key}", item, depth + 1)
         elif isinstance(value, str):
             number = _number(value)
-            text = _clean(value) if number is None else ""
-            if "***" in text and text != value:
+            text = "" if number is not None else HIDDEN if value and has_secret_name(name) else _clean(value)
+            if HIDDEN in text and text != value:
                 self._remarks[SECRET] += 1
             yield name, text if number is None else number
         elif isinstance(value, int):  # booleans too

@@ -95,7 +95,9 @@ class RemotePlace(Place):
     def name(self) -> str:
         if self.is_http:
             return unquote(posixpath.basename(self.path.partition("?")[0]))
-        return posixpath.basename(self.path) or posixpath.basename(self.origin).partition(".")[0]
+        if self.path in ("", "."):  # the top of an archive
+            return posixpath.basename(self.origin.rpartition("::")[2]).partition(".")[0]
+        return posixpath.basename(self.path)
 
     @property
     def parent(self) -> Place:

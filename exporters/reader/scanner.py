@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 from exporters.errors import SourceError
 from exporters.model import Run
 from exporters.reader.assemble import assemble
 from exporters.reader.clock import Anchor
-from exporters.reader.discover import LOG_NAMES, Found, discover
+from exporters.reader.discover import LOG_NAMES, STATE_NAME, Found, discover
 from exporters.reader.group import Group, Member, group
 from exporters.reader.history import History, load_history
 from exporters.reader.naming import name_runs
 from exporters.reader.places import Place, StandardInput, reading
-from exporters.reader.side_files import SideFiles, read_side_files
+from exporters.reader.side_files import SIDE_FILES, SideFiles, read_side_files
 from exporters.spool import Spool
 from exporters.wording import some
 
@@ -49,8 +50,9 @@ class Scanner:
                 progress(done, len(files) + len(beside))
             self._parsed[place] = self._parse(place, spool, earlier.get(place))
         seen = ([(found, self._parsed[place][0]) for place, found in (files | beside).items()], list(map(str, errors)))
-        if self._last is None or self._last[0] != seen:
-            self._last = seen, self._runs(files.values(), beside.values(), errors)
+        sides = self._last and _side_versions(files.values())  # a single scan need not pay for this
+        if self._last is None or self._last[0] != (seen, sides):
+            self._last = (seen, sides), self._runs(files.values(), beside.values(), errors)
         return self._last[1]
 
     def _parse(
@@ -102,6 +104,18 @@ class Scanner:
         return runs, errors
 
 
+def _side_versions(files: Iterable[Found]) -> dict[Place, object]:
+    folders = {folder for found in files for folder in (found.place.parent, found.output_folder)}
+    return {place: _version(place) for folder in folders for place in map(folder.child, SIDE_FILES)}
+
+
+def _version(place: Place) -> object:
+    """None if the file is not there."""
+    with suppress(SourceError), reading(place):
+        return place.version()
+    return None
+
+
 def _without_idle(groups: list[Group]) -> list[Group]:
     """A checkpoint saved before anything was logged is no run of its own, unless its folder has no other."""
     busy = {folder for each in groups if each.head.history for folder in each.folders}
@@ -129,6 +143,10 @@ def _share_out(groups: list[Group], broken: list[tuple[Found, SourceError]]) -> 
         inside = found.root is not None and len(folder.path) >= len(found.root.path)
         if inside and len(living[folder]) == 1 and all(m.found.place.parent != folder for m in each.members):
             each.folder_side = read_side_files(folder, None)
+        for log in (member for member in each.members if member.history.is_log and member.side.contents):
+            if len(living[log.found.output_folder]) > 1 or _version(log.found.place.parent.child(STATE_NAME)):
+                each.notices.append(f"left out {some(log.side.contents)}, which may be of a state file's run")
+                log.side = SideFiles()
     errors = []
     for found, error in broken:
         folder = found.output_folder

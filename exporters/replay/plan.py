@@ -47,7 +47,8 @@ def make_plan(view: View, stored: StoredRun | None, x_axis: str) -> Plan:
     sends = any(entry.values for entry in lacking)
 
     pending = _claim(view, closings) if sends or stored is None or not held.complete or view.mixed else held
-    pending = replace(pending, x_axis=x_axis, reach=max(held.reach, reach(run)))
+    traits = {**ours.traits, **held.traits}
+    pending = replace(pending, x_axis=x_axis, reach=max(held.reach, reach(run)), traits=traits)
     if sends and (held.complete or (pending.tip, pending.notes) != (held.tip, held.notes)):
         # Otherwise this resumes the very same export, and so gives each point the time it would have had.
         end_ms, squeeze = _timing(view, lacking)
@@ -90,7 +91,6 @@ def _claim(view: View, closings: dict[int, int]) -> Ledger:
     ours, found = run.fingerprint, run.survey
     claimed = replace(
         held,
-        traits={**ours.traits, **held.traits},
         mixed=held.mixed or view.mixed,
         marks=max(held.marks, state_marks(ours), key=len),
         losses=max(held.losses, ours.losses, key=len),

@@ -11,6 +11,7 @@ import os
 import pickle
 import queue
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -103,6 +104,7 @@ def _listen(pipe: IO[bytes], messages: queue.SimpleQueue[Any]) -> None:
 
 def serve() -> None:
     """The child's main."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # what Ctrl-C means is for the parent to decide
     # Clients allocate objects by the million and the usual thresholds spend a third of the time collecting them.
     gc.set_threshold(100_000, 10, 10)
     # Private copies of the pipes, out of reach of a client's prints, prompts and subprocesses.
