@@ -48,19 +48,37 @@ class ExportOptions(VerifyOptions, total=False):
     verify: bool
 
 
-def check(options: Mapping[str, Any], allowed: Any) -> None:
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("name", "project"), str),
+    **dict.fromkeys(("start_time", "end_time"), datetime | str),
+    **dict.fromkeys(("params", "tags", "options"), Mapping),
+    "jobs": int,
+    "timeout": int | float,
+}
+
+
+def check(options: Any, allowed: Any) -> None:
+    """Also removes the options that are None, which stands for the default."""
     if unknown := options.keys() - allowed.__optional_keys__:
         raise UsageError(f"unknown option: {some(sorted(unknown))}")
+    for key, value in list(options.items()):
+        if value is None:
+            del options[key]
+        elif not isinstance(value, _TYPES.get(key, object)):
+            raise UsageError(f"{key} cannot be of type {type(value).__name__}")
     if options.get("x_axis") not in (None, "step", *AXIS_KEYS):
         raise UsageError("the x-axis is step, epoch or tokens")
-    if options.get("jobs") is not None and options["jobs"] < 1:
+    if options.get("jobs", 1) < 1:
         raise UsageError("jobs must be at least 1")
     if not 0 < options.get("timeout", 1) < 1e6:
         raise UsageError("the timeout must be above 0 and below a million seconds")
 
 
 def listed(items: Sources) -> list[str]:
-    return [os.fspath(item) for item in ([items] if isinstance(items, str | os.PathLike) else items)]
+    try:
+        return [os.fsdecode(item) for item in ([items] if isinstance(items, str | os.PathLike) else items)]
+    except TypeError:
+        raise UsageError("sources, trackers and filters are text or paths, or lists of them") from None
 
 
 def scanner(sources: Sources, options: ReadOptions) -> Scanner:

@@ -106,3 +106,27 @@ def test_the_api_prints_nothing_and_raises_one_family_of_errors(capfd, sqlite):
         with pytest.raises(exporters.ReplayError):
             call()
     assert all(getattr(exporters, name) for name in exporters.__all__)
+
+
+@pytest.mark.parametrize("wrong", [{"tags": ["a"]}, {"start_time": 17}, {"jobs": "2"}, {"include": [1]}, {"to": None}])
+def test_an_option_of_the_wrong_type_is_wrong_usage(wrong):
+    with pytest.raises(exporters.UsageError):
+        exporters.export(EXAMPLE, **wrong)
+
+
+def test_none_stands_for_the_default():
+    [result] = exporters.export(EXAMPLE, **dict.fromkeys(("tags", "params", "include", "timeout", "options")))
+    assert result.status == "created"
+
+
+def test_an_address_without_a_tracker_keeps_its_password():
+    done = command("export", EXAMPLE, "--to", "http://me:hunter22@127.0.0.1")
+    assert done.returncode == 2 and "hunter22" not in done.stderr
+
+
+def test_output_to_a_full_disk_is_an_error():
+    script = 'trainer-replay inspect "$0" --json >/dev/full'
+    done = subprocess.run(
+        ["sh", "-c", script, EXAMPLE], capture_output=True, text=True, env={"PATH": os.environ["PATH"]}
+    )
+    assert (done.returncode, done.stderr) == (1, "Error: the output cannot be written: No space left on device\n")

@@ -5,7 +5,9 @@ import itertools
 import os
 import resource
 import signal
+import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -144,3 +146,12 @@ def test_a_dry_run_writes_nothing_anywhere(wandb, path, tmp_path):
     done = command("export", path, "--dry-run", "--json", "--to", "tensorboard", "--to", "mlflow", "--to", "wandb")
     assert [(each["status"], each["points"]) for each in strict_results(done.stdout)] == [("created", 60)] * 3
     assert os.listdir(tmp_path) == ["run"] and not wandb.server.runs
+
+
+def test_a_dry_run_makes_no_mlflow_store_of_what_is_not_one(path, sqlite, file_store):
+    os.mkdir("mlruns")
+    with closing(sqlite3.connect("runs.db")) as database:
+        database.execute("CREATE TABLE mine (x)")
+    before = Path("runs.db").read_bytes()
+    assert statuses(exporters.export(path, [sqlite.to, file_store.to], dry_run=True)) == ["created"] * 2
+    assert Path("runs.db").read_bytes() == before and not os.listdir("mlruns")

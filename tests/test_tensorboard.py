@@ -61,3 +61,13 @@ def test_text_is_not_rendered_as_markdown(tensorboard):
     tensorboard.export(save("run", [{"step": 1, "note": "![a](b)\n# c"}]))
     [event] = tensorboard.only_run().raw.Tensors("train/note/text_summary")
     assert event.tensor_proto.string_val == [b"    ![a](b)\n    # c"]
+
+
+def test_a_fault_of_the_companion_is_said_to_be_the_companions(tensorboard):
+    tensorboard.export(path := save("run", [{**entry, "grad_norm": 1} for entry in history(3)]))
+    [absent] = tensorboard.verify(path, x_axis="epoch")
+    tensorboard.export(path, x_axis="epoch", include="loss")
+    [narrower] = tensorboard.export(path)
+    assert (absent.status, narrower.status) == ("differs", "failed")
+    assert all(result.error.startswith("its companion run-by-epoch") for result in (absent, narrower))
+    assert statuses(tensorboard.export(path, x_axis="step")) == ["unchanged"]

@@ -58,6 +58,8 @@ def test_offline_writes_a_run_once_and_an_online_export_checks_it_after_the_sync
     [created] = wandb.export(path := save("run", history(30)))
     assert created.status == "created" and noticed(created, "nothing was read back")
     assert statuses(wandb.export(path)) == ["unchanged"]
+    [unverified] = wandb.export(path, verify=True)
+    assert (unverified.status, unverified.location) == ("failed", created.location)
     [grown] = wandb.export(save("grown", history(40)))
     assert grown.status == "failed" and "has grown" in grown.error
     assert list(Path("wandb").glob("offline-run-*")) == [Path(created.location)] and not wandb.server.requests

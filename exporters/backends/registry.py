@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError, UsageError
+from exporters.redact import scrub
 from exporters.wording import cause
 
 GROUP = "trainer_replay.backends"
@@ -29,7 +30,7 @@ def installed() -> dict[str, EntryPoint]:
 def backend_class(name: str) -> type[Backend]:
     points = installed()
     if name not in points:
-        raise UsageError(f"there is no backend called {name!r}; installed: {', '.join(points)}")
+        raise UsageError(f"there is no backend called {scrub(name)!r}; installed: {', '.join(points)}")
     try:
         loaded = points[name].load()
     except (Exception, SystemExit) as error:

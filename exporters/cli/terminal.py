@@ -12,11 +12,21 @@ import click
 
 def say(line: str, err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    click.echo(_printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
+    _echo(_printable(line).encode(encoding, "backslashreplace").decode(encoding), err)
 
 
 def say_json(key: str, items: Iterable[Any]) -> None:
-    click.echo(json.dumps({key: [_strict(dataclasses.asdict(item)) for item in items]}, indent=2, allow_nan=False))
+    _echo(json.dumps({key: [_strict(dataclasses.asdict(item)) for item in items]}, indent=2, allow_nan=False))
+
+
+def _echo(text: str, err: bool = False) -> None:
+    try:
+        click.echo(text, err=err)
+    except BrokenPipeError:
+        raise  # click ends quietly
+    except OSError as error:
+        sys.stdout = None  # or Python would try to flush it again at exit
+        raise click.ClickException(f"the output cannot be written: {error.strerror}") from None
 
 
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:

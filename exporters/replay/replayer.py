@@ -72,10 +72,16 @@ class Replayer:
         axis = (request.x_axis or ledger.x_axis) if ledger else "step"
         if ledger and result.ok and self._backend.axis_by_companion and AXIS_KEYS.get(axis) in run.metrics:
             twin = companion(run, axis, result.run or run.name, ledger.copy)
-            other, _ = self._export_or_verify(twin, [], Details(), False, "step")
+            try:
+                other, _ = self._export_or_verify(twin, [], Details(), False, "step")
+            except TrackerError as error:
+                other = self._result(twin, "failed", error=str(error))
+            if not other.ok:
+                reason = f"its companion {other.run} (--x-axis step does without it): {other.error}"
+                return replace(result, status=other.status, error=reason)
             notices.append(f"run {other.run} is the same run with {EXPLANATIONS[axis]} for steps")
-            if not other.ok or (result.status == "unchanged" and other.status != "unchanged"):
-                result = replace(result, status="appended" if other.ok else other.status, error=other.error)
+            if result.status == "unchanged" and other.status != "unchanged":
+                return replace(result, status="appended")
         return result
 
     def _export_or_verify(
@@ -86,6 +92,8 @@ class Replayer:
             return self._verify(run, details)
         result, ledger = self._export(run, notices, details, new_run, x_axis)
         if request.verify and ledger and not request.dry_run:
+            if refusal := self._backend.append_refusal:
+                return replace(result, status="failed", error=f"it is exported, but not verified: {refusal}"), ledger
             checked, _ = self._verify(run, details)
             return (result if checked.ok else checked), ledger
         return result, ledger
@@ -115,18 +123,14 @@ class Replayer:
                 plan = make_plan(view, None if is_new else known.stored, _axis(run, held, x_axis, notices))
                 known.ledger = plan.final  # so that no other history takes this run for its own beginning
             details = merge_details(known.stored.details, wanted, reach(run) >= held.reach, notices)
-            if not plan.sends and not is_new:
-                if (
-                    held.complete == plan.final.complete
-                    and details == known.stored.details
-                    and held.x_axis == plan.final.x_axis
-                ):
-                    known.ledger = held
-                    return self._result(run, "unchanged", known.stored), held
-                if added := _added(known.stored.details, details):
-                    notices.append(f"added or updated {some(added)}")
+            same_record = (held.complete, held.x_axis) == (plan.final.complete, plan.final.x_axis)
+            if not plan.sends and not is_new and same_record and details == known.stored.details:
+                known.ledger = held
+                return self._result(run, "unchanged", known.stored), held
             if backend.append_refusal and not is_new:
                 raise TrackerError(f"the run has grown or changed since it was exported, and {backend.append_refusal}")
+            if not plan.sends and not is_new and (added := _added(known.stored.details, details)):
+                notices.append(f"added or updated {some(added)}")
             known.failed = True
             try:
                 points = self._send(view, known, plan, details, is_new, new_run)

@@ -10,6 +10,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlparse
@@ -69,7 +70,14 @@ class Connection:
     @property
     def exists(self) -> bool:
         """Making a client creates a local store, so one that is not there yet must not be asked."""
-        return self.path is None or self.path.is_dir() or (self.path.exists() and self.path.stat().st_size > 0)
+        if self.path is None or self.is_file_store:
+            return self.path is None or any(self.path.glob("*/meta.yaml"))
+        if _is_blank(self.path):
+            return False
+        import sqlite3  # some builds of Python lack it, and a server needs none
+
+        with closing(sqlite3.connect(self.path, self._target.timeout_seconds)) as database:
+            return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = 'experiments'").fetchone())
 
     @property
     def client(self) -> MlflowClient:
@@ -77,7 +85,7 @@ class Connection:
 
         with self._lock:
             if self._client is None:
-                if self.path and not self.exists and not self.is_file_store:
+                if self.path and not self.is_file_store and _is_blank(self.path):
                     self._create_database(self.path)
                 self._client = MlflowClient(self.uri)
             return self._client
@@ -123,6 +131,10 @@ class Connection:
                 return answer
         self._gave_up = f"MLflow at {self.uri} made no progress for {self._target.timeout_seconds:g} s: {reason}"
         raise TrackerUnreachable(self._gave_up)
+
+
+def _is_blank(path: Path) -> bool:
+    return not path.exists() or (path.is_file() and not path.stat().st_size)
 
 
 def _reason(error: BaseException) -> str:
