@@ -76,7 +76,7 @@ class Connection:
             return False
         import sqlite3  # some builds of Python lack it, and a server needs none
 
-        with closing(sqlite3.connect(self.path, self._target.timeout_seconds)) as database:
+        with closing(sqlite3.connect(self.path, timeout=self._target.timeout_seconds)) as database:
             return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = 'experiments'").fetchone())
 
     @property

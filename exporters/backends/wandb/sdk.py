@@ -62,7 +62,7 @@ def project_of(target: Target, settings: Any) -> str:
 def start(settings: Mapping[str, Any], /, **arguments: Any) -> Any:
     import wandb
 
-    # Older SDKs lack some timeouts; the worker's own then takes their place.
+    # Older SDKs lack some of the settings that only make it faster.
     known = {key: value for key, value in settings.items() if key in wandb.Settings.model_fields}
     return wandb.init(reinit="create_new", settings=wandb.Settings(**known), **arguments)
 
