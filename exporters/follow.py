@@ -11,6 +11,7 @@ from exporters.reader.scanner import Scanner
 
 _POLLS_BEFORE_AN_ERROR_COUNTS = 3  # the Trainer does not write its state atomically
 _POLLS_BETWEEN_RETRIES = 3
+_NEVER = float("inf")
 
 
 def follow(
@@ -24,11 +25,10 @@ def follow(
         runs, errors = scanner.scan()
         states = {repr((run.fingerprint, run.results, run.params)): run for run in runs}
         rest = {state: rest.get(state, 1) - 1 for state in states}
-        patience = _POLLS_BETWEEN_RETRIES if stopping else 0
-        due = {state: run for state, run in states.items() if rest[state] <= patience}
+        due = {state: run for state, run in states.items() if rest[state] <= 0 or (stopping and rest[state] != _NEVER)}
         ages = {str(error): ages.get(str(error), 0) + 1 for error in errors}
-        counting = range(0 if stopping else _POLLS_BEFORE_AN_ERROR_COUNTS, _POLLS_BEFORE_AN_ERROR_COUNTS + 1)
-        lasting = [error for error in errors if ages[str(error)] in counting]
+        unreported = [error for error in errors if ages[str(error)] <= _POLLS_BEFORE_AN_ERROR_COUNTS]
+        lasting = [error for error in unreported if stopping or ages[str(error)] == _POLLS_BEFORE_AN_ERROR_COUNTS]
         if due or lasting:
             batch = [tailor(run) for run in due.values()], lasting
             results = dispatcher.dispatch(lambda: batch, renew=first)  # noqa: B023
@@ -36,9 +36,7 @@ def follow(
             # A retry could not tell which runs have their new copy already.
             stopping |= first and dispatcher.new_run and any(run.source in failed for run in due.values())
             first = first and not due
-            rest |= {
-                state: _POLLS_BETWEEN_RETRIES if run.source in failed else float("inf") for state, run in due.items()
-            }
+            rest |= {state: _POLLS_BETWEEN_RETRIES if run.source in failed else _NEVER for state, run in due.items()}
             yield results
         if stopping:
             return

@@ -77,8 +77,10 @@ def _remote(url: str) -> list[Place]:
     import fsspec
 
     label = scrub(url)
-    options = {"tar": {"compression": "gzip"}} if url.partition("?")[0].lower().endswith(".tgz") else {}
-    if "::" not in url and (archive := _ARCHIVE.search(url.partition("?")[0])):
+    without_query = url.partition("?")[0]
+    # fsspec infers the other compressions from the name.
+    options = {"tar": {"compression": "gzip"}} if without_query.lower().endswith(".tgz") else {}
+    if "::" not in url and (archive := _ARCHIVE.search(without_query)):
         url = f"{'zip' if archive[1] else 'tar'}://::{url}"
     with reading(Place(url, label)):
         try:

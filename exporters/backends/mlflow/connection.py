@@ -70,8 +70,10 @@ class Connection:
     @property
     def exists(self) -> bool:
         """Making a client creates a local store, so one that is not there yet must not be asked."""
-        if self.path is None or self.is_file_store:
-            return self.path is None or any(self.path.glob("*/meta.yaml"))
+        if self.path is None:
+            return True
+        if self.is_file_store:
+            return any(self.path.glob("*/meta.yaml"))
         if _is_blank(self.path):
             return False
         import sqlite3  # some builds of Python lack it, and a server needs none
