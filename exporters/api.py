@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from exporters.dispatch import Dispatcher
 from exporters.errors import SourceError, UsageError
 from exporters.model import Result, Run
 from exporters.options import ExportOptions, ReadOptions, Sources, VerifyOptions, check, listed, scanner, tailor
+from exporters.runner.dispatch import Dispatcher
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -46,7 +46,7 @@ def watch(
     **options: Unpack[ExportOptions],
 ) -> Iterator[list[Result]]:
     """Exports whenever the sources change, and yields those results, until `stop` is set."""
-    from exporters.follow import follow
+    from exporters.runner.watch import follow
 
     check(options, ExportOptions)
     if "-" in (paths := listed(sources)):

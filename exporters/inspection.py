@@ -67,7 +67,7 @@ def inspect(sources: Sources, **options: Unpack[ReadOptions]) -> list[Inspection
                 run=run.name,
                 source=run.source,
                 finished=run.finished,
-                entries=run.survey.entries,
+                entries=run.stats.entries,
                 steps=run.results["final_step"],
                 epochs=metrics[EPOCH].last if EPOCH in metrics else None,
                 tokens=run.results.get("final_tokens"),
@@ -75,8 +75,8 @@ def inspect(sources: Sources, **options: Unpack[ReadOptions]) -> list[Inspection
                 metrics=metrics,
                 params=run.params,
                 results=run.results,
-                notices=run.notices if run.survey.entries else (*run.notices, "nothing was logged yet"),
-                limits={name: list(backend.limits(run)) for name, backend in backends.items()},
+                notices=run.notices if run.stats.entries else (*run.notices, "nothing was logged yet"),
+                limits={name: list(backend.loss_notices(run)) for name, backend in backends.items()},
             )
         )
     return inspections + [Inspection(None, error.source, str(error)) for error in errors]
@@ -85,8 +85,8 @@ def inspect(sources: Sources, **options: Unpack[ReadOptions]) -> list[Inspection
 def _summarize(run: Run) -> dict[str, MetricSummary]:
     metrics: dict[str, MetricSummary] = {}
     parts: dict[str, dict[int, tuple[float, int]]] = {key: {} for key in run.metrics}
-    for index, entry in enumerate(distinct(run.entries, run.survey.revisited)):
-        part = index * _TREND_POINTS // run.survey.entries
+    for index, entry in enumerate(distinct(run.entries, run.stats.revisited)):
+        part = index * _TREND_POINTS // run.stats.entries
         for key, value in zip(entry.keys, entry.values):
             summary = metrics.get(key) or metrics.setdefault(key, MetricSummary(value, value))
             summary.last = value

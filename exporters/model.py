@@ -6,6 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from exporters.checksums import Checksums
+from exporters.precision import EXACT, Precision
+
 Value = float | int | str
 Axis = Literal["step", "epoch", "tokens"]
 Status = Literal["created", "appended", "unchanged", "skipped", "verified", "differs", "failed"]
@@ -37,21 +40,20 @@ class Fingerprint:
     """What tells this run from others. docs/stored-format.md defines each part."""
 
     family: str  # equal for all histories that start alike
-    marks: bytes  # a running checksum for each entry that is not a closing one
-    from_state: int  # how many of those entries a state file gave; a log gave the rest
-    losses: bytes  # a running checksum of step, loss and learning rate, on which logs and state files agree
-    closings: tuple[int, ...]  # a checksum for each closing entry
+    entry_checksums: Checksums  # of the entries that are not closing ones
+    loss_checksums: Checksums  # of step, loss and learning rate, on which logs and state files agree
+    closing_checksums: tuple[int, ...]  # one for each closing entry
     traits: Mapping[str, int]  # checksums of the hyper-parameters that make another run
 
 
 @dataclass
-class Survey:
+class HistoryStats:
     """What one pass over a run's entries found."""
 
     entries: int = 0
     end_ms: int = 0
     last_step: int = 0  # of the last entry that is not a closing one
-    state_step: int = -1  # the same, among the entries from a state file
+    highest_step: int = -1
     closing_steps: list[int] = field(default_factory=list)
     revisited: set[int] = field(default_factory=set)  # steps that the history comes back to
     keys: dict[str, None] = field(default_factory=dict)  # in order of appearance
@@ -78,9 +80,11 @@ class Run:
     notices: tuple[str, ...]
     # The fields below serve the replay and are not part of the public interface.
     fingerprint: Fingerprint = field(repr=False)
-    survey: Survey = field(repr=False)
+    stats: HistoryStats = field(repr=False)
     timed: bool = field(repr=False)  # whether the files held evidence for the clock
     omitted: tuple[str, ...] = field(default=(), repr=False)  # series that a filter took out
+    precision: Precision = field(default=EXACT, repr=False)
+    unfiltered: Iterable[Entry] | None = field(default=None, repr=False)  # `entries` with those series, if any
 
 
 @dataclass(frozen=True)

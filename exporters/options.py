@@ -11,12 +11,12 @@ from typing import Any, TypedDict
 
 from exporters.errors import UsageError
 from exporters.model import AXIS_KEYS, Axis, Run
-from exporters.reader.clock import Anchor
+from exporters.reader.formats.side_files import to_strict_json
+from exporters.reader.runs.clock import Anchor
 from exporters.reader.scanner import Scanner
-from exporters.reader.side_files import plain
 from exporters.redact import without_secrets
 from exporters.streams import Stream, only
-from exporters.wording import some
+from exporters.wording import short_list
 
 Source = str | os.PathLike[str]
 Sources = Source | Iterable[Source]
@@ -60,7 +60,7 @@ _TYPES: dict[str, Any] = {
 def check(options: Any, allowed: Any) -> None:
     """Also removes the options that are None, which stands for the default."""
     if unknown := options.keys() - allowed.__optional_keys__:
-        raise UsageError(f"unknown option: {some(sorted(unknown))}")
+        raise UsageError(f"unknown option: {short_list(sorted(unknown))}")
     for key, value in list(options.items()):
         if value is None:
             del options[key]
@@ -107,7 +107,7 @@ def tailor(options: VerifyOptions | ReadOptions) -> Callable[[Run], Run]:
     """Applies the filters and the user's params. A run's fingerprint stays that of the whole files."""
     include, exclude = listed(options.get("include", ())), listed(options.get("exclude", ()))
     withheld: list[str] = []
-    params = without_secrets(plain(options.get("params", {})), withheld)
+    params = without_secrets(to_strict_json(options.get("params", {})), withheld)
     without_secrets(tags_of(options), withheld)
 
     def apply(run: Run) -> Run:
@@ -123,13 +123,14 @@ def tailor(options: VerifyOptions | ReadOptions) -> Callable[[Run], Run]:
         kept = kept.difference(*(matches[pattern] for pattern in exclude)) | set(AXIS_KEYS.values())
         omitted = tuple(key for key in run.metrics if key not in kept)
         notices = [f"no metric matches {pattern}" for pattern, keys in matches.items() if run.metrics and not keys]
-        notices += [f"filtered out {some(omitted)}"] if omitted else []
-        notices += [f"withheld what looks like a secret in {some(withheld)}"] if withheld else []
+        notices += [f"filtered out {short_list(omitted)}"] if omitted else []
+        notices += [f"withheld what looks like a secret in {short_list(withheld)}"] if withheld else []
         return replace(
             run,
             entries=Stream(lambda: only(run.entries, kept)) if omitted else run.entries,
             metrics={key: origin for key, origin in run.metrics.items() if key in kept},
             omitted=omitted,
+            unfiltered=run.entries if omitted else None,
             params={**run.params, **params},
             notices=(*run.notices, *notices),
         )
@@ -138,4 +139,4 @@ def tailor(options: VerifyOptions | ReadOptions) -> Callable[[Run], Run]:
 
 
 def tags_of(options: Mapping[str, Any]) -> dict[str, str]:
-    return plain({key: str(value) for key, value in options.get("tags", {}).items()})
+    return to_strict_json({key: str(value) for key, value in options.get("tags", {}).items()})

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import compress
 from typing import Any
 
-from exporters.model import Entry, Survey, Value
+from exporters.model import Entry, HistoryStats, Value
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that rounds to infinity
 
@@ -59,8 +59,8 @@ def distinct(entries: Iterable[Entry], revisited: Collection[int]) -> Iterator[E
         yield entry
 
 
-def survey(entries: Iterable[Entry], from_state: int) -> Survey:
-    found = Survey()
+def history_stats(entries: Iterable[Entry]) -> HistoryStats:
+    found = HistoryStats()
     known_keys: tuple[str, ...] = ()
     at_step: list[Entry] = []
     merged: dict[str, Value] = {}
@@ -75,8 +75,6 @@ def survey(entries: Iterable[Entry], from_state: int) -> Survey:
             found.closing_steps.append(step)
         else:
             found.last_step = step
-            if found.entries - len(found.closing_steps) <= from_state:
-                found.state_step = step
         if at_step and at_step[0].step == step:
             merged = merged or at_step[0].metrics
             for key, value in zip(keys, entry.values):
@@ -87,10 +85,11 @@ def survey(entries: Iterable[Entry], from_state: int) -> Survey:
                 found.revisited.add(step)
             highest, at_step, merged = max(highest, step), [entry], {}
         _note_odd_values(entry, found)
+    found.highest_step = highest
     return found
 
 
-def _note_odd_values(entry: Entry, found: Survey) -> None:
+def _note_odd_values(entry: Entry, found: HistoryStats) -> None:
     values: Sequence[Any] = entry.values
     try:
         ordinary = math.hypot(*values) < 2**53  # one call rules out text, NaN, infinities and huge numbers

@@ -15,9 +15,9 @@ from typing import Any
 from exporters.api import export, read, verify
 from exporters.backends import Details, StoredRun
 from exporters.backends.registry import usable_backend
-from exporters.dispatch import Dispatcher
 from exporters.model import Entry, Result
 from exporters.replay.replayer import Replayer
+from exporters.runner.dispatch import Dispatcher
 
 __all__ = ["BackendContract"]
 

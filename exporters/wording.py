@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 
-def some(items: Iterable[str], most: int = 5) -> str:
+def short_list(items: Iterable[str], most: int = 5) -> str:
     shown = [item if len(item) <= 160 else item[:157] + "..." for item in items]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more

@@ -6,7 +6,7 @@ import pytest
 from helpers import EXAMPLE, ODD, RESUMED, command, history, noticed, read_one, save, statuses, strict_results, write
 
 import exporters
-from exporters.reader.places import Place
+from exporters.reader.sources.locations import Location
 
 
 def lengths(source, **options):
@@ -66,8 +66,8 @@ def test_weights_are_never_opened(monkeypatch):
     save("run", history(3))
     for name in ("model.safetensors", "pytorch_model.bin", "optimizer.pt", "config.json"):
         write(f"run/{name}", "{}")
-    opened, original = [], Place.open
-    monkeypatch.setattr(Place, "open", lambda place: opened.append(place.name) or original(place))
+    opened, original = [], Location.open
+    monkeypatch.setattr(Location, "open", lambda place: opened.append(place.name) or original(place))
     read_one("run")
     assert sorted(opened) == ["config.json", "trainer_state.json"]
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exporters
+from exporters.reader.formats.state_file import parse_state
 from exporters.reader.limits import CutShort
-from exporters.reader.state_file import parse_state
 
 tricky_text = st.lists(st.sampled_from(["NaN", "-Infinity", '"', "\\", ",", "|", "1e999", "9" * 25, "损", "😀", "\n"]))
 texts = st.text() | tricky_text.map("".join)

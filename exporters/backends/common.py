@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from exporters.model import Run
-from exporters.wording import some
+from exporters.wording import short_list
 
 
 def sectioned(key: str) -> str:
@@ -28,7 +28,7 @@ def numbered(name: str, taken: Collection[str]) -> str:
 def about(run: Run, keys: Collection[str], notice: str) -> list[str]:
     """The notice with those of `keys` that the run still has after filters, if there are any."""
     affected = [key for key in run.metrics if key in keys]
-    return [f"{notice}: {some(affected)}"] if affected else []
+    return [f"{notice}: {short_list(affected)}"] if affected else []
 
 
 def backoff(timeout_seconds: float, first_pause: float = 0.25) -> Iterator[None]:

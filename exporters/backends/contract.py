@@ -5,8 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+from exporters.backends.capabilities import Capabilities
+from exporters.backends.earlier_names import EarlierNames
 from exporters.model import Entry, Run, Value
 
 Record = Mapping[str, str]
@@ -62,7 +65,7 @@ class StoredRun:
     damaged: bool = False  # the tracker can tell that points have gone since the record was saved
 
 
-class Backend(ABC):
+class Backend(EarlierNames, ABC):
     """Five methods make a backend. Append, resume and verify are built on them, once, by the replay.
 
     For each run that needs writing it calls `create` or `save`, then `write`, then `commit`. A method that cannot do
@@ -75,23 +78,6 @@ class Backend(ABC):
     """Modules that must be installed, each with what to install to get it."""
     isolated: ClassVar[bool] = False
     """Run in a process of its own, free to change the environment, and stopped if `target.alive` goes uncalled."""
-    holds_text: ClassVar[bool] = True
-    """If not, `write` gets only numbers, and each text metric's last value is among the results."""
-    keeps_rows: ClassVar[bool] = False
-    """Each entry is a row that needs its own axes, so identical repeats are written too."""
-    axis_by_companion: ClassVar[bool] = False
-    """Charts can only be drawn by step, so `--x-axis` writes a second run whose steps are that axis."""
-    axis_remark: ClassVar[str | None] = None
-    """If `--x-axis` can change no chart, a notice that says what the user can do. `{key}` is the axis's metric."""
-
-    jobs: int = 1
-    """How many runs to write at once, on threads, unless the user says."""
-    append_refusal: str | None = None
-    """Why a run cannot be changed or read back, if it cannot."""
-    remark: str | None = None
-    """A notice for every export to this target."""
-    view: str | None = None
-    """A command that shows the runs."""
 
     def __init__(self, target: Target) -> None:
         """Writes nothing."""
@@ -106,6 +92,11 @@ class Backend(ABC):
     def address(self) -> str:
         """Equal for all spellings of one destination. Exports to one address take turns."""
         return f"{self.target.where} {self.target.project}"
+
+    @cached_property
+    def capabilities(self) -> Capabilities:
+        """Assign this in the class, or in the constructor if it depends on the target."""
+        return self._capabilities_from_attributes()
 
     @abstractmethod
     def find(self, family: str) -> Iterable[StoredRun]:
@@ -139,15 +130,19 @@ class Backend(ABC):
         """The tracker's name for a metric. If it is in `taken`, the replay adds a number."""
         return key
 
-    def held_as(self, name: str, value: Value) -> Value:
-        """What `read` returns for a value that was written."""
-        return value
+    def reread_record(self, run: StoredRun, family: str) -> Record:
+        """The record as the tracker has it now, never a remembered one: another machine may have replaced it."""
+        return next((each.record for each in self.find(family) if each.id == run.id), run.record)
 
-    def spell(self, details: Details, run: Run, notices: list[str]) -> Details:
+    def stored_value(self, name: str, value: Value) -> Value:
+        """What `read` returns for a value that was written."""
+        return self.held_as(name, value)
+
+    def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         """What `find` returns for details that were written. `write` gets them in this form."""
-        return details
+        return self.spell(details, run, notices)
 
     @classmethod
-    def limits(cls, run: Run) -> Iterable[str]:
+    def loss_notices(cls, run: Run) -> Iterable[str]:
         """A notice for each thing in the run that the tracker cannot hold as it is. Contacts nothing."""
-        return ()
+        return cls.limits(run)

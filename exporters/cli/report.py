@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from exporters.cli.terminal import say, say_json, table
 from exporters.model import Result
-from exporters.wording import count, some
+from exporters.wording import count, short_list
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Report:
                     runs[notice][result.run or result.source] = None
             said.update((result.run, notice) for notice in result.notices)
         for notice, names in runs.items():
-            say(f"notice: {some(names, 3)}: {notice}", err=True)
+            say(f"notice: {short_list(names, 3)}: {notice}", err=True)
         errors = (r.error if r.run is None else f"{r.source} ({r.backend}): {r.error}" for r in results if r.error)
         for error in dict.fromkeys(errors):
             say(f"error: {error}", err=True)

@@ -15,11 +15,11 @@ from typing import Any
 
 from exporters.errors import SourceError
 from exporters.model import TOKEN_COUNTERS, Entry, Value
+from exporters.reader.formats.log_file import looks_like_log, parse_log
+from exporters.reader.formats.normalize import Normalizer, with_numbers
+from exporters.reader.formats.state_file import parse_state
 from exporters.reader.limits import CutShort, Malformed
-from exporters.reader.log_file import looks_like_log, parse_log
-from exporters.reader.normalize import Normalizer, with_numbers
-from exporters.reader.places import Place, reading
-from exporters.reader.state_file import parse_state
+from exporters.reader.sources.locations import Location, reading
 from exporters.redact import scrub
 from exporters.spool import Spool
 
@@ -30,7 +30,7 @@ _BOOKKEEPING = {"epoch", "throughput", "total_tokens"}
 
 @dataclass(eq=False)
 class History:
-    place: Place
+    place: Location
     is_log: bool = False
     entries: Iterable[Entry] = ()  # without the closing ones
     closings: list[tuple[int, int, Entry]] = field(default_factory=list)  # entries before it, checksum, entry
@@ -62,7 +62,7 @@ class History:
             self._loss_step = step
 
 
-def load_history(place: Place, spool: Spool, salvage: bool) -> History:
+def load_history(place: Location, spool: Spool, salvage: bool) -> History:
     history = History(place)
     with reading(place), place.open() as file:
         head = file.read(_CHUNK_BYTES)

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 
 from exporters.errors import SourceError
 from exporters.model import Run
-from exporters.reader.assemble import assemble
-from exporters.reader.clock import Anchor
-from exporters.reader.discover import LOG_NAMES, STATE_NAME, Found, discover
-from exporters.reader.group import Group, Member, group
+from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side_files
 from exporters.reader.history import History, load_history
-from exporters.reader.naming import name_runs
-from exporters.reader.places import Place, StandardInput, reading
-from exporters.reader.side_files import SIDE_FILES, SideFiles, read_side_files
+from exporters.reader.runs.assemble import assemble
+from exporters.reader.runs.clock import Anchor
+from exporters.reader.runs.folders import attach_folder_files, version_of, without_idle
+from exporters.reader.runs.group import ParsedFile, group
+from exporters.reader.runs.naming import name_runs
+from exporters.reader.sources.discover import LOG_NAMES, SourceFile, discover
+from exporters.reader.sources.locations import Location, StandardInput, reading
 from exporters.spool import Spool
-from exporters.wording import some
 
 
 class Scanner:
@@ -28,17 +26,17 @@ class Scanner:
         self._name = name
         self._anchor = anchor
         self._salvage = salvage
-        self._parsed: dict[Place, tuple[object, tuple[History, float] | SourceError]] = {}
+        self._parsed: dict[Location, tuple[object, tuple[History, float] | SourceError]] = {}
         self._last: tuple[object, tuple[list[Run], list[SourceError]]] | None = None
 
     def scan(self, progress: Callable[[int, int], None] | None = None) -> tuple[list[Run], list[SourceError]]:
         errors: list[SourceError] = []
-        files: dict[Place, Found] = {}
+        files: dict[Location, SourceFile] = {}
         for source in self._sources:
             for item in discover(source):
                 errors.append(item) if isinstance(item, SourceError) else files.setdefault(item.place, item)
         beside = {
-            place: Found(place, None)
+            place: SourceFile(place, None)
             for found in files.values()
             if found.root is None and not isinstance(found.place, StandardInput)
             for place in map(found.place.parent.child, LOG_NAMES)
@@ -56,7 +54,7 @@ class Scanner:
         return self._last[1]
 
     def _parse(
-        self, place: Place, spool: Spool, earlier: tuple[object, tuple[History, float] | SourceError] | None
+        self, place: Location, spool: Spool, earlier: tuple[object, tuple[History, float] | SourceError] | None
     ) -> tuple[object, tuple[History, float] | SourceError]:
         version = None
         try:
@@ -71,12 +69,12 @@ class Scanner:
             return (None if error.__cause__ else version), error
 
     def _runs(
-        self, files: Iterable[Found], beside: Iterable[Found], errors: list[SourceError]
+        self, files: Iterable[SourceFile], beside: Iterable[SourceFile], errors: list[SourceError]
     ) -> tuple[list[Run], list[SourceError]]:
-        sides: dict[Place, SideFiles] = {}
-        broken: list[tuple[Found, SourceError]] = []
+        sides: dict[Location, SideFiles] = {}
+        broken: list[tuple[SourceFile, SourceError]] = []
 
-        def members(founds: Iterable[Found]) -> list[Member]:
+        def members(founds: Iterable[SourceFile]) -> list[ParsedFile]:
             good = []
             for found in founds:
                 parsed, folder = self._parsed[found.place][1], found.place.parent
@@ -86,14 +84,14 @@ class Scanner:
                 if folder not in sides:
                     piped = isinstance(found.place, StandardInput)
                     sides[folder] = read_side_files(folder, frozenset() if piped else found.neighbours)
-                good.append(Member(found, parsed[0], sides[folder], parsed[1]))
+                good.append(ParsedFile(found, parsed[0], sides[folder], parsed[1]))
             return good
 
         side_logs = members(beside)
         broken.clear()  # these were only guesses
-        groups = _without_idle(group(members(files), side_logs))
+        groups = without_idle(group(members(files), side_logs))
         groups.sort(key=lambda each: (each.head.found.output_folder.path, each.head.found.place.path))
-        errors = errors + _share_out(groups, broken)
+        errors = errors + attach_folder_files(groups, broken)
         runs = []
         for each, name in zip(groups, name_runs(groups, self._name)):
             try:
@@ -104,64 +102,6 @@ class Scanner:
         return runs, errors
 
 
-def _side_versions(files: Iterable[Found]) -> dict[Place, object]:
+def _side_versions(files: Iterable[SourceFile]) -> dict[Location, object]:
     folders = {folder for found in files for folder in (found.place.parent, found.output_folder)}
-    return {place: _version(place) for folder in folders for place in map(folder.child, SIDE_FILES)}
-
-
-def _version(place: Place) -> object:
-    """None if the file is not there."""
-    with suppress(SourceError), reading(place):
-        return place.version()
-    return None
-
-
-def _without_idle(groups: list[Group]) -> list[Group]:
-    """A checkpoint saved before anything was logged is no run of its own, unless its folder has no other."""
-    busy = {folder for each in groups if each.head.history for folder in each.folders}
-    idle = {
-        member.found.output_folder if member.found.root else member.found.place: Group([member], {})
-        for each in groups
-        if not each.head.history
-        for member in each.members
-        if member.found.root is None or member.found.output_folder not in busy
-    }
-    return [each for each in groups if each.head.history] + list(idle.values())
-
-
-def _share_out(groups: list[Group], broken: list[tuple[Found, SourceError]]) -> list[SourceError]:
-    """Gives each run what else its output folder holds. Returns the broken files that no run can stand in for."""
-    living: defaultdict[Place, list[Group]] = defaultdict(list)
-    for each in groups:
-        for folder in each.folders:
-            living[folder].append(each)
-        if len(each.folders) > 1 and (others := each.folders - {each.head.found.output_folder}):
-            each.notices.append(f"the same run is also in {some(sorted(folder.label for folder in others))}")
-    for each in groups:
-        found = each.head.found
-        folder = found.output_folder
-        inside = found.root is not None and len(folder.path) >= len(found.root.path)
-        if inside and len(living[folder]) == 1 and all(m.found.place.parent != folder for m in each.members):
-            each.folder_side = read_side_files(folder, None)
-        for log in (member for member in each.members if member.history.is_log and member.side.contents):
-            if len(living[log.found.output_folder]) > 1 or _version(log.found.place.parent.child(STATE_NAME)):
-                each.notices.append(f"left out {some(log.side.contents)}, which may be of a state file's run")
-                log.side = SideFiles()
-    errors = []
-    for found, error in broken:
-        folder = found.output_folder
-        stand_ins = [
-            each
-            for each in living[folder]
-            if each.head.history
-            and not each.head.history.is_log
-            and (
-                found.place.name in LOG_NAMES
-                or any(place.parent != folder for place in (found.place, each.head.found.place))
-            )
-        ]
-        if found.root is None or not stand_ins:
-            errors.append(error)
-        for each in stand_ins if found.root else ():
-            each.notices.append(f"fell back to {each.head.found.place.label}, leaving out {error}")
-    return errors
+    return {place: version_of(place) for folder in folders for place in map(folder.child, SIDE_FILES)}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from exporters.model import AXIS_KEYS, Entry, Run
-from exporters.streams import Stream, survey
+from exporters.streams import Stream, history_stats
 
 _STEPS_PER_UNIT = {"epoch": 1000, "tokens": 1}
 EXPLANATIONS = {"epoch": "thousandths of an epoch", "tokens": "tokens"}
@@ -27,5 +27,5 @@ def companion(run: Run, axis: str, name: str, copy: int) -> Run:
         entries=Stream(entries),
         notices=(),
         fingerprint=replace(run.fingerprint, family=family),
-        survey=survey(entries(), run.fingerprint.from_state),
+        stats=history_stats(entries()),
     )

@@ -18,7 +18,7 @@ from exporters.replay.plan import Plan, make_plan, merge_details, reach
 from exporters.replay.record import Ledger
 from exporters.replay.verdict import verdict
 from exporters.replay.view import View
-from exporters.wording import some
+from exporters.wording import short_list
 
 _DELETED = "this run was deleted from the tracker; --new-run exports it again"
 
@@ -57,20 +57,20 @@ class Replayer:
     def replay(self, run: Run, notices: list[str]) -> Result:
         """Adds to `notices` as it goes, so that they outlive an error."""
         request = self._request
-        if not run.survey.entries:
+        if not run.stats.entries:
             notices.append("nothing was logged yet, so there is no run to export")
             return self._result(run, "skipped" if request.export else "verified")
         if request.export:
-            notices += filter(None, (*self._backend.limits(run), self._backend.remark))
+            notices += filter(None, (*self._backend.loss_notices(run), self._backend.capabilities.remark))
         result, ledger = self._export_or_verify(
             run, notices, self._details(run, notices), request.new_run, request.x_axis
         )
         if request.backend in str(run.params.get("report_to")) and result.status == "created":
             notices.append(f"its report_to names {request.backend}, so a run that was logged live may be there too")
-        if self._backend.axis_remark and (key := AXIS_KEYS.get(request.x_axis or "")) in run.metrics:
-            notices.append(self._backend.axis_remark.format(key=key))
+        if self._backend.capabilities.axis_remark and (key := AXIS_KEYS.get(request.x_axis or "")) in run.metrics:
+            notices.append(self._backend.capabilities.axis_remark.format(key=key))
         axis = (request.x_axis or ledger.x_axis) if ledger else "step"
-        if ledger and result.ok and self._backend.axis_by_companion and AXIS_KEYS.get(axis) in run.metrics:
+        if ledger and result.ok and self._backend.capabilities.axis_by_companion and AXIS_KEYS.get(axis) in run.metrics:
             twin = companion(run, axis, result.run or run.name, ledger.copy)
             try:
                 other, _ = self._export_or_verify(twin, [], Details(), False, "step")
@@ -92,7 +92,7 @@ class Replayer:
             return self._verify(run, details)
         result, ledger = self._export(run, notices, details, new_run, x_axis)
         if request.verify and ledger and not request.dry_run:
-            if refusal := self._backend.append_refusal:
+            if refusal := self._backend.capabilities.append_refusal:
                 return replace(result, status="failed", error=f"it is exported, but not verified: {refusal}"), ledger
             checked, _ = self._verify(run, details)
             return (result if checked.ok else checked), ledger
@@ -127,10 +127,12 @@ class Replayer:
             if not plan.sends and not is_new and same_record and details == known.stored.details:
                 known.ledger = held
                 return self._result(run, "unchanged", known.stored), held
-            if backend.append_refusal and not is_new:
-                raise TrackerError(f"the run has grown or changed since it was exported, and {backend.append_refusal}")
+            if backend.capabilities.append_refusal and not is_new:
+                raise TrackerError(
+                    f"the run has grown or changed since it was exported, and {backend.capabilities.append_refusal}"
+                )
             if not plan.sends and not is_new and (added := _added(known.stored.details, details)):
-                notices.append(f"added or updated {some(added)}")
+                notices.append(f"added or updated {short_list(added)}")
             known.failed = True
             try:
                 points = self._send(view, known, plan, details, is_new, new_run)
@@ -154,11 +156,13 @@ class Replayer:
     def _check_options(self, view: View, notices: list[str]) -> None:
         run, held = view.run, view.ledger
         if wider := [key for key in run.metrics if key in held.omitted]:
-            raise TrackerError(f"an earlier export filtered out {some(wider)}; --new-run exports the run with them")
+            raise TrackerError(
+                f"an earlier export filtered out {short_list(wider)}; --new-run exports the run with them"
+            )
         if held.name != run.name[:300]:
             notices.append(f"a run keeps the name that it was created with, so it is not renamed to {run.name}")
         if view.renamed:
-            notices.append(f"so that no metric overwrites another, stored {some(view.renamed)}")
+            notices.append(f"so that no metric overwrites another, stored {short_list(view.renamed)}")
         if view.mixed:
             notices.append("a log and a state file both describe this run; what the tracker had from either stays")
 
@@ -206,8 +210,8 @@ class Replayer:
                 return plan
 
     def _verify(self, run: Run, wanted: Details) -> tuple[Result, Ledger | None]:
-        if self._backend.append_refusal:
-            raise TrackerError(f"there is nothing to verify against: {self._backend.append_refusal}")
+        if self._backend.capabilities.append_refusal:
+            raise TrackerError(f"there is nothing to verify against: {self._backend.capabilities.append_refusal}")
         family = run.fingerprint.family
         # After an export, what was remembered is our own account of it, not the tracker's.
         relatives = (not self._request.export and self._families.get(family)) or self._find(family)
@@ -219,7 +223,7 @@ class Replayer:
         if known is None and not (known := _closest(run, relatives)):
             return self._result(run, "differs", error="the tracker does not have this run"), None
         error, compared = verdict(View(run, self._backend, known.ledger), known.stored, wanted)
-        if not is_same_run(run.fingerprint, known.ledger):
+        if not is_same_run(run, known.ledger):
             reason = f"the tracker does not have this run: {parting(run, known.ledger, known.stored.name)}"
             error = f"{reason}; {error}" if error else reason
         return self._result(run, "differs" if error else "verified", known.stored, compared, error), known.ledger
@@ -229,9 +233,9 @@ class Replayer:
 
     def _details(self, run: Run, notices: list[str]) -> Details:
         results = {key: value for key, value in run.results.items() if key not in run.omitted}
-        if not self._backend.holds_text:
-            results |= {f"text.{key}": text for key, text in run.survey.last_text.items() if key in run.metrics}
-        return self._backend.spell(Details(run.params, self._request.tags, results), run, notices)
+        if not self._backend.capabilities.holds_text:
+            results |= {f"text.{key}": text for key, text in run.stats.last_text.items() if key in run.metrics}
+        return self._backend.stored_details(Details(run.params, self._request.tags, results), run, notices)
 
     def _result(
         self, run: Run, status: Status, stored: StoredRun | None = None, points: int = 0, error: str | None = None
@@ -241,13 +245,13 @@ class Replayer:
         )
         if stored is None:
             return result
-        view = self._backend.view if stored.id else None
+        view = self._backend.capabilities.open_command if stored.id else None
         return replace(result, run=stored.name, location=stored.location, run_id=stored.id or None, view=view)
 
 
 def _choose(run: Run, relatives: Iterable[_Known], new_run: bool) -> tuple[_Known | None, int]:
     """The run to go on with, or else None and the number of the copy to create."""
-    matches = [each for each in relatives if is_same_run(run.fingerprint, each.ledger)]
+    matches = [each for each in relatives if is_same_run(run, each.ledger)]
     if not matches:
         return None, 0
     best = max(
@@ -255,8 +259,10 @@ def _choose(run: Run, relatives: Iterable[_Known], new_run: bool) -> tuple[_Know
         key=lambda each: (
             not each.stored.deleted,
             each.ledger.copy,
-            shared_start(run.fingerprint, each.ledger),
-            len(each.ledger.closings.keys() & run.fingerprint.closings),  # so that a summary never goes to two runs
+            shared_start(run, each.ledger),
+            len(
+                each.ledger.closings.keys() & run.fingerprint.closing_checksums
+            ),  # so that a summary never goes to two runs
             each.ledger.complete,
         ),
     )
@@ -268,7 +274,7 @@ def _choose(run: Run, relatives: Iterable[_Known], new_run: bool) -> tuple[_Know
 
 def _closest(run: Run, relatives: Iterable[_Known]) -> _Known | None:
     living = (each for each in relatives if not each.stored.deleted)
-    return max(living, key=lambda each: shared_start(run.fingerprint, each.ledger)[::-1], default=None)
+    return max(living, key=lambda each: shared_start(run, each.ledger)[::-1], default=None)
 
 
 def _axis(run: Run, held: Ledger, asked: str | None, notices: list[str]) -> str:

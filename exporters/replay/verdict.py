@@ -29,7 +29,7 @@ def verdict(view: View, stored: StoredRun, wanted: Details) -> tuple[str | None,
             first.append(fault)
             if len(first) > 1000:
                 first = heapq.nsmallest(_SHOWN, first)
-    if view.ledger.reach == reach(view.run) and not view.foreign_steps and view.run.survey.closing_steps:
+    if view.ledger.reach == reach(view.run) and not view.foreign_steps and view.run.stats.closing_steps:
         for key in SUMMARY_KEYS:
             if (
                 key in wanted.results
@@ -46,11 +46,11 @@ def verdict(view: View, stored: StoredRun, wanted: Details) -> tuple[str | None,
 def _faults(view: View, name: str, difference: Difference) -> Iterator[tuple[int, str]]:
     ledger, ours = view.ledger, view.run.fingerprint
     mixed = view.mixed or ledger.mixed
-    has_more = len(ledger.marks) > len(state_marks(ours)) or 4 * ledger.entries > len(ours.marks)
-    later = min(view.run.survey.last_step, math.inf if ledger.back_to is None else ledger.back_to)
+    has_more = len(ledger.marks) > len(state_marks(view.run)) or 4 * ledger.entries > len(ours.entry_checksums.packed)
+    later = min(view.run.stats.last_step, math.inf if ledger.back_to is None else ledger.back_to)
 
     # Another row at the same step repeats the axes and may repeat an evaluation, but never the training loss.
-    may_repeat = view.backend.keeps_rows and name != view.names.get("loss")
+    may_repeat = view.backend.capabilities.keeps_rows and name != view.names.get("loss")
 
     others = dict(difference.extra)
     for step, value in compress(difference.wanted, difference.missing):

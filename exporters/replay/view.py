@@ -9,7 +9,7 @@ from exporters.backends.common import numbered
 from exporters.backends.contract import Backend, StoredRun
 from exporters.model import AXIS_KEYS, Entry, Run
 from exporters.replay.compare import Difference, SeriesKey, collect, differences
-from exporters.replay.identity import continues, is_within
+from exporters.replay.identity import continues, is_within, state_marks
 from exporters.replay.record import Ledger
 from exporters.streams import distinct, keeping
 
@@ -24,7 +24,7 @@ class View:
         # The source and the tracker are the same run by their losses only: one side is from a log.
         self.mixed = not (continues(ours, ledger) or is_within(ours, ledger))
         # Closing entries that an earlier leg left in the tracker.
-        self.foreign_steps = {step for mark, step in ledger.closings.items() if mark not in ours.closings}
+        self.foreign_steps = {step for mark, step in ledger.closings.items() if mark not in ours.closing_checksums}
 
     def _choose_names(self) -> tuple[dict[str, str], list[str]]:
         """Names in the record never change. After them, a key that is legal as it is keeps its name."""
@@ -40,12 +40,12 @@ class View:
         """One for each entry of the run, though it may be left with no values."""
         run, backend = self.run, self.backend
         rename = lru_cache(256)(lambda keys: tuple(self.names[key] for key in keys))
-        drop_text = bool(run.survey.last_text) and not backend.holds_text
-        from_state = run.fingerprint.from_state
+        drop_text = bool(run.stats.last_text) and not backend.capabilities.holds_text
+        from_state = len(state_marks(run)) // 4
         # Where the tracker has a state file's entries and we have only the log's, the state's win.
         superseded_to = self.ledger.state_step if len(self.ledger.marks) > 4 * from_state else -1
         position = 0
-        for entry in run.entries if backend.keeps_rows else distinct(run.entries, run.survey.revisited):
+        for entry in run.entries if backend.capabilities.keeps_rows else distinct(run.entries, run.stats.revisited):
             position += not entry.closing
             if position > from_state and entry.step <= superseded_to:
                 entry = keeping(entry, [key in ("loss", "learning_rate") for key in entry.keys])
@@ -55,7 +55,7 @@ class View:
 
     def compare(self, stored: StoredRun) -> tuple[dict[SeriesKey, Difference], int]:
         """Reads the tracker's points. Returns what differs, and how many of the source's values were compared."""
-        held_as = self.backend.held_as
+        held_as = self.backend.stored_value
         wanted = collect(
             (name, entry.step, held_as(name, value))
             for entry in self.entries()
@@ -69,12 +69,12 @@ class View:
     def missing(self, found: dict[SeriesKey, Difference]) -> Iterator[Entry]:
         """Like `entries`, with only the values that `compare` did not find."""
         flags = {key: iter(difference.missing) for key, difference in found.items()}
-        held_as, nothing = self.backend.held_as, iter(())
+        held_as, nothing = self.backend.stored_value, iter(())
         for entry in self.entries():
             mask = [
                 next(flags.get((name, isinstance(held_as(name, value), str)), nothing), False)
                 for name, value in zip(entry.keys, entry.values)
             ]
-            if self.backend.keeps_rows and any(mask):
+            if self.backend.capabilities.keeps_rows and any(mask):
                 mask = [flag or name in self.axes for flag, name in zip(mask, entry.keys)]
             yield keeping(entry, mask)

@@ -18,7 +18,7 @@ from exporters.backends.mlflow.connection import Connection
 from exporters.backends.mlflow.names import file_store_name, legal_name, spelled
 from exporters.errors import TrackerError
 from exporters.model import Entry, Run, Value
-from exporters.wording import some
+from exporters.wording import short_list
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -174,7 +174,7 @@ class MlflowBackend(Backend):
 
     def spell(self, details: Details, run: Run, notices: list[str]) -> Details:
         if reserved := [key for key in details.tags if key.startswith((_OURS, _RESULT))]:
-            raise TrackerError(f"tags that start with {_OURS} or {_RESULT} are our own: {some(reserved)}")
+            raise TrackerError(f"tags that start with {_OURS} or {_RESULT} are our own: {short_list(reserved)}")
         results = {
             key: value for key, value in details.results.items() if key not in run.metrics or key == "total_flos"
         }
@@ -186,7 +186,7 @@ class MlflowBackend(Backend):
 
     @classmethod
     def limits(cls, run: Run) -> Iterator[str]:
-        found = run.survey
+        found = run.stats
         illegal = {key for key in run.metrics if legal_name(key) != key}
         yield from about(run, illegal, "MLflow does not take these names as they are, and gets _ for what it refuses")
         yield from about(run, found.infinite, "MLflow's SQL stores hold an infinity as the largest float, 1.8e308")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from exporters.backends.common import numbered
-from exporters.wording import some
+from exporters.wording import short_list
 
 _NAME_LENGTH = 220  # of 250: room for our prefix, and for a number after a clash
 
@@ -34,7 +34,7 @@ def spelled(fields: Mapping[str, Any], length: int, notices: list[str]) -> dict[
         names[numbered(legal_name(key), names)] = key
     texts = {name: str(fields[key]) for name, key in names.items()}
     if renamed := [f"{key} as {name}" for name, key in names.items() if key != name]:
-        notices.append(f"MLflow does not take every name, so it has {some(renamed)}")
+        notices.append(f"MLflow does not take every name, so it has {short_list(renamed)}")
     if cut := [name for name, text in texts.items() if len(text) > length]:
-        notices.append(f"MLflow keeps only the first {length:,} characters of {some(cut)}")
+        notices.append(f"MLflow keeps only the first {length:,} characters of {short_list(cut)}")
     return {name: text[:length] for name, text in texts.items()}

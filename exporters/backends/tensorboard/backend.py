@@ -150,7 +150,7 @@ class TensorBoardBackend(Backend):
 
     @classmethod
     def limits(cls, run: Run) -> Iterator[str]:
-        found = run.survey
+        found = run.stats
         if found.needs_float64:
             yield "TensorBoard rounds values to float32 (7 digits); token counts are also under exact/, unrounded"
         yield from about(run, found.beyond_float32, "values beyond float32 become infinite in TensorBoard")

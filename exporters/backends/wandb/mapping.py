@@ -9,7 +9,7 @@ from typing import Any
 from exporters.backends.common import about, numbered, sectioned
 from exporters.backends.contract import Backend, Details, Point
 from exporters.model import SUMMARY_KEYS, Entry, Run, Value
-from exporters.wording import some
+from exporters.wording import short_list
 
 RECORD, FAMILY = "trainer_replay", "trainer_replay_family"  # config keys
 STEP = "train/global_step"
@@ -42,7 +42,7 @@ class WandbMapping(Backend):
             changed += [key] if (name, params[name]) != (key, value) else []
         if changed:
             notices.append(
-                f"W&B cannot take these params as they are, so they were renamed, quoted or rounded: {some(changed)}"
+                f"W&B cannot take these params, so they were renamed, quoted or rounded: {short_list(changed)}"
             )
         tags = dict(
             f"{key[: _TAG_LENGTH - 1]}={value}"[:_TAG_LENGTH].split("=", 1) for key, value in details.tags.items()
@@ -53,7 +53,7 @@ class WandbMapping(Backend):
 
     @classmethod
     def limits(cls, run: Run) -> Iterator[str]:
-        yield from about(run, run.survey.beyond_float64, "W&B rounds integers beyond 2^53")
+        yield from about(run, run.stats.beyond_float64, "W&B rounds integers beyond 2^53")
         yield from about(run, ["global_step"], f"{STEP} is W&B's step axis, so the suffix _logged is added to")
 
 

@@ -25,11 +25,12 @@ from subprocess import PIPE, Popen
 from typing import IO, Any
 
 from exporters.errors import TrackerError, TrackerUnreachable
-from exporters.model import Result, Run
-from exporters.replay.session import Advance, Session, run_session
+from exporters.model import Entry, Result, Run
+from exporters.runner.session import Advance, Session, run_session
 from exporters.spool import Spool, chunks
+from exporters.streams import Stream, only
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.replay.worker import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.runner.worker import serve; serve()"
 _START_UP_SECONDS = 120  # importing a client from a cold network disk is not the tracker's fault
 _GRACE_SECONDS = 8  # lets the backend's own timeout speak first: it knows the cause
 
@@ -90,9 +91,15 @@ class Worker:
 def _orders(runs: Sequence[Run]) -> Iterator[object]:
     yield len(runs)
     for run in runs:
-        yield replace(run, entries=())
-        yield from chunks(run.entries)
+        yield replace(run, entries=(), unfiltered=None)
+        yield from chunks(run.unfiltered or run.entries)
         yield None
+
+
+def _with_entries(run: Run, entries: Iterable[Entry]) -> Run:
+    if not run.omitted:
+        return replace(run, entries=entries)
+    return replace(run, entries=Stream(lambda: only(entries, run.metrics)), unfiltered=entries)
 
 
 def _listen(pipe: IO[bytes], messages: queue.SimpleQueue[Any]) -> None:
@@ -125,7 +132,7 @@ def serve() -> None:
     def receive() -> None:
         try:
             spool, load = Spool(), partial(pickle.load, orders)
-            received.set_result([replace(load(), entries=spool.store_chunks(iter(load, None))) for _ in range(load())])
+            received.set_result([_with_entries(load(), spool.store_chunks(iter(load, None))) for _ in range(load())])
             orders.read()  # returns when the parent dies
             shutil.rmtree(scratch, ignore_errors=True)
         except (EOFError, pickle.UnpicklingError):

@@ -15,8 +15,8 @@ from exporters.model import Result, Run
 from exporters.options import listed, tags_of
 from exporters.redact import without_secrets
 from exporters.replay.replayer import Request
-from exporters.replay.session import Session, failure, lock_folder, run_session
-from exporters.wording import some
+from exporters.runner.session import Session, failure, lock_folder, run_session
+from exporters.wording import short_list
 
 
 class Dispatcher:
@@ -30,7 +30,7 @@ class Dispatcher:
         if not names:
             raise UsageError("no tracker was named")
         if strays := [key for key in options.get("options", {}) if key.partition(".")[0] not in names]:
-            raise UsageError(f"{some(strays)} is not BACKEND.KEY for a backend that --to names")
+            raise UsageError(f"{short_list(strays)} is not BACKEND.KEY for a backend that --to names")
 
     def dispatch(self, scan: Callable[[], tuple[list[Run], list[SourceError]]], renew: bool = True) -> list[Result]:
         """Results by run, then by tracker. Without `renew`, --new-run has had its turn already."""
@@ -39,7 +39,7 @@ class Dispatcher:
         with ExitStack() as cleanup:
             replays = [_prepare(session, cleanup) for session in sessions]
             runs, errors = scan()
-            left = {(index, n): run.survey.entries for index, run in enumerate(runs) for n in range(len(sessions))}
+            left = {(index, n): run.stats.entries for index, run in enumerate(runs) for n in range(len(sessions))}
             done, total = 0, sum(left.values())
 
             def advance(number: int, index: int, entries: int) -> None:
@@ -71,7 +71,7 @@ class Dispatcher:
 def _prepare(session: Session, cleanup: ExitStack) -> Callable[..., None]:
     try:
         if usable_backend(session.request.backend).isolated:
-            from exporters.replay.worker import Worker
+            from exporters.runner.worker import Worker
 
             return Worker(session, cleanup).replay
     except (TrackerError, OSError) as error:
@@ -92,7 +92,9 @@ def _session(destination: str, options: Mapping[str, Any], export: bool) -> Sess
     except TrackerError:
         known = own  # a broken plugin fails its own runs, later, and stops no other backend
     if unknown := [key for key in own if key not in known]:
-        raise UsageError(f"the {name} backend has no option {some(unknown)}; it has {some(known, 20) or 'none'}")
+        raise UsageError(
+            f"the {name} backend has no option {short_list(unknown)}; it has {short_list(known, 20) or 'none'}"
+        )
     dry_run = options.get("dry_run", False)
     request = Request(
         backend=name,

@@ -8,14 +8,14 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from exporters.model import Entry
-from exporters.reader.group import Group
+from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.history import History
-from exporters.reader.normalize import Normalizer
+from exporters.reader.runs.group import RunFiles
 from exporters.streams import Stream
-from exporters.wording import count, some
+from exporters.wording import count, short_list
 
 
-def merged_history(group: Group, notices: list[str]) -> History:
+def merged_history(group: RunFiles, notices: list[str]) -> History:
     """The longest history, with the closing entries of the earlier legs and the log's steps past its end."""
     head = group.head.history
     closings = {
@@ -55,7 +55,7 @@ def _with_log(state: History, log: History, notices: list[str]) -> History:
         added = count(len(log) - start, "entry", "entries")
         notices.append(f"{added} after step {state.last_step} came from {log.place.name}")
     if unused := [key for key in log.origins if key not in state.origins]:
-        notices.append(f"up to step {state.last_step} the state file is used, without the log's {some(unused)}")
+        notices.append(f"up to step {state.last_step} the state file is used, without the log's {short_list(unused)}")
     losses = Counter(entry.step for entry in islice(log.entries, start) if "loss" in entry.keys)
     if again := losses.total() - sum(step <= state.last_step for step in losses):
         notices.append(f"left out {count(again, 'line')} of {log.place.name} whose steps were trained again")

@@ -12,9 +12,9 @@ from functools import lru_cache
 from typing import Any
 
 from exporters.errors import SourceError
+from exporters.reader.formats.pickle_walk import Instance, read_arguments
 from exporters.reader.limits import MAX_DEPTH, MAX_SIDE_FILE_BYTES, MAX_SIDE_FILE_VALUES, TOO_DEEP, Malformed
-from exporters.reader.pickle_walk import Instance, read_arguments
-from exporters.reader.places import Place, reading
+from exporters.reader.sources.locations import Location, reading
 from exporters.redact import without_secrets
 
 ARGUMENTS = "training_args.bin"
@@ -41,7 +41,7 @@ class SideFiles:
         return {key: value for name in PARAM_FILES for key, value in self.contents.get(name, {}).items()}
 
 
-def read_side_files(folder: Place, names: frozenset[str] | None) -> SideFiles:
+def read_side_files(folder: Location, names: frozenset[str] | None) -> SideFiles:
     side = SideFiles()
     for name in SIDE_FILES:
         if names is not None and name not in names:
@@ -71,10 +71,10 @@ def _parse(name: str, data: bytes) -> tuple[dict[str, Any], list[str]]:
     elif not isinstance(fields := json.loads(data), dict):
         raise Malformed("it is not a JSON object")
     withheld: list[str] = []
-    return without_secrets(plain(fields), withheld), withheld
+    return without_secrets(to_strict_json(fields), withheld), withheld
 
 
-def plain(fields: Mapping[Any, Any]) -> dict[str, Any]:
+def to_strict_json(fields: Mapping[Any, Any]) -> dict[str, Any]:
     """A copy that is strict JSON. A pickle can hold cycles, and can name one list a billion times."""
     budget = MAX_SIDE_FILE_VALUES
 

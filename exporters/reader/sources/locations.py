@@ -20,7 +20,7 @@ from exporters.wording import cause
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """A local file or folder. Two places are equal when they are the same file, however it was spelled."""
 
     path: str
@@ -31,11 +31,11 @@ class Place:
         return os.path.basename(self.path)
 
     @property
-    def parent(self) -> Place:
-        return Place(os.path.dirname(self.path), os.path.normpath(os.path.join(self.label, os.pardir)))
+    def parent(self) -> Location:
+        return Location(os.path.dirname(self.path), os.path.normpath(os.path.join(self.label, os.pardir)))
 
-    def child(self, name: str) -> Place:
-        return Place(os.path.join(self.path, name), os.path.normpath(os.path.join(self.label, name)))
+    def child(self, name: str) -> Location:
+        return Location(os.path.join(self.path, name), os.path.normpath(os.path.join(self.label, name)))
 
     def is_folder(self) -> bool:
         os.stat(self.path)
@@ -48,7 +48,7 @@ class Place:
         """Equal for all routes to one folder, so that a walk ends even if links form a loop."""
         return os.path.realpath(self.path)
 
-    def children(self) -> list[tuple[Place, bool]]:
+    def children(self) -> list[tuple[Location, bool]]:
         """Each with whether it is a folder."""
         with os.scandir(self.path) as items:
             return [
@@ -67,7 +67,7 @@ class Place:
         return os.stat(self.path).st_mtime
 
 
-class StandardInput(Place):
+class StandardInput(Location):
     def is_folder(self) -> bool:
         return False
 
@@ -82,7 +82,7 @@ class StandardInput(Place):
 
 
 @dataclass(frozen=True)
-class RemotePlace(Place):
+class RemoteLocation(Location):
     origin: str = ""  # the URL that `filesystem` was made for: two archives can hold the same path
     filesystem: Any = field(default=None, compare=False)
     listed: Any = field(default=None, compare=False)  # what the folder's listing said of it, which saves a request
@@ -100,17 +100,17 @@ class RemotePlace(Place):
         return posixpath.basename(self.path)
 
     @property
-    def parent(self) -> Place:
+    def parent(self) -> Location:
         return self.at(posixpath.dirname(self.path.partition("?")[0] if self.is_http else self.path))
 
-    def child(self, name: str) -> Place:
+    def child(self, name: str) -> Location:
         return self.at(posixpath.join(self.path, name))
 
-    def at(self, path: str, listed: Any = None) -> RemotePlace:
+    def at(self, path: str, listed: Any = None) -> RemoteLocation:
         path = path.rstrip("/")
         _, chained, container = self.origin.partition("::")
         label = scrub(f"{container}/{path}".rstrip("/") if chained else self.filesystem.unstrip_protocol(path))
-        return RemotePlace(path, label, self.origin, self.filesystem, listed)
+        return RemoteLocation(path, label, self.origin, self.filesystem, listed)
 
     def _info(self) -> dict[str, Any]:
         return dict(self.listed or self.filesystem.info(self.path))
@@ -126,7 +126,7 @@ class RemotePlace(Place):
     def real(self) -> object:
         return self
 
-    def children(self) -> list[tuple[Place, bool]]:
+    def children(self) -> list[tuple[Location, bool]]:
         items = self.filesystem.ls(self.path + "/" if self.is_http else self.path, detail=True)
         return [
             (self.at(item["name"], None if self.is_http else item), item["type"] == "directory")
@@ -154,7 +154,7 @@ class RemotePlace(Place):
 
 
 @contextmanager
-def reading(place: Place) -> Iterator[None]:
+def reading(place: Location) -> Iterator[None]:
     """Turns whatever goes wrong into one sentence about `place`. Each remote filesystem has exceptions of its own."""
     try:
         yield

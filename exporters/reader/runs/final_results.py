@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from exporters.model import Entry
+from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.history import NO_TIME, History
-from exporters.reader.merge import in_order
-from exporters.reader.normalize import Normalizer
+from exporters.reader.runs.merge import in_order
 from exporters.streams import comparable
 
 _ROUNDING = 0.01  # older Trainers, and the logs, round the epoch to two decimals

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from exporters.model import conflicting_traits
-from exporters.reader.discover import Found
+from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, to_strict_json, traits
 from exporters.reader.history import History, essence
-from exporters.reader.places import Place
-from exporters.reader.side_files import SIDE_FILES, SideFiles, plain, traits
+from exporters.reader.sources.discover import SourceFile
+from exporters.reader.sources.locations import Location
 
 
 @dataclass(eq=False)
-class Member:
-    found: Found
+class ParsedFile:
+    found: SourceFile
     history: History
     side: SideFiles
     modified: float
@@ -24,7 +24,7 @@ class Member:
     @cached_property
     def trial_params(self) -> Mapping[str, object]:
         params = self.history.fields.get("trial_params")
-        return plain(params) if isinstance(params, dict) else {}
+        return to_strict_json(params) if isinstance(params, dict) else {}
 
     @cached_property
     def traits(self) -> dict[str, int]:
@@ -37,15 +37,15 @@ class Member:
 
 
 @dataclass(eq=False)
-class Group:
-    members: list[Member]  # furthest first
+class RunFiles:
+    members: list[ParsedFile]  # furthest first
     traits: dict[str, int]
-    log: Member | None = None  # a log of the same run, beside state files
+    log: ParsedFile | None = None  # a log of the same run, beside state files
     folder_side: SideFiles | None = None  # from an output folder that has no state file of its own
     notices: list[str] = field(default_factory=list)
 
     @property
-    def head(self) -> Member:
+    def head(self) -> ParsedFile:
         return self.members[0]
 
     @cached_property
@@ -63,20 +63,20 @@ class Group:
         return merged
 
     @property
-    def folders(self) -> set[Place]:
+    def folders(self) -> set[Location]:
         return {member.found.output_folder for member in self.members}
 
 
-def group(members: Iterable[Member], side_logs: Iterable[Member]) -> list[Group]:
+def group(members: Iterable[ParsedFile], side_logs: Iterable[ParsedFile]) -> list[RunFiles]:
     """`side_logs` lie beside a file that the user named: they may join its run, but make none of their own."""
     members = sorted(members, key=lambda member: member.progress, reverse=True)
     groups = _by_history([member for member in members if not member.history.is_log])
-    nearby: defaultdict[object, list[Group]] = defaultdict(list)
+    nearby: defaultdict[object, list[RunFiles]] = defaultdict(list)
     for each in groups:
         for key in (*each.folders, each.head.history.family):
             nearby[key].append(each)
 
-    def joins(log: Member) -> bool:
+    def joins(log: ParsedFile) -> bool:
         candidates = (*nearby[log.found.output_folder], *nearby[log.history.family])
         match = next((each for each in candidates if _agree(each, log)), None)
         if match is not None and match.log is None:
@@ -89,12 +89,12 @@ def group(members: Iterable[Member], side_logs: Iterable[Member]) -> list[Group]
     return groups + [each for each in logs if not joins(each.head)]
 
 
-def _by_history(members: list[Member]) -> list[Group]:
+def _by_history(members: list[ParsedFile]) -> list[RunFiles]:
     """Looks each history up by its last mark, so that a sweep whose runs all start alike is not compared in pairs."""
     lengths: defaultdict[str, set[int]] = defaultdict(set)
     for member in members:
         lengths[member.history.family].add(len(member.history.marks))
-    passing: defaultdict[tuple[str, int, bytes], list[Group]] = defaultdict(list)
+    passing: defaultdict[tuple[str, int, bytes], list[RunFiles]] = defaultdict(list)
     groups = []
     for member in members:
         family, marks = member.history.family, member.history.marks
@@ -108,14 +108,14 @@ def _by_history(members: list[Member]) -> list[Group]:
             home.members.append(member)
             home.traits = member.traits | home.traits
             continue
-        groups.append(Group([member], member.traits))
+        groups.append(RunFiles([member], member.traits))
         for length in lengths[family]:
             if length <= len(marks):
                 passing[family, length, bytes(marks[length - 4 : length])].append(groups[-1])
     return groups
 
 
-def _agree(each: Group, log: Member) -> bool:
+def _agree(each: RunFiles, log: ParsedFile) -> bool:
     state = each.head.history
     if conflicting_traits(each.traits, log.traits) and log.found.output_folder not in each.folders:
         return False

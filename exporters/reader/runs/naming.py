@@ -5,13 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from exporters.reader.discover import LOG_NAMES
-from exporters.reader.group import Group
-from exporters.reader.places import Place, StandardInput
+from exporters.reader.runs.group import RunFiles
+from exporters.reader.sources.discover import LOG_NAMES
+from exporters.reader.sources.locations import Location, StandardInput
 from exporters.redact import scrub
 
 
-def name_runs(groups: Sequence[Group], given: str | None) -> list[str]:
+def name_runs(groups: Sequence[RunFiles], given: str | None) -> list[str]:
     if given and len(groups) == 1:
         return [_clean(given)]
     names, above = map(list, zip(*map(_natural_name, groups))) if groups else ([], [])
@@ -29,7 +29,7 @@ def name_runs(groups: Sequence[Group], given: str | None) -> list[str]:
     return [_clean(f"{given}-{name}" if given else name) for name in names]
 
 
-def _natural_name(group: Group) -> tuple[str, Place]:
+def _natural_name(group: RunFiles) -> tuple[str, Location]:
     """The name, and the folder to put in front of it if it clashes."""
     found = group.head.found
     folder = found.output_folder

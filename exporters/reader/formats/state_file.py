@@ -5,7 +5,7 @@ from typing import Any
 
 import ijson
 
-from exporters.reader.json_filter import JsonFilter, unmark
+from exporters.reader.formats.json_filter import JsonFilter, unmark
 from exporters.reader.limits import MAX_DEPTH, TOO_DEEP, CutShort, Malformed
 
 Events = Iterator[tuple[str, Any]]

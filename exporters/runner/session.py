@@ -68,7 +68,7 @@ def run_session(
         indexes = {id(run): index for index, run in enumerate(runs)}
         replayer = Replayer(backend, session.request, advance_run)
         with nullcontext() if session.target.read_only else _turn(session, backend.address):
-            _in_parallel(replay, len(runs), session.jobs or backend.jobs, stopping)
+            _in_parallel(replay, len(runs), session.jobs or backend.capabilities.jobs, stopping)
     except Exception as error:
         for index, run in enumerate(get_runs()):
             if index not in reported:

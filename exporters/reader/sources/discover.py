@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from exporters.errors import SourceError
-from exporters.reader.places import Place, RemotePlace, StandardInput, reading
+from exporters.reader.sources.locations import Location, RemoteLocation, StandardInput, reading
 from exporters.redact import scrub
 from exporters.wording import cause
 
@@ -23,18 +23,18 @@ _MAX_FOLDER_DEPTH = 64  # a web server that follows a link loop has folders with
 
 
 @dataclass(frozen=True)
-class Found:
-    place: Place
-    root: Place | None  # the folder that the user gave; None if they named this very file
+class SourceFile:
+    place: Location
+    root: Location | None  # the folder that the user gave; None if they named this very file
     neighbours: frozenset[str] | None = None  # the names in its folder, if that was listed
 
     @property
-    def output_folder(self) -> Place:
+    def output_folder(self) -> Location:
         folder = self.place.parent
         return folder.parent if _CHECKPOINT.fullmatch(folder.name) else folder
 
 
-def discover(source: str) -> Iterator[Found | SourceError]:
+def discover(source: str) -> Iterator[SourceFile | SourceError]:
     try:
         places = _resolve(source)
     except SourceError as error:
@@ -49,7 +49,7 @@ def discover(source: str) -> Iterator[Found | SourceError]:
             found_any = True
             yield error
             continue
-        for item in _walk(place) if is_folder else [Found(place, None)]:
+        for item in _walk(place) if is_folder else [SourceFile(place, None)]:
             found_any = True
             yield item
     if not found_any:
@@ -59,7 +59,7 @@ def discover(source: str) -> Iterator[Found | SourceError]:
         )
 
 
-def _resolve(source: str) -> list[Place]:
+def _resolve(source: str) -> list[Location]:
     if source == "-":
         return [StandardInput("stdin", "standard input")]
     if "://" in source:
@@ -69,11 +69,11 @@ def _resolve(source: str) -> list[Place]:
     places = []
     for match in sorted(glob.glob(path, recursive=True)) if is_pattern else [path]:
         is_archive = _ARCHIVE.search(match) and os.path.isfile(match)
-        places += _remote(match) if is_archive else [Place(os.path.abspath(match), match)]
+        places += _remote(match) if is_archive else [Location(os.path.abspath(match), match)]
     return places
 
 
-def _remote(url: str) -> list[Place]:
+def _remote(url: str) -> list[Location]:
     import fsspec
 
     label = scrub(url)
@@ -82,14 +82,14 @@ def _remote(url: str) -> list[Place]:
     options = {"tar": {"compression": "gzip"}} if without_query.lower().endswith(".tgz") else {}
     if "::" not in url and (archive := _ARCHIVE.search(without_query)):
         url = f"{'zip' if archive[1] else 'tar'}://::{url}"
-    with reading(Place(url, label)):
+    with reading(Location(url, label)):
         try:
             filesystem, path = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
         except ImportError as error:
             extra = _EXTRAS.get(url.rpartition("::")[2].partition("://")[0])
             advice = f"; it comes with the extra trainer-replay[{extra}]" if extra else ""
             raise SourceError(label, f"a package is missing ({cause(error)}){advice}") from None
-        place = RemotePlace(path, label, url, filesystem).at(path)
+        place = RemoteLocation(path, label, url, filesystem).at(path)
         if not path and "::" in url and filesystem.ls("", detail=False) == ["."]:  # made by `tar -C FOLDER .`
             return [place.at(".")]
         is_pattern = "*" in path.partition("?")[0] if place.is_http else glob.escape(path) != path
@@ -98,7 +98,7 @@ def _remote(url: str) -> list[Place]:
         return [place]
 
 
-def _walk(root: Place) -> Iterator[Found | SourceError]:
+def _walk(root: Location) -> Iterator[SourceFile | SourceError]:
     visited = set()
     waiting = [(root, 0)]
     for folder, depth in waiting:  # breadth first, so that a folder is met under its shortest name
@@ -117,4 +117,4 @@ def _walk(root: Place) -> Iterator[Found | SourceError]:
                 if place.name not in (".git", "__MACOSX"):
                     waiting.append((place, depth + 1))
             elif place.name in LOG_NAMES or _LIKE_STATE_NAME.fullmatch(place.name):
-                yield Found(place, root, names)
+                yield SourceFile(place, root, names)

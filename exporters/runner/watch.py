@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 
-from exporters.dispatch import Dispatcher
 from exporters.model import Result, Run
 from exporters.reader.scanner import Scanner
+from exporters.runner.dispatch import Dispatcher
 
 _POLLS_BEFORE_AN_ERROR_COUNTS = 3  # the Trainer does not write its state atomically
 _POLLS_BETWEEN_RETRIES = 3

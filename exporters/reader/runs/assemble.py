@@ -6,23 +6,25 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from exporters.model import SUMMARY_KEYS, TOKENS, Fingerprint, Run, Survey
-from exporters.reader.clock import Anchor, anchored, choose_clock
-from exporters.reader.final_results import add_final_results
-from exporters.reader.group import Group
+from exporters.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
+from exporters.model import SUMMARY_KEYS, TOKENS, Fingerprint, HistoryStats, Run
+from exporters.precision import EIGHT_DECIMALS, EXACT, TWO_DECIMALS, Precision
+from exporters.reader.formats.side_files import RESULTS, to_strict_json, traits
 from exporters.reader.history import NO_TIME, History
 from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
-from exporters.reader.merge import in_order, merged_history
-from exporters.reader.side_files import RESULTS, plain, traits
-from exporters.reader.tokens import LOGGED_TOKENS, TokenAxis
+from exporters.reader.runs.clock import Anchor, anchored, choose_clock
+from exporters.reader.runs.final_results import add_final_results
+from exporters.reader.runs.group import RunFiles
+from exporters.reader.runs.merge import in_order, merged_history
+from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis
 from exporters.redact import without_secrets
-from exporters.streams import Stream, survey
-from exporters.wording import some
+from exporters.streams import Stream, history_stats
+from exporters.wording import short_list
 
 _OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "total_flos", "max_steps")
 
 
-def assemble(group: Group, name: str, anchor: Anchor) -> Run:
+def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
     head, side = group.head, group.side
     notices = [*group.notices, *side.problems.values()]
     history = merged_history(group, notices)
@@ -45,7 +47,7 @@ def assemble(group: Group, name: str, anchor: Anchor) -> Run:
     lent = {entry.step: entry.time_ms for entry in in_order(log) if entry.time_ms != NO_TIME} if log else {}
     clock = choose_clock(history, lent, summary, resumed)
     from_state = 0 if head.history.is_log else len(head.history)
-    found = survey(clock.elapsed(untimed), from_state)
+    found = history_stats(clock.elapsed(untimed))
     modified = group.log.modified if group.log and len(history) > from_state else head.modified
     start_ms, scale = anchor.place(found.end_ms, round(modified * 1000))
     entries = Stream(lambda: anchored(clock.elapsed(untimed), start_ms, scale))
@@ -54,14 +56,17 @@ def assemble(group: Group, name: str, anchor: Anchor) -> Run:
     withheld = [field for fields in side.withheld.values() for field in fields]
     results = _outcome(history, summary, axis.total, later_results)
     results["clock"] = f"estimated from {clock.evidence}" if clock.evidence else "estimated at one second a step"
-    results = without_secrets(plain(results), withheld)
+    results = without_secrets(to_strict_json(results), withheld)
     batch_size = history.fields.get("train_batch_size")
     params = {"train_batch_size": batch_size} if isinstance(batch_size, int) else {}
     params |= side.params | without_secrets(head.trial_params, withheld)
     metrics = {key: history.origins.get(key, key) for key in found.keys}
     if history.counts_tokens and TOKENS in metrics:
         metrics[TOKENS] = ""
-    marks, losses = bytes(history.marks), bytes(history.losses)
+    marks = Checksums(bytes(history.marks), ENTRY_CHECKSUM_BYTES)
+    losses = Checksums(bytes(history.losses), LOSS_CHECKSUM_BYTES)
+    first_rough_step = 0 if head.history.is_log else head.history.last_step + 1
+    log_precision = Precision(first_rough_step, absolute=EIGHT_DECIMALS, epoch=TWO_DECIMALS)
     closings = tuple(mark for _, mark, _ in history.closings)
     return Run(
         name=name,
@@ -73,8 +78,9 @@ def assemble(group: Group, name: str, anchor: Anchor) -> Run:
         finished=results["finished"],
         start_ms=start_ms,
         notices=(*notices, *_notices(history, found, axis, withheld)),
-        fingerprint=Fingerprint(history.family, marks, from_state, losses, closings, traits(params)),
-        survey=found,
+        fingerprint=Fingerprint(history.family, marks, losses, closings, traits(params)),
+        stats=found,
+        precision=log_precision if len(history) > from_state else EXACT,
         timed=clock.evidence is not None,
     )
 
@@ -90,14 +96,14 @@ def _outcome(history: History, summary: dict[str, Any], tokens: int, later: dict
     return {key: value for key, value in outcome.items() if value is not None}
 
 
-def _notices(history: History, found: Survey, axis: TokenAxis, withheld: list[str]) -> Iterator[str]:
+def _notices(history: History, found: HistoryStats, axis: TokenAxis, withheld: list[str]) -> Iterator[str]:
     yield from (f"{remark} ({times:,})" for remark, times in history.remarks.items())
     if history.cut_short:
         yield f"the file is cut short; its whole entries, up to step {history.last_step}, were salvaged"
     if withheld:
-        yield f"withheld what looks like a secret in {some(dict.fromkeys(withheld))}"
+        yield f"withheld what looks like a secret in {short_list(dict.fromkeys(withheld))}"
     if axis.restarts:
-        steps = some(map(str, sorted(axis.restarts)))
+        steps = short_list(map(str, sorted(axis.restarts)))
         yield f"the token counter starts again at step {steps}; {TOKENS} carries on from the last count"
     if found.revisited:
         yield f"the steps go back, to step {min(found.revisited)}; every entry is kept at its own step"

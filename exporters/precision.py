@@ -1,0 +1,37 @@
+"""How far a value that a file shows can be from the one that was logged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+_NEVER = 2**63  # beyond every step
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Values before `from_step` are a state file's, and exact. The others may be rounded, and some may be absent."""
+
+    from_step: int = 0
+    absolute: float = 0.0
+    relative: float = 0.0
+    epoch: float = 0.0  # absolute; the epoch is often rounded harder than the rest
+
+    @property
+    def is_exact(self) -> bool:
+        return self.from_step == _NEVER
+
+    def is_rough_at(self, step: int) -> bool:
+        return step >= self.from_step
+
+    def coarsest(self, other: Precision) -> Precision:
+        return Precision(
+            min(self.from_step, other.from_step),
+            max(self.absolute, other.absolute),
+            max(self.relative, other.relative),
+            max(self.epoch, other.epoch),
+        )
+
+
+EXACT = Precision(from_step=_NEVER)
+EIGHT_DECIMALS = 5.1e-9
+TWO_DECIMALS = 5.1e-3

@@ -1,0 +1,1 @@
+"""Where the files are: locations, discovery, and the parse cache."""
