@@ -108,6 +108,11 @@ class Result:
         return self.status not in ("failed", "differs")
 
 
-def conflicting_traits(ours: Mapping[str, int], theirs: Mapping[str, int]) -> list[str]:
-    """The hyper-parameters that both sides know, and that differ."""
-    return [name for name, value in ours.items() if theirs.get(name, value) != value]
+def conflicting_traits(ours: Mapping[str, int], theirs: Mapping[str, int], shared_losses: int = 0) -> list[str]:
+    """The hyper-parameters that both sides know, and that differ.
+
+    One model has many names, such as its Hub id and a local path. Two models do not give the same losses twice, so
+    the name counts only while the histories have fewer than two `shared_losses`.
+    """
+    ignored = ("_name_or_path", "base_model_name_or_path") if shared_losses >= 2 else ()
+    return [name for name, value in ours.items() if theirs.get(name, value) != value and name not in ignored]
