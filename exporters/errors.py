@@ -1,4 +1,11 @@
-"""Every error that the package raises on purpose."""
+"""Every error that the package raises on purpose, and what it says of those that it does not."""
+
+import sys
+import traceback
+
+from exporters.log import logger
+from exporters.redact import scrub_message
+from exporters.wording import typed_cause
 
 
 class ReplayError(Exception):
@@ -31,3 +38,22 @@ class TrackerUnreachable(TrackerError):
 
 class RunDeleted(TrackerError):
     """The tracker refuses to create a run because the user deleted this very run."""
+
+
+def report_bug(error: BaseException) -> str:
+    """Logs the traceback of an exception that our code should not have raised. Returns the sentence for the user."""
+    logger.error("a bug in trainer-replay", exc_info=error)
+    return scrub_message(f"a bug in trainer-replay ({typed_cause(error)}); run again with --debug for the traceback")
+
+
+def is_our_bug(error: BaseException) -> bool:
+    """Whether our own code tripped, rather than the machine, a library or a plugin."""
+    if isinstance(error, OSError | MemoryError | ImportError):
+        return False
+    if type(error).__module__ != "builtins":
+        return False  # raised on purpose, by us or by a library, which leaves no frame if it is compiled
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    packages = [module.partition(".")[0] for module in modules]
+    # The standard library raises on behalf of whoever called it.
+    callers = [package for package in packages if package not in sys.stdlib_module_names]
+    return callers[-1:] == ["exporters"]

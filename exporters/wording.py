@@ -18,3 +18,9 @@ def cause(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror} ({error.filename})" if error.filename else error.strerror
     return " ".join(str(error).split())[:600] or type(error).__name__
+
+
+def typed_cause(error: BaseException) -> str:
+    """With the exception's type, without which a KeyError would be a bare `'loss'`."""
+    name, text = type(error).__name__, cause(error)
+    return text if text == name else f"{name}: {text}"
