@@ -48,7 +48,7 @@ class Fingerprint:
 
 @dataclass
 class HistoryStats:
-    """What one pass over a run's entries found."""
+    """What one pass over a run's entries found. Backends see it through `exporters.backends.Oddities`."""
 
     entries: int = 0
     end_ms: int = 0
@@ -85,6 +85,11 @@ class Run:
     omitted: tuple[str, ...] = field(default=(), repr=False)  # series that a filter took out
     precision: Precision = field(default=EXACT, repr=False)
     unfiltered: Iterable[Entry] | None = field(default=None, repr=False)  # `entries` with those series, if any
+
+    @property
+    def survey(self) -> HistoryStats:
+        """The first release's name for `stats`, which its plugins may read."""
+        return self.stats
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,35 @@
-"""What a backend is written against. docs/writing-a-backend.md is the guide."""
+"""What a backend is written against. The built-in ones use nothing else. docs/writing-a-backend.md is the guide."""
 
 from exporters.backends.capabilities import Capabilities
+from exporters.backends.common import backoff, numbered, sectioned
 from exporters.backends.contract import Backend, Details, NewRun, Point, Record, StoredRun, Target
+from exporters.backends.oddities import Oddities
+from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
+from exporters.model import AXIS_KEYS, SUMMARY_KEYS, TOKEN_COUNTERS, Entry, Run, Value
+from exporters.wording import cause, short_list
 
-__all__ = ["Backend", "Capabilities", "Details", "NewRun", "Point", "Record", "StoredRun", "Target"]
+__all__ = [
+    "AXIS_KEYS",
+    "SUMMARY_KEYS",
+    "TOKEN_COUNTERS",
+    "Backend",
+    "Capabilities",
+    "Details",
+    "Entry",
+    "NewRun",
+    "Oddities",
+    "Point",
+    "Record",
+    "Run",
+    "RunDeleted",
+    "StoredRun",
+    "Target",
+    "TrackerError",
+    "TrackerUnreachable",
+    "Value",
+    "backoff",
+    "cause",
+    "numbered",
+    "sectioned",
+    "short_list",
+]

@@ -13,7 +13,7 @@ from exporters.backends.earlier_names import EarlierNames
 from exporters.model import Entry, Run, Value
 
 Record = Mapping[str, str]
-"""Our note of what was exported: pages of at most 5,000 ASCII characters, which a backend stores and returns unread."""
+"""Our note of what was exported: pages of ASCII text, which a backend stores and returns unread."""
 
 
 class Point(NamedTuple):
@@ -58,7 +58,7 @@ class StoredRun:
 
     id: str
     name: str
-    record: Record
+    record: Record  # empty if the backend cannot decode what it stored
     details: Details = field(default_factory=Details)
     location: str | None = None
     deleted: bool = False
@@ -68,8 +68,9 @@ class StoredRun:
 class Backend(EarlierNames, ABC):
     """Five methods make a backend. Append, resume and verify are built on them, once, by the replay.
 
-    For each run that needs writing it calls `create` or `save`, then `write`, then `commit`. A method that cannot do
-    its job raises; it never logs and goes on.
+    For each run that needs writing it calls `create` or `save`, then `write`, then `commit`. Between the last two it
+    may call `reread_record`, `save` and `read`, and it may give up without `commit`. A method that cannot do its job
+    raises; it never logs and goes on.
     """
 
     options: ClassVar[Collection[str]] = ()
@@ -108,15 +109,18 @@ class Backend(EarlierNames, ABC):
 
     @abstractmethod
     def save(self, run: StoredRun, record: Record) -> None:
-        """Replaces the record, either at once or page by page in the order given."""
+        """Replaces the record, either at once or page by page in the order given. Other pages may stay."""
 
     @abstractmethod
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
-        """Adds the entries and stores `details`, which include the old ones. Returns only when they are stored."""
+        """Adds the entries and stores `details`, which include the old ones. Returns only when they are stored.
+
+        Keys have been through `metric_name`; values are the source's. `x_axis` is "step" or a key of `AXIS_KEYS`.
+        """
 
     @abstractmethod
     def read(self, run: StoredRun) -> Iterable[Point]:
-        """The points that the tracker really has, doubles included."""
+        """The points that the tracker really has, doubles included. Series that others wrote may be among them."""
 
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         """Saves the record that says "complete". Override this to close the run as well."""

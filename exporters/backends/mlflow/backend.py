@@ -12,21 +12,33 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from exporters.backends.common import about
-from exporters.backends.contract import Backend, Details, NewRun, Point, Record, StoredRun, Target
+from exporters.backends import (
+    Backend,
+    Capabilities,
+    Details,
+    Entry,
+    NewRun,
+    Oddities,
+    Point,
+    Record,
+    Run,
+    StoredRun,
+    Target,
+    TrackerError,
+    Value,
+    short_list,
+)
+from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.connection import Connection
 from exporters.backends.mlflow.names import file_store_name, legal_name, spelled
-from exporters.errors import TrackerError
-from exporters.model import Entry, Run, Value
-from exporters.wording import short_list
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _OURS = "trainer_replay."
 _RESULT = "outcome."
-_PARAM_LENGTH, _TAG_LENGTH = 6000, 5000  # MLflow 2 takes tags of 5,000 characters, MLflow 3 of 8,000
-_FIELDS_PER_REQUEST = 25  # keeps the longest ones under the limit of 1 MB
+_SEARCH_TAGS = ("id", "name", "family")  # ours too, but no pages of the record
+_AXIS_REMARK = "MLflow keeps a chart's axis in its UI: in the chart's menu choose Configure, X-axis, Metric, {key}"
 
 
 class MlflowBackend(Backend):
@@ -34,8 +46,6 @@ class MlflowBackend(Backend):
 
     requires: ClassVar[Mapping[str, str]] = {"mlflow": "the extra trainer-replay[mlflow]"}
     isolated = True
-    holds_text = False
-    axis_remark = "MLflow keeps a chart's axis in its UI: in the chart's menu choose Configure, X-axis, Metric, {key}"
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -44,9 +54,14 @@ class MlflowBackend(Backend):
         self._project = target.project or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         self._experiment_id: str | None = None
         self._lock = threading.Lock()
-        self.jobs = 3 if connection.is_server else 1
-        if not connection.is_server:
-            self.view = f"mlflow ui --backend-store-uri {shlex.quote(connection.uri)}"
+        self.capabilities = Capabilities(
+            holds_text=False,
+            axis_remark=_AXIS_REMARK,
+            jobs=limits.RUNS_AT_ONCE if connection.is_server else 1,
+            open_command=None
+            if connection.is_server
+            else f"mlflow ui --backend-store-uri {shlex.quote(connection.uri)}",
+        )
 
     @property
     def address(self) -> str:
@@ -85,7 +100,9 @@ class MlflowBackend(Backend):
         runs: list[Any] = []
         token = None
         while True:
-            page = self._call(lambda client: client.search_runs([experiment], query, view, 100, page_token=token))
+            page = self._call(
+                lambda client: client.search_runs([experiment], query, view, limits.RUNS_PER_PAGE, page_token=token)
+            )
             runs += page
             if not (token := page.token):
                 return runs
@@ -96,9 +113,13 @@ class MlflowBackend(Backend):
     def has_name(self, name: str) -> bool:
         return bool(self._search("name", _name_digest(name), deleted_too=False))
 
+    def reread_record(self, run: StoredRun, family: str) -> Record:
+        return self._stored(self._call(lambda client: client.get_run(run.id))).record
+
     def _stored(self, run: Any) -> StoredRun:
         tags, info = run.data.tags, run.info
-        record = {key.removeprefix(_OURS): text for key, text in tags.items() if key.startswith(_OURS)}
+        ours = {key.removeprefix(_OURS): text for key, text in tags.items() if key.startswith(_OURS)}
+        record = {page: text for page, text in ours.items() if page not in _SEARCH_TAGS}
         results = {key.removeprefix(_RESULT): text for key, text in tags.items() if key.startswith(_RESULT)}
         others = {key: text for key, text in tags.items() if not key.startswith((_OURS, _RESULT))}
         site = self._connection.site
@@ -113,7 +134,7 @@ class MlflowBackend(Backend):
         tags = {_OURS + key: text for key, text in {**new.record, **found_by}.items()}
 
         def create(client: MlflowClient) -> Any:
-            return client.create_run(experiment, new.start_ms, tags, new.name[-250:])
+            return client.create_run(experiment, new.start_ms, tags, new.name[-limits.RUN_NAME_LENGTH :])
 
         def again(client: MlflowClient) -> Any:
             return next(iter(self._search("id", new.id, deleted_too=False)), None) or create(client)
@@ -121,9 +142,10 @@ class MlflowBackend(Backend):
         return self._stored(self._call(create, again))
 
     def save(self, run: StoredRun, record: Record) -> None:
-        changed = [(_OURS + key, text) for key, text in record.items() if run.record.get(key) != text]
-        self._log(run, dict(changed[:-1]))
-        self._log(run, dict(changed[-1:]))  # a batch is not atomic, so the last page gets a request of its own
+        """Sends every page, even one that looks unchanged: another machine may have replaced it."""
+        pages = [(_OURS + page, text) for page, text in record.items()]
+        self._log(run, dict(pages[:-1]))
+        self._log(run, dict(pages[-1:]))  # a batch is not atomic, so the last page gets a request of its own
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
         from exporters.backends.mlflow.batches import send_points
@@ -145,8 +167,8 @@ class MlflowBackend(Backend):
         from mlflow.entities import Param, RunTag
 
         all_tags, all_params = [RunTag(*tag) for tag in tags.items()], [Param(*p) for p in (params or {}).items()]
-        for start in range(0, max(len(all_tags), len(all_params)), _FIELDS_PER_REQUEST):
-            part = slice(start, start + _FIELDS_PER_REQUEST)
+        for start in range(0, max(len(all_tags), len(all_params)), limits.FIELDS_PER_REQUEST):
+            part = slice(start, start + limits.FIELDS_PER_REQUEST)
             self._call(
                 partial(
                     MlflowClient.log_batch,
@@ -163,37 +185,39 @@ class MlflowBackend(Backend):
         for name in self._call(lambda client: client.get_run(run.id)).data.metrics:
             history = self._call(partial(MlflowClient.get_metric_history, run_id=run.id, key=name))
             for point in sorted(history, key=lambda point: point.timestamp):
-                yield Point(name, point.step, self.held_as(name, point.value))
+                yield Point(name, point.step, self.stored_value(name, point.value))
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         return file_store_name(key, taken) if self._connection.is_file_store else legal_name(key)
 
-    def held_as(self, name: str, value: Value) -> Value:
+    def stored_value(self, name: str, value: Value) -> Value:
         """SQL stores turn an infinity into the largest float and the file store does not, so both sides are clamped."""
         return math.copysign(sys.float_info.max, value) if isinstance(value, float) and math.isinf(value) else value
 
-    def spell(self, details: Details, run: Run, notices: list[str]) -> Details:
+    def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         if reserved := [key for key in details.tags if key.startswith((_OURS, _RESULT))]:
             raise TrackerError(f"tags that start with {_OURS} or {_RESULT} are our own: {short_list(reserved)}")
         results = {
             key: value for key, value in details.results.items() if key not in run.metrics or key == "total_flos"
         }
         return Details(
-            spelled(details.params, _PARAM_LENGTH, notices),
-            spelled(details.tags, _TAG_LENGTH, notices),
-            spelled(results, _TAG_LENGTH, notices),
+            spelled(details.params, limits.PARAM_LENGTH, notices),
+            spelled(details.tags, limits.TAG_LENGTH, notices),
+            spelled(results, limits.TAG_LENGTH, notices),
         )
 
     @classmethod
-    def limits(cls, run: Run) -> Iterator[str]:
-        found = run.stats
-        illegal = {key for key in run.metrics if legal_name(key) != key}
-        yield from about(run, illegal, "MLflow does not take these names as they are, and gets _ for what it refuses")
-        yield from about(run, found.infinite, "MLflow's SQL stores hold an infinity as the largest float, 1.8e308")
-        yield from about(run, found.beyond_float64, "MLflow rounds integers beyond 2^53")
-        yield from about(
-            run, found.last_text, f"MLflow has no text series; only the last text is kept, in a tag {_RESULT}text.*"
-        )
+    def loss_notices(cls, run: Run) -> Iterator[str]:
+        found = Oddities.of(run)
+        if illegal := [key for key in run.metrics if legal_name(key) != key]:
+            yield f"MLflow does not take these names as they are, and gets _ for what it refuses: {short_list(illegal)}"
+        if found.infinite:
+            yield f"MLflow's SQL stores hold an infinity as the largest float, 1.8e308: {short_list(found.infinite)}"
+        if found.beyond_float64:
+            yield f"MLflow rounds integers beyond 2^53: {short_list(found.beyond_float64)}"
+        if found.text:
+            kept = f"only the last text is kept, in a tag {_RESULT}text.*"
+            yield f"MLflow has no text series; {kept}: {short_list(found.text)}"
 
 
 def _name_digest(name: str) -> str:

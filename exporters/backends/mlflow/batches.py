@@ -11,12 +11,11 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric
 
+from exporters.backends import Entry
 from exporters.backends.mlflow.connection import Connection
-from exporters.model import Entry
+from exporters.backends.mlflow.limits import POINTS_PER_REQUEST, REQUESTS_IN_FLIGHT
 
-_BATCH = 1000  # the most that a request takes
-_WINDOW = 100_000
-_REQUESTS_IN_FLIGHT = 3
+_WINDOW = 100_000  # points sorted at a time
 
 
 def send_points(connection: Connection, run_id: str, entries: Iterable[Entry]) -> None:
@@ -28,12 +27,12 @@ def send_points(connection: Connection, run_id: str, entries: Iterable[Entry]) -
         for window in _windows(entries):
             send(list(_batches(window.values())))
         return
-    with ThreadPoolExecutor(_REQUESTS_IN_FLIGHT) as pool:
+    with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
         for window in _windows(entries):
             # Each series stays on one thread: a server that meets one twice at once can lose its latest value.
             series = list(window.values())
-            lanes = [list(_batches(series[lane::_REQUESTS_IN_FLIGHT])) for lane in range(_REQUESTS_IN_FLIGHT)]
-            list(pool.map(send, lanes if sum(map(len, series)) > _BATCH else [list(_batches(series))]))
+            lanes = [list(_batches(series[lane::REQUESTS_IN_FLIGHT])) for lane in range(REQUESTS_IN_FLIGHT)]
+            list(pool.map(send, lanes if sum(map(len, series)) > POINTS_PER_REQUEST else [list(_batches(series))]))
 
 
 def _windows(entries: Iterable[Entry]) -> Iterator[dict[str, list[tuple[Any, ...]]]]:
@@ -53,7 +52,7 @@ def _windows(entries: Iterable[Entry]) -> Iterator[dict[str, list[tuple[Any, ...
 
 def _batches(series: Iterable[list[tuple[Any, ...]]]) -> Iterator[list[tuple[Any, ...]]]:
     points = chain.from_iterable(series)
-    while batch := list(islice(points, _BATCH)):
+    while batch := list(islice(points, POINTS_PER_REQUEST)):
         yield batch
 
 

@@ -16,10 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from exporters.backends.common import backoff
-from exporters.backends.contract import Target
-from exporters.errors import TrackerError, TrackerUnreachable
-from exporters.wording import cause
+from exporters.backends import Target, TrackerError, TrackerUnreachable, backoff, cause
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -4,17 +4,15 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from exporters.backends.common import numbered
-from exporters.wording import short_list
-
-_NAME_LENGTH = 220  # of 250: room for our prefix, and for a number after a clash
+from exporters.backends import numbered, short_list
+from exporters.backends.mlflow.limits import NAME_LENGTH
 
 
 def legal_name(key: str) -> str:
     """As the live callback does it, except that letters of every script stay, since MLflow takes them."""
-    name = re.sub(r"[^/\w.\- :]", "_", key)[:_NAME_LENGTH]
+    name = re.sub(r"[^/\w.\- :]", "_", key)[:NAME_LENGTH]
     name = "/".join(part if part.strip(".") else "_" * max(len(part), 1) for part in name.split("/"))
-    return re.sub(r"^\.\.", "__", name)[:_NAME_LENGTH]
+    return re.sub(r"^\.\.", "__", name)[:NAME_LENGTH]
 
 
 def file_store_name(key: str, taken: Collection[str]) -> str:

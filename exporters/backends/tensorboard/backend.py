@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shlex
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
-from exporters.backends.common import about, replace_text, sectioned
-from exporters.backends.contract import Backend, Details, NewRun, Point, Record, StoredRun, Target
+from exporters.backends import (
+    Backend,
+    Capabilities,
+    Details,
+    Entry,
+    NewRun,
+    Oddities,
+    Point,
+    Record,
+    Run,
+    StoredRun,
+    Target,
+    TrackerError,
+    Value,
+    sectioned,
+    short_list,
+)
+from exporters.backends.tensorboard import files, limits
 from exporters.backends.tensorboard.values import as_markdown, is_token_count, to_float32
-from exporters.errors import TrackerError
-from exporters.model import Entry, Run, Value
 
-_NOTE = "trainer-replay.json"
-_PARTIAL = ".trainer-replay.partial"  # TensorBoard loads any file with "tfevents" in its name, so this one has none
 _FAST_LOADER = "TensorBoard's default loader hides some of them; start it with --load_fast=false"
 
 
 class TensorBoardBackend(Backend):
     """Event files in a folder (default ./tensorboard)."""
-
-    axis_by_companion = True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -37,9 +45,13 @@ class TensorBoardBackend(Backend):
         logdir = Path(target.where or "tensorboard").expanduser()
         self._project = _safe_path(target.project) if target.project else ""
         self._root = logdir / self._project
-        self.view = f"tensorboard --logdir {shlex.quote(str(logdir))}"
-        self._notes: dict[Path, dict[str, Any]] = {}
-        self._families: defaultdict[str, list[Path]] | None = None
+        self.capabilities = Capabilities(
+            axis_by_companion=True,
+            hole_remark=f"points were added before later ones of their series, and {_FAST_LOADER}",
+            open_command=f"tensorboard --logdir {shlex.quote(str(logdir))}",
+        )
+        self._families: defaultdict[str | None, list[Path]] | None = None  # None for a note that is damaged
+        self._written: dict[Path, Details] = {}  # by `write`, for the next `save`
         self._lock = threading.Lock()
 
     @property
@@ -50,38 +62,44 @@ class TensorBoardBackend(Backend):
         with self._lock:
             if self._families is None:
                 self._families = self._scan()
-            return [self._stored(folder) for folder in self._families[family]]
+            # A run whose note is damaged may be of any family. Its points tell whose it is.
+            return [self._stored(folder) for folder in (*self._families[family], *self._families[None])]
 
-    def _scan(self) -> defaultdict[str, list[Path]]:
+    def _scan(self) -> defaultdict[str | None, list[Path]]:
         """Reads every note once. Users rename and move run folders, so no index could be trusted."""
 
         def refuse(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError):
                 raise error
 
-        families = defaultdict(list)
-        for parent, _, files in os.walk(self._root, onerror=refuse):
-            if _NOTE in files:
+        families: defaultdict[str | None, list[Path]] = defaultdict(list)
+        for parent, _, names in os.walk(self._root, onerror=refuse):
+            if files.NOTE in names:
                 folder = Path(parent)
-                try:
-                    note = json.loads((folder / _NOTE).read_bytes())
-                    in_subproject = note["project"] and folder == self._root / note["project"] / note["folder"]
-                    family = note["family"]
-                except (ValueError, LookupError, TypeError):
-                    raise TrackerError(f"{folder / _NOTE} is damaged, so what that run holds is unknown") from None
-                if not in_subproject:
-                    self._notes[folder] = note
-                    families[family].append(folder)
+                note = files.read_note(folder)
+                if note is None:
+                    families[None].append(folder)
+                elif not self._is_in_subproject(folder, note):
+                    families[note.family].append(folder)
         return families
 
+    def _is_in_subproject(self, folder: Path, note: files.Note) -> bool:
+        return bool(note.project) and folder == self._root / note.project / note.folder
+
     def _stored(self, folder: Path) -> StoredRun:
-        note = self._notes[folder]
-        sizes = {file.name: file.stat().st_size for file in _event_files(folder)}
-        damaged = any(sizes.get(name) != size for name, size in note["files"].items())
-        # Details live in the event files too, so after damage they are written again.
-        details = Details() if damaged else Details(**note["details"])
         name = folder.relative_to(self._root).as_posix() if folder != self._root else folder.resolve().name
-        return StoredRun(note["id"], name, note["record"], details, str(folder), damaged=damaged)
+        note = files.read_note(folder)
+        if note is None:
+            return StoredRun(name, name, {}, location=str(folder))
+        sizes = files.event_file_sizes(folder)
+        damaged = any(sizes.get(file) != size for file, size in note.file_sizes.items())
+        # Details live in the event files too, so after damage they count as lost, and `write` restores them.
+        details = Details() if damaged else note.details
+        return StoredRun(note.id, name, note.record, details, str(folder), damaged=damaged)
+
+    def reread_record(self, run: StoredRun, family: str) -> Record:
+        note = files.read_note(_folder_of(run))
+        return note.record if note else {}
 
     def has_name(self, name: str) -> bool:
         return _in_use(self._folder(name))
@@ -90,7 +108,9 @@ class TensorBoardBackend(Backend):
         """Never inside another run: that is not ours, and its hparams would break a companion with large steps."""
         path = _safe_path(name)
         parents = [self._root / parent for parent in Path(path).parents[:-1]]
-        inside = any(parent.is_file() or (parent / _NOTE).exists() or _event_files(parent) for parent in parents)
+        inside = any(
+            parent.is_file() or (parent / files.NOTE).exists() or files.event_files(parent) for parent in parents
+        )
         return self._root / (_safe_path(path.replace("/", "_")) if inside else path)
 
     def create(self, new: NewRun) -> StoredRun:
@@ -99,83 +119,93 @@ class TensorBoardBackend(Backend):
             while _in_use(folder):
                 folder = folder.with_name(f"{folder.name}-{new.id[:6]}")
             folder.mkdir(parents=True, exist_ok=True)
-            place = {"project": self._project, "folder": folder.relative_to(self._root).as_posix()}
-            run = {"id": new.id, "family": new.family, "start_ms": new.start_ms}
-            self._update(folder, **run, **place, files={}, details=vars(Details()), record=new.record)
+            note = files.Note(
+                id=new.id,
+                family=new.family,
+                start_ms=new.start_ms,
+                project=self._project,
+                folder=folder.relative_to(self._root).as_posix(),
+                file_sizes={},
+                details=Details(),
+                record=new.record,
+            )
+            files.write_note(folder, note)
             if self._families is not None:
                 self._families[new.family].append(folder)
         return self._stored(folder)
 
     def save(self, run: StoredRun, record: Record) -> None:
-        self._update(Path(str(run.location)), record=record)
-
-    def _update(self, folder: Path, /, **changes: object) -> None:
-        note = {**self._notes.get(folder, {}), **changes}
-        replace_text(folder / _NOTE, json.dumps(note))
-        self._notes[folder] = note
+        """Starts from the disk, not from memory, so that what another machine has added stays listed."""
+        folder = _folder_of(run)
+        note = replace(_note_to_change(folder), record=record)
+        if (details := self._written.pop(folder, None)) is not None:
+            note = replace(note, details=_on_top_of(note.details, details), file_sizes=files.event_file_sizes(folder))
+        files.write_note(folder, note)
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
         from exporters.backends.tensorboard import events, tabs
 
-        folder = Path(str(run.location))
-        start_ms = self._notes[folder]["start_ms"]
-        names = [file.name for file in _event_files(folder)]
-        # A running server follows only files that sort after the last one it read.
-        stamps = [int(match[1]) + 1 for name in names if (match := re.match(r"events\.out\.tfevents\.(\d+)", name))]
+        folder = _folder_of(run)
+        note = _note_to_change(folder)
+        details = _on_top_of(note.details, details)
+        files.remove_abandoned(folder)
+        start = [events.file_start(note.start_ms)]
         texts = list(tabs.text_values(run.details, details))
-        records = chain([events.event(texts, start_ms)] if texts else [], events.encode(entries))
-        _publish(folder, f"{max(int(time.time()), *stamps, 0)}.trainer-replay", events.file_start(start_ms), records)
-        held = run.details
-        is_companion = not details.results
-        if not is_companion and (not held.results or (held.params, held.tags) != (details.params, details.tags)):
-            # The HParams tab takes the first value that it meets, so newer hparams sort before older ones.
-            rank = 999_999 - sum(name.endswith(".hparams") for name in names)
-            hparams = events.event([tabs.hparams_value(details, start_ms)], start_ms)
-            _publish(folder, f"0000{rank}.hparams", events.file_start(start_ms), [hparams])
-        sizes = {file.name: file.stat().st_size for file in _event_files(folder)}
-        self._notes[folder] = {**self._notes[folder], "files": sizes, "details": vars(details)}  # commit saves it
+        described = [events.event(texts, note.start_ms)] if texts else []
+        files.publish(files.next_points_file(folder), chain(start, described, events.encode(entries)))
+        if _needs_hparams(run.details, details):
+            hparams = events.event([tabs.hparams_value(details, note.start_ms)], note.start_ms)
+            files.publish(files.next_hparams_file(folder), [*start, hparams])
+        self._written[folder] = details
 
     def read(self, run: StoredRun) -> Iterator[Point]:
         from exporters.backends.tensorboard.events import read_points
 
-        return chain.from_iterable(map(read_points, _event_files(Path(str(run.location)))))
+        return chain.from_iterable(map(read_points, files.event_files(_folder_of(run))))
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         return sectioned(key)
 
-    def held_as(self, name: str, value: Value) -> Value:
+    def stored_value(self, name: str, value: Value) -> Value:
         if isinstance(value, str):
             return as_markdown(value)
         return value if is_token_count(name) else to_float32(value)
 
     @classmethod
-    def limits(cls, run: Run) -> Iterator[str]:
-        found = run.stats
+    def loss_notices(cls, run: Run) -> Iterator[str]:
+        found = Oddities.of(run)
         if found.needs_float64:
             yield "TensorBoard rounds values to float32 (7 digits); token counts are also under exact/, unrounded"
-        yield from about(run, found.beyond_float32, "values beyond float32 become infinite in TensorBoard")
-        if found.revisited:
+        if found.beyond_float32:
+            yield f"values beyond float32 become infinite in TensorBoard: {short_list(found.beyond_float32)}"
+        if found.steps_go_back:
             yield f"where the steps go back all points are written, but {_FAST_LOADER}"
-        yield from about(run, found.repeated, f"several values at one step are all written, but {_FAST_LOADER}")
-        if found.last_step >= 2**31:
+        if found.repeated:
+            yield f"several values at one step are all written, but {_FAST_LOADER}: {short_list(found.repeated)}"
+        if found.highest_step >= limits.HPARAMS_STEP:
             yield "steps from 2^31 up empty TensorBoard's HParams tab"
 
 
-def _publish(folder: Path, suffix: str, start: bytes, records: Iterable[bytes]) -> None:
-    """The file appears whole or not at all."""
-    partial = folder / _PARTIAL
-    try:
-        with partial.open("wb", buffering=1 << 18) as file:
-            file.write(start)
-            file.writelines(records)
-        os.replace(partial, folder / f"events.out.tfevents.{suffix}")
-    finally:
-        partial.unlink(missing_ok=True)
+def _folder_of(run: StoredRun) -> Path:
+    return Path(str(run.location))
 
 
-def _event_files(folder: Path) -> list[Path]:
-    names = os.listdir(folder) if folder.is_dir() else ()
-    return [folder / name for name in sorted(names) if "tfevents" in name and (folder / name).is_file()]
+def _note_to_change(folder: Path) -> files.Note:
+    if note := files.read_note(folder):
+        return note
+    raise TrackerError(f"{folder / files.NOTE} is damaged, so what that run holds is unknown")
+
+
+def _on_top_of(noted: Details, new: Details) -> Details:
+    """The note remembers what `find` did not report: a lost event file's details, or another machine's."""
+    return Details({**new.params, **noted.params}, {**noted.tags, **new.tags}, {**noted.results, **new.results})
+
+
+def _needs_hparams(held: Details, details: Details) -> bool:
+    if not details.results:  # a companion, whose large steps would empty the HParams tab
+        return False
+    is_first_write = not held.results
+    return is_first_write or (held.params, held.tags) != (details.params, details.tags)
 
 
 def _in_use(folder: Path) -> bool:
@@ -190,5 +220,5 @@ def _in_use(folder: Path) -> bool:
 def _safe_path(name: str) -> str:
     """A relative path that stays in the log folder. A folder with "tfevents" in its name breaks the Python loader."""
     name = re.sub(r'[\x00-\x1f\x7f\\:*?"<>|]', "_", name).replace("tfevents", "tf-events")
-    parts = [part.encode()[:200].decode(errors="ignore") for part in name.split("/") if part.strip(". ")]
-    return "/".join(parts[-8:]) or "run"
+    parts = [part for part in name.split("/") if part.strip(". ")][-limits.FOLDER_DEPTH :]
+    return "/".join(part.encode()[: limits.FOLDER_NAME_BYTES].decode(errors="ignore") for part in parts) or "run"

@@ -16,9 +16,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_DOUBLE, DT_STRING
 
-from exporters.backends.contract import Point
+from exporters.backends import Entry, Point, Value
 from exporters.backends.tensorboard.values import as_markdown, is_token_count, to_float32
-from exporters.model import Entry, Value
 
 _EXACT = "exact/"
 _TEXT = "/text_summary"  # as add_text names it, so that a replay overlays a live run

@@ -7,7 +7,8 @@ from typing import Any
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from exporters.backends.contract import Details
+from exporters.backends import Details
+from exporters.backends.tensorboard import limits
 from exporters.backends.tensorboard.events import text_value
 from exporters.backends.tensorboard.values import as_markdown
 
@@ -19,7 +20,7 @@ def hparams_value(details: Details, start_ms: int) -> Any:
         cell = data.session_start_info.hparams[key]
         if isinstance(value, bool):
             cell.bool_value = value
-        elif isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
+        elif isinstance(value, float) or (isinstance(value, int) and abs(value) <= limits.HPARAM_INTEGER):
             cell.number_value = value
         else:
             cell.string_value = str(value)

@@ -5,11 +5,11 @@ import re
 import struct
 import textwrap
 
-from exporters.model import TOKEN_COUNTERS, TOKENS
-from exporters.streams import FLOAT32_OVERFLOW
+from exporters.backends import AXIS_KEYS, TOKEN_COUNTERS
+from exporters.backends.tensorboard.limits import FLOAT32_OVERFLOW
 
 _FLOAT32 = struct.Struct("f")
-_TOKEN_SUFFIXES = (*TOKEN_COUNTERS, TOKENS, TOKENS + "_logged")
+_TOKEN_SUFFIXES = (*TOKEN_COUNTERS, AXIS_KEYS["tokens"], AXIS_KEYS["tokens"] + "_logged")
 _PLAIN_TEXT = re.compile(r"[^\W\d_](?:[^\W_]|[ ,.;:?'\"/%=+-])*")
 
 

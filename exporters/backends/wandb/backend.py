@@ -7,19 +7,35 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote
 
-from exporters.backends.contract import Backend, Details, NewRun, Point, Record, StoredRun, Target
-from exporters.backends.wandb import sdk
+from exporters.backends import (
+    Backend,
+    Capabilities,
+    Details,
+    Entry,
+    NewRun,
+    Point,
+    Record,
+    StoredRun,
+    Target,
+    TrackerError,
+)
+from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.diagnosis import diagnose, is_deleted, is_timeout
-from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, from_tags, to_points
+from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, from_tags, record_of, to_points
 from exporters.backends.wandb.offline import OfflineWandb
 from exporters.backends.wandb.upload import Rows, Upload
-from exporters.errors import TrackerError
-from exporters.model import Entry
 
 _FIRST_TRY_SECONDS = 5
+
+
+class _Look(NamedTuple):
+    """A run as we last saw it, outside an upload."""
+
+    record: Record
+    rows: Rows
 
 
 class WandbBackend(WandbMapping):
@@ -27,7 +43,7 @@ class WandbBackend(WandbMapping):
 
     requires: ClassVar[Mapping[str, str]] = {"wandb": "the extra trainer-replay[wandb]"}
     isolated = True
-    jobs = 40
+    capabilities = Capabilities(keeps_rows=True, jobs=limits.RUNS_AT_ONCE)
 
     @classmethod
     def open(cls, target: Target) -> Backend:
@@ -49,7 +65,7 @@ class WandbBackend(WandbMapping):
         self._api.settings["entity"] = self._entity  # else each copy of the Api asks for the default one again
         self._folder = tempfile.mkdtemp()
         self._uploads: dict[str, Upload] = {}  # between `create` or `save`, and `commit`
-        self._rows_read: dict[str, Rows] = {}
+        self._looks: dict[str, _Look] = {}  # what the next `save` of each run goes on from
 
     @property
     def address(self) -> str:
@@ -85,9 +101,21 @@ class WandbBackend(WandbMapping):
 
     def find(self, family: str) -> list[StoredRun]:
         runs = [run for run in self._search({f"config.{FAMILY}": family}) if run.config.get(FAMILY) == family]
-        return [
-            StoredRun(run.id, run.name, run.config.get(RECORD, {}), _details(run), self._url(run.id)) for run in runs
-        ]
+        return [StoredRun(run.id, run.name, record_of(run), _details(run), self._url(run.id)) for run in runs]
+
+    def reread_record(self, run: StoredRun, family: str) -> Record:
+        with self._explained():
+            if upload := self._uploads.get(run.id):
+                return upload.polled_record()
+            look = self._look_at(run)
+        # Rows that were read are what the plan rests on, unless another export has been here since.
+        if run.id not in self._looks or self._looks[run.id].record != look.record:
+            self._looks[run.id] = look
+        return look.record
+
+    def _look_at(self, run: StoredRun) -> _Look:
+        remote = self._fetch(run)
+        return _Look(record_of(remote), Rows(remote.lastHistoryStep + 1, remote.historyLineCount))
 
     def has_name(self, name: str) -> bool:
         return any(run.name == name for run in self._search({"displayName": name}))
@@ -104,11 +132,12 @@ class WandbBackend(WandbMapping):
 
     def save(self, run: StoredRun, record: Record) -> None:
         with self._explained():
-            # Rows that were read are what the plan rests on. If more have landed since, the SDK drops our repeats.
-            if (rows := self._rows_read.pop(run.id, None)) is None:
-                remote = self._fetch(run)
-                rows = Rows(remote.lastHistoryStep + 1, remote.historyLineCount)
-            self._start(run, "allow", {RECORD: dict(record)}, rows)
+            if upload := self._uploads.get(run.id):
+                upload.save(record)
+                return
+            # If more rows have landed since we looked, the SDK drops our repeats.
+            look = self._looks.pop(run.id, None) or self._look_at(run)
+            self._start(run, "allow", {RECORD: dict(record)}, look.rows)
 
     def _start(self, run: StoredRun, resume: str, config: Mapping[str, Any], rows: Rows) -> None:
         seconds = self.target.timeout_seconds
@@ -145,12 +174,14 @@ class WandbBackend(WandbMapping):
     def read(self, run: StoredRun) -> Iterator[Point]:
         rows = Rows()
         with self._explained():
-            for row in self._fetch(run).scan_history():
+            remote = self._fetch(run)
+            for row in remote.scan_history():
                 rows = Rows(max(rows.next_step, row["_step"] + 1), rows.stored + 1)
                 yield from to_points(row)
                 if rows.stored % 256 == 0:
                     self.target.alive()
-        self._rows_read[run.id] = rows
+        if run.id not in self._uploads:
+            self._looks[run.id] = _Look(record_of(remote), rows)
 
 
 def _details(run: Any) -> Details:

@@ -4,8 +4,7 @@ import re
 import urllib.error
 import urllib.request
 
-from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
-from exporters.wording import cause
+from exporters.backends import RunDeleted, TrackerError, TrackerUnreachable, cause
 
 
 def is_deleted(error: Exception) -> bool:

@@ -6,10 +6,21 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from exporters.backends.common import about, numbered, sectioned
-from exporters.backends.contract import Backend, Details, Point
-from exporters.model import SUMMARY_KEYS, Entry, Run, Value
-from exporters.wording import short_list
+from exporters.backends import (
+    SUMMARY_KEYS,
+    Backend,
+    Details,
+    Entry,
+    Oddities,
+    Point,
+    Record,
+    Run,
+    Value,
+    numbered,
+    sectioned,
+    short_list,
+)
+from exporters.backends.wandb.limits import INTEGER_BOUND, TAG_LENGTH
 
 RECORD, FAMILY = "trainer_replay", "trainer_replay_family"  # config keys
 STEP = "train/global_step"
@@ -18,22 +29,19 @@ STEP = "train/global_step"
 CLOSING = {sectioned(key): f"closing/{key}" for key in SUMMARY_KEYS}
 _OPENED = {hidden: name for name, hidden in CLOSING.items()}
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")  # how the API may return those numbers
-_TAG_LENGTH = 64
 
 
 class WandbMapping(Backend):
     """What online and offline runs have in common."""
 
-    keeps_rows = True
-
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         name = sectioned(key)
         return f"{name}_logged" if name == STEP else name
 
-    def held_as(self, name: str, value: Value) -> Value:
+    def stored_value(self, name: str, value: Value) -> Value:
         return float(value) if value in _NON_FINITE else value
 
-    def spell(self, details: Details, run: Run, notices: list[str]) -> Details:
+    def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         params: dict[str, Any] = {}
         changed = []
         for key, value in details.params.items():
@@ -45,16 +53,24 @@ class WandbMapping(Backend):
                 f"W&B cannot take these params, so they were renamed, quoted or rounded: {short_list(changed)}"
             )
         tags = dict(
-            f"{key[: _TAG_LENGTH - 1]}={value}"[:_TAG_LENGTH].split("=", 1) for key, value in details.tags.items()
+            f"{key[: TAG_LENGTH - 1]}={value}"[:TAG_LENGTH].split("=", 1) for key, value in details.tags.items()
         )
         if tags != details.tags:
-            notices.append(f"W&B cuts a tag at {_TAG_LENGTH} characters")
+            notices.append(f"W&B cuts a tag at {TAG_LENGTH} characters")
         return Details(params, tags, _in_range(dict(details.results)))
 
     @classmethod
-    def limits(cls, run: Run) -> Iterator[str]:
-        yield from about(run, run.stats.beyond_float64, "W&B rounds integers beyond 2^53")
-        yield from about(run, ["global_step"], f"{STEP} is W&B's step axis, so the suffix _logged is added to")
+    def loss_notices(cls, run: Run) -> Iterator[str]:
+        if rounded := Oddities.of(run).beyond_float64:
+            yield f"W&B rounds integers beyond 2^53: {short_list(rounded)}"
+        if "global_step" in run.metrics:
+            yield f"{STEP} is W&B's step axis, so the suffix _logged is added to: global_step"
+
+
+def record_of(remote: Any) -> Record:
+    """Users can edit a config, so it may hold anything."""
+    pages = remote.config.get(RECORD)
+    return pages if isinstance(pages, dict) else {}
 
 
 def to_row(entry: Entry) -> dict[str, Any]:
@@ -89,4 +105,4 @@ def _in_range(value: Any) -> Any:
         return {key: _in_range(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_in_range(item) for item in value]
-    return float(value) if isinstance(value, int) and abs(value) >= 2**63 else value
+    return float(value) if isinstance(value, int) and abs(value) >= INTEGER_BOUND else value

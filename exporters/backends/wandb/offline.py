@@ -8,29 +8,31 @@ import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from exporters.backends.contract import Details, NewRun, Point, Record, StoredRun, Target
-from exporters.backends.wandb import sdk
+from exporters.backends import Capabilities, Details, Entry, NewRun, Point, Record, StoredRun, Target, TrackerError
+from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, to_tags
-from exporters.errors import TrackerError
-from exporters.model import Entry
 
 _NOTE = "trainer-replay.json"
 _STAGING = ".trainer-replay.partial"
+_APPEND_REFUSAL = (
+    "an offline W&B run cannot be read back or resumed; sync it and export online, or use --new-run for a second run"
+)
+_REMARK = "W&B is offline, so nothing was read back; after `wandb sync`, run the same export online to check it"
+
+
+@dataclass
+class _Notes:
+    runs_by_family: defaultdict[str, list[StoredRun]] = field(default_factory=lambda: defaultdict(list))
+    damaged_by_id: dict[str, Path] = field(default_factory=dict)
 
 
 class OfflineWandb(WandbMapping):
     """A run is written in a staging folder and moved into place when whole, so `wandb sync` never meets half of one."""
-
-    jobs = 4
-    append_refusal = (
-        "an offline W&B run cannot be read back or resumed; "
-        "sync it and export online, or use --new-run for a second run"
-    )
-    remark = "W&B is offline, so nothing was read back; after `wandb sync`, run the same export online to check it"
 
     def __init__(self, target: Target, settings: Any) -> None:
         super().__init__(target)
@@ -38,32 +40,43 @@ class OfflineWandb(WandbMapping):
         self._scope = {"entity": target.where or settings.entity, "project": sdk.project_of(target, settings)}
         self._new: dict[str, NewRun] = {}
         self._written: dict[str, tuple[Path, Details]] = {}
-        self.view = f"wandb sync {shlex.quote(str(self._root))}/offline-run-*"
+        self.capabilities = Capabilities(
+            keeps_rows=True,
+            jobs=limits.RUNS_AT_ONCE_OFFLINE,
+            append_refusal=_APPEND_REFUSAL,
+            remark=_REMARK,
+            open_command=f"wandb sync {shlex.quote(str(self._root))}/offline-run-*",
+        )
 
     @property
     def address(self) -> str:
         return os.path.realpath(self._root)
 
     @cached_property
-    def _families(self) -> defaultdict[str, list[StoredRun]]:
-        families = defaultdict(list)
+    def _notes(self) -> _Notes:
+        notes = _Notes()
         for name in os.listdir(self._root) if self._root.exists() else ():
             if (path := self._root / name / _NOTE).exists() and not path.parent.is_symlink():
-                note = json.loads(path.read_bytes())
-                if note["scope"] == self._scope:
-                    run = StoredRun(
-                        note["id"], note["name"], note["record"], Details(**note["details"]), str(path.parent)
-                    )
-                    families[note["family"]].append(run)
-        return families
+                try:
+                    note = json.loads(path.read_bytes())
+                    details = Details(**note["details"])
+                    run = StoredRun(note["id"], note["name"], note["record"], details, str(path.parent))
+                    if note["scope"] == self._scope:
+                        notes.runs_by_family[note["family"]].append(run)
+                except (ValueError, LookupError, TypeError, RecursionError):
+                    notes.damaged_by_id[name.rpartition("-")[2]] = path  # the folder is offline-run-TIME-ID
+        return notes
 
     def find(self, family: str) -> list[StoredRun]:
-        return self._families[family]
+        return self._notes.runs_by_family.get(family, [])
 
     def has_name(self, name: str) -> bool:
-        return any(run.name == name for runs in list(self._families.values()) for run in runs)
+        return any(run.name == name for runs in self._notes.runs_by_family.values() for run in runs)
 
     def create(self, new: NewRun) -> StoredRun:
+        # `find` cannot tell whose a damaged note is, but the same source asks for the same id again.
+        if path := self._notes.damaged_by_id.get(new.id):
+            raise TrackerError(f"{path} is damaged, so what that run holds is unknown; move its folder away to redo it")
         self._new[new.id] = new
         return StoredRun(new.id, new.name, new.record)
 
@@ -96,4 +109,4 @@ class OfflineWandb(WandbMapping):
         shutil.rmtree(self._root / _STAGING / run.id)
 
     def read(self, run: StoredRun) -> Iterable[Point]:
-        raise TrackerError(f"the run has grown or changed since it was exported, and {self.append_refusal}")
+        raise TrackerError(f"the run has grown or changed since it was exported, and {_APPEND_REFUSAL}")

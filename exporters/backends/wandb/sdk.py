@@ -7,11 +7,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from exporters.backends.common import sectioned
-from exporters.backends.contract import Target
+from exporters.backends import AXIS_KEYS, Entry, Target, TrackerError, sectioned
+from exporters.backends.wandb.limits import NOT_IN_PROJECT, PROJECT_LENGTH
 from exporters.backends.wandb.mapping import CLOSING, STEP, to_row
-from exporters.errors import TrackerError
-from exporters.model import AXIS_KEYS, Entry
 
 # These describe the run that the caller may be in the middle of. With a sweep id the SDK even ignores our run id.
 _OF_ANOTHER_RUN = re.compile(
@@ -54,8 +52,9 @@ def load() -> Any:
 
 def project_of(target: Target, settings: Any) -> str:
     project: str = target.project or settings.project or "huggingface"
-    if len(project) > 128 or re.search(r"[/\\#?%:]", project):
-        raise TrackerError("a W&B project's name has at most 128 characters, and none of / \\ # ? % :")
+    if len(project) > PROJECT_LENGTH or any(character in project for character in NOT_IN_PROJECT):
+        forbidden = " ".join(NOT_IN_PROJECT)
+        raise TrackerError(f"a W&B project's name has at most {PROJECT_LENGTH} characters, and none of {forbidden}")
     return project
 
 

@@ -8,15 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from exporters.backends.common import backoff
-from exporters.backends.contract import Details, Record, Target
-from exporters.backends.wandb import sdk
-from exporters.backends.wandb.mapping import RECORD, STEP, to_tags
-from exporters.errors import TrackerError, TrackerUnreachable
-from exporters.model import Entry
-from exporters.wording import count
-
-_VALUES_PER_SEGMENT = 50_000
+from exporters.backends import Details, Entry, Record, Target, TrackerError, TrackerUnreachable, backoff
+from exporters.backends.wandb import limits, sdk
+from exporters.backends.wandb.mapping import RECORD, STEP, record_of, to_tags
 
 
 class Rows(NamedTuple):
@@ -31,6 +25,21 @@ class Upload:
         self.live, self._fetch, self._held, self._target = live, fetch, held, target
         self._summary: dict[str, Any] = {}
         self._confirmed = held.next_step
+        self._last_poll: Any = None
+
+    def _poll(self) -> Any:
+        self._last_poll = self._fetch()
+        return self._last_poll
+
+    def polled_record(self) -> Record:
+        """The poll that confirmed the last row has just brought the record along, so it is used once."""
+        remote, self._last_poll = self._last_poll or self._fetch(), None
+        return record_of(remote)
+
+    def save(self, record: Record) -> None:
+        self.live.config.update({RECORD: dict(record)}, allow_val_change=True)
+        self._last_poll = None
+        self._wait(lambda: _has_record(self._fetch(), record), "the run's config")
 
     def write(self, entries: Iterable[Entry], held: Details, details: Details, x_axis: str) -> None:
         live = self.live
@@ -51,7 +60,7 @@ class Upload:
         for entry in entries:
             sdk.log(self.live, entry, rows)
             rows, size, last_step = rows + 1, size + len(entry.values), entry.step
-            if size >= _VALUES_PER_SEGMENT:
+            if size >= limits.VALUES_PER_SEGMENT:
                 self._confirm(previous)
                 previous, size = rows, 0
         self._confirm(rows)
@@ -62,20 +71,21 @@ class Upload:
 
         def arrived() -> bool:
             before = self._confirmed
-            remote = self._fetch()
+            remote = self._poll()
             # The count shows a row that went missing on the way; the last step, that the rows can be read.
             if (counted := remote.historyLineCount - self._held.stored + self._held.next_step) > before:
                 self._confirmed = max(before, min(counted, remote.lastHistoryStep + 1))
             return self._confirmed > before
 
         while self._confirmed < rows:
-            self._wait(arrived, count(rows - self._confirmed, "row"))
+            missing = rows - self._confirmed
+            self._wait(arrived, "1 row" if missing == 1 else f"{missing:,} rows")
 
     def finish(self, record: Record) -> None:
         def arrived() -> bool:
             remote = self._fetch()
             summary = remote.summary_metrics
-            return remote.config.get(RECORD) == record and all(summary.get(k) == v for k, v in self._summary.items())
+            return _has_record(remote, record) and all(summary.get(k) == v for k, v in self._summary.items())
 
         self.live.config.update({RECORD: dict(record)}, allow_val_change=True)
         self.live.finish()
@@ -102,3 +112,8 @@ class Upload:
                     words = [str(fields[key]) for key in ("msg", "status", "error", "body") if key in fields]
                     return " ".join(words)[:400]
         return ""
+
+
+def _has_record(remote: Any, record: Record) -> bool:
+    """Pages of an earlier record may be left over."""
+    return record.items() <= record_of(remote).items()

@@ -1,0 +1,115 @@
+"""The files in a run's folder. Two machines may share it, so no two writers ever use one name but the note's."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from exporters.backends import Details, Record
+
+NOTE = "trainer-replay.json"
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note:
+    """What we keep beside a run's event files."""
+
+    id: str
+    family: str
+    start_ms: int
+    project: str
+    folder: str  # within the project, when the run was created
+    file_sizes: Mapping[str, int]
+    details: Details
+    record: Record
+
+
+def read_note(folder: Path) -> Note | None:
+    """None if it cannot be decoded. A file that cannot be read is an error."""
+    content = (folder / NOTE).read_bytes()
+    try:
+        fields = json.loads(content)
+        return Note(
+            id=str(fields["id"]),
+            family=str(fields["family"]),
+            start_ms=int(fields["start_ms"]),
+            project=str(fields["project"]),
+            folder=str(fields["folder"]),
+            file_sizes=dict(fields["files"]),
+            details=Details(*(dict(fields["details"][part]) for part in ("params", "tags", "results"))),
+            record=dict(fields["record"]),
+        )
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return None
+
+
+def write_note(folder: Path, note: Note) -> None:
+    fields = {
+        "id": note.id,
+        "family": note.family,
+        "start_ms": note.start_ms,
+        "project": note.project,
+        "folder": note.folder,
+        "files": note.file_sizes,
+        "details": vars(note.details),
+        "record": note.record,
+    }
+    publish(folder / NOTE, [json.dumps(fields).encode()])
+
+
+def publish(path: Path, chunks: Iterable[bytes]) -> None:
+    """The file appears whole or not at all."""
+    # TensorBoard loads any file with "tfevents" in its name, so this one has none.
+    partial = path.with_name(f".trainer-replay.{_unique()}.partial")
+    try:
+        with partial.open("xb", buffering=1 << 18) as file:
+            file.writelines(chunks)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """What killed exports left. A recent file may be another machine's work in progress."""
+    for name in os.listdir(folder):
+        if name.startswith(".trainer-replay.") and name.endswith(".partial"):
+            with suppress(FileNotFoundError):
+                if time.time() - (folder / name).stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                    (folder / name).unlink()
+
+
+def event_files(folder: Path) -> list[Path]:
+    names = os.listdir(folder) if folder.is_dir() else ()
+    return [folder / name for name in sorted(names) if "tfevents" in name and (folder / name).is_file()]
+
+
+def event_file_sizes(folder: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in event_files(folder)}
+
+
+def next_points_file(folder: Path) -> Path:
+    """A running server follows only files that sort after the last one it read."""
+    stamp = max(int(time.time()), max(_stamps(folder), default=0) + 1)
+    return folder / f"events.out.tfevents.{stamp}.{_unique()}.trainer-replay"
+
+
+def next_hparams_file(folder: Path) -> Path:
+    """The HParams tab takes the first value that it meets, so newer hparams sort before older ones."""
+    rank = min([1_000_000, *_stamps(folder, ".hparams")]) - 1
+    return folder / f"events.out.tfevents.{rank:010}.{_unique()}.hparams"
+
+
+def _stamps(folder: Path, suffix: str = "") -> list[int]:
+    matches = (re.match(r"events\.out\.tfevents\.(\d+)", name) for name in os.listdir(folder) if name.endswith(suffix))
+    return [int(match[1]) for match in matches if match]
+
+
+def _unique() -> str:
+    return os.urandom(4).hex()

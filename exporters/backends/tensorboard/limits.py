@@ -1,0 +1,7 @@
+"""What TensorBoard, and the file systems under it, can take."""
+
+FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that a scalar holds as infinity
+HPARAM_INTEGER = 2**53  # the largest that a number cell holds exactly
+HPARAMS_STEP = 2**31  # a step from here up empties the HParams tab
+FOLDER_NAME_BYTES = 200  # of 255: room for a suffix
+FOLDER_DEPTH = 8
