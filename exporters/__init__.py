@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from exporters.api import export, read, verify, watch
+    from exporters.api import export, inspect, read, verify, watch
     from exporters.backends.registry import BackendInfo, list_backends
     from exporters.errors import ReplayError, SourceError, TrackerError, UsageError
-    from exporters.inspection import Inspection, MetricSummary, inspect
+    from exporters.inspection import Inspection, MetricSummary
     from exporters.model import Entry, Result, Run
 
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Imports on first use, so that `--help` costs next to nothing."""
-    for module in ("errors", "model", "backends.registry", "api", "inspection") if name in __all__ else ():
+    for module in ("errors", "model", "backends.registry", "inspection", "api") if name in __all__ else ():
         if found := getattr(import_module(f"exporters.{module}"), name, None):
             return found
     raise AttributeError(f"module 'exporters' has no attribute {name!r}")

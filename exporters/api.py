@@ -1,61 +1,199 @@
-"""The Python API. The command is a thin layer over these functions."""
+"""The Python API. The command is a thin layer over these functions.
+
+Each begins by handing `locals()`, which is then just its arguments, to `Options.checked`.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from exporters.errors import SourceError, UsageError
-from exporters.model import Result, Run
-from exporters.options import ExportOptions, ReadOptions, Sources, VerifyOptions, check, listed, scanner, tailor
+from exporters.errors import UsageError
+from exporters.inspection import Inspection, inspect_runs
+from exporters.model import Axis, Result, Run
+from exporters.options import Options, Progress, Sources, refuses_unknown_keywords
 from exporters.runner.dispatch import Dispatcher
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-
-def read(source: Sources, **options: Unpack[ReadOptions]) -> list[Run]:
-    """The runs in a file, folder, glob or URL. Raises SourceError for the first file that cannot be read."""
-    check(options, ReadOptions)
-    runs, errors = scan(source, options)
-    if errors:
-        raise errors[0]
-    return runs
+from exporters.runner.reading import RunReader
+from exporters.runner.watch import follow
 
 
-def export(sources: Sources, to: str | Iterable[str] = "tensorboard", **options: Unpack[ExportOptions]) -> list[Result]:
-    """Sends what each tracker lacks. A run that fails is a result with status "failed"; the others are still done."""
-    check(options, ExportOptions)
-    return Dispatcher(to, options, export=True).dispatch(partial(scan, sources, options))
+@refuses_unknown_keywords
+def export(
+    sources: Sources,
+    to: str | Iterable[str] = "tensorboard",
+    *,
+    name: str | None = None,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    salvage: bool = False,
+    start_time: datetime | str | None = None,
+    end_time: datetime | str | None = None,
+    params: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    project: str | None = None,
+    experiment: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    x_axis: Axis | None = None,
+    jobs: int | None = None,
+    timeout: float = 60.0,
+    options: Mapping[str, str] | None = None,
+    new_run: bool = False,
+    dry_run: bool = False,
+    verify: bool = False,
+) -> list[Result]:
+    """Sends each tracker what it lacks. Calling it again is always safe.
+
+    For each keyword, None stands for the default.
+
+    Args:
+        sources: A file, folder, glob, archive or URL, or several.
+        to: "NAME" or "NAME=WHERE", such as "mlflow=http://localhost:5000", or several.
+        name: The run's name, or with several runs their prefix.
+        include: Only the metrics that match this glob or these globs, and the axes.
+        exclude: Not the metrics that match this glob or these globs.
+        salvage: Take the whole entries of a file that is cut short.
+        start_time: When training began, as a datetime or in ISO 8601.
+        end_time: When training ended. Default: the file's time.
+        params: Hyper-parameters for each run.
+        progress: Called as `progress(stage, done, total)`, with the stage "reading" or "replaying".
+        project: The W&B project, MLflow experiment or TensorBoard subfolder.
+        experiment: Another word for `project`.
+        tags: Tags for each run.
+        x_axis: What the charts open on: "step", "epoch" or "tokens".
+        jobs: Runs at a time. Default: what suits the tracker.
+        timeout: Give up on a tracker that makes no progress for this many seconds.
+        options: Options of single backends, as {"BACKEND.KEY": "VALUE"}.
+        new_run: Export afresh even if the tracker has, or once had, this run.
+        dry_run: Say what would happen, and write nothing.
+        verify: Then read every point back and compare it.
+
+    Returns:
+        The results, by run and then by tracker. A bad file or a failing tracker gives a result whose `ok` is false,
+        and the other runs are still done.
+
+    Raises:
+        UsageError: A keyword or backend is unknown, or a value makes no sense. Nothing was done.
+    """
+    asked = Options.checked(locals())
+    return Dispatcher(asked, export=True).dispatch(partial(RunReader(asked).scan, asked.progress))
 
 
-def verify(sources: Sources, to: str | Iterable[str] = "tensorboard", **options: Unpack[VerifyOptions]) -> list[Result]:
-    """Reads the points back from each tracker and compares them with the sources. Writes nothing."""
-    check(options, VerifyOptions)
-    return Dispatcher(to, options, export=False).dispatch(partial(scan, sources, options))
+@refuses_unknown_keywords
+def verify(
+    sources: Sources,
+    to: str | Iterable[str] = "tensorboard",
+    *,
+    name: str | None = None,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    salvage: bool = False,
+    start_time: datetime | str | None = None,
+    end_time: datetime | str | None = None,
+    params: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    project: str | None = None,
+    experiment: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    x_axis: Axis | None = None,
+    jobs: int | None = None,
+    timeout: float = 60.0,
+    options: Mapping[str, str] | None = None,
+) -> list[Result]:
+    """Reads the points back from each tracker and compares them with the sources. Writes nothing.
+
+    The arguments, results and errors are those of `export`. A run's status is "verified", "differs" or "failed".
+    """
+    asked = Options.checked(locals())
+    return Dispatcher(asked, export=False).dispatch(partial(RunReader(asked).scan, asked.progress))
 
 
+@refuses_unknown_keywords
 def watch(
     sources: Sources,
     to: str | Iterable[str] = "tensorboard",
     *,
     stop: threading.Event | None = None,
     interval: float = 2.0,
-    **options: Unpack[ExportOptions],
+    name: str | None = None,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    salvage: bool = False,
+    start_time: datetime | str | None = None,
+    end_time: datetime | str | None = None,
+    params: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    project: str | None = None,
+    experiment: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    x_axis: Axis | None = None,
+    jobs: int | None = None,
+    timeout: float = 60.0,
+    options: Mapping[str, str] | None = None,
+    new_run: bool = False,
+    dry_run: bool = False,
+    verify: bool = False,
 ) -> Iterator[list[Result]]:
-    """Exports whenever the sources change, and yields those results, until `stop` is set."""
-    from exporters.runner.watch import follow
+    """As you iterate, exports the runs that have changed and yields their results.
 
-    check(options, ExportOptions)
-    if "-" in (paths := listed(sources)):
+    The other arguments, and the errors, are those of `export`.
+
+    Args:
+        stop: Once this is set, the watch looks once more and ends.
+        interval: Seconds between two looks at the sources.
+    """
+    asked = Options.checked(locals())
+    if "-" in asked.sources:
         raise UsageError("standard input cannot be watched")
-    dispatcher = Dispatcher(to, options, export=True)
-    return follow(scanner(paths, options), tailor(options), dispatcher, stop or threading.Event(), interval)
+    return follow(RunReader(asked), Dispatcher(asked, export=True), asked.stop or threading.Event(), asked.interval)
 
 
-def scan(sources: Sources, options: Any) -> tuple[list[Run], list[SourceError]]:
-    progress = options.get("progress")
-    runs, errors = scanner(sources, options).scan(progress and partial(progress, "reading"))
-    return list(map(tailor(options), runs)), errors
+@refuses_unknown_keywords
+def read(
+    source: Sources,
+    *,
+    name: str | None = None,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    salvage: bool = False,
+    start_time: datetime | str | None = None,
+    end_time: datetime | str | None = None,
+    params: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> list[Run]:
+    """The runs in a file, folder, glob, archive or URL, or in several. The keywords are those of `export`.
+
+    Raises:
+        SourceError: For the first file that cannot be read.
+        UsageError: A keyword is unknown, or a value makes no sense.
+    """
+    keywords = dict(locals())
+    keywords["sources"] = keywords.pop("source")
+    asked = Options.checked(keywords)
+    runs, errors = RunReader(asked).scan(asked.progress)
+    if errors:
+        raise errors[0]
+    return runs
+
+
+@refuses_unknown_keywords
+def inspect(
+    sources: Sources,
+    *,
+    name: str | None = None,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    salvage: bool = False,
+    start_time: datetime | str | None = None,
+    end_time: datetime | str | None = None,
+    params: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> list[Inspection]:
+    """Describes each run, and contacts no tracker. The arguments are those of `export`.
+
+    A file that cannot be read gives an inspection with an `error`.
+    """
+    asked = Options.checked(locals())
+    return inspect_runs(*RunReader(asked).scan(asked.progress))

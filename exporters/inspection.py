@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from exporters.api import scan
+from exporters.backends.contract import Backend
 from exporters.backends.registry import backend_class, installed
-from exporters.errors import TrackerError
+from exporters.errors import SourceError, TrackerError
 from exporters.model import EPOCH, Run, Value
-from exporters.options import ReadOptions, Sources, check
 from exporters.streams import distinct
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 _TREND_POINTS = 24
 
@@ -50,36 +46,33 @@ class Inspection:
     limits: Mapping[str, list[str]] = field(default_factory=dict)  # by backend, what it could not hold
 
 
-def inspect(sources: Sources, **options: Unpack[ReadOptions]) -> list[Inspection]:
-    """Describes each run. A file that cannot be read is an inspection with an `error`."""
-    check(options, ReadOptions)
-    runs, errors = scan(sources, options)
+def inspect_runs(runs: Iterable[Run], errors: Iterable[SourceError]) -> list[Inspection]:
     backends = {}
     for name in installed():
         with suppress(TrackerError):  # `backends` says what is wrong with it
             backends[name] = backend_class(name)
-    inspections = []
-    for run in runs:
-        metrics = _summarize(run)
-        nans = [(each.first_nan_step, key) for key, each in metrics.items() if each.first_nan_step is not None]
-        inspections.append(
-            Inspection(
-                run=run.name,
-                source=run.source,
-                finished=run.finished,
-                entries=run.stats.entries,
-                steps=run.results["final_step"],
-                epochs=metrics[EPOCH].last if EPOCH in metrics else None,
-                tokens=run.results.get("final_tokens"),
-                first_nan=dict(zip(("step", "metric"), min(nans))) if nans else None,
-                metrics=metrics,
-                params=run.params,
-                results=run.results,
-                notices=run.notices if run.stats.entries else (*run.notices, "nothing was logged yet"),
-                limits={name: list(backend.loss_notices(run)) for name, backend in backends.items()},
-            )
-        )
-    return inspections + [Inspection(None, error.source, str(error)) for error in errors]
+    unreadable = [Inspection(None, error.source, str(error)) for error in errors]
+    return [_inspect(run, backends) for run in runs] + unreadable
+
+
+def _inspect(run: Run, backends: Mapping[str, type[Backend]]) -> Inspection:
+    metrics = _summarize(run)
+    nans = [(each.first_nan_step, key) for key, each in metrics.items() if each.first_nan_step is not None]
+    return Inspection(
+        run=run.name,
+        source=run.source,
+        finished=run.finished,
+        entries=run.stats.entries,
+        steps=run.results["final_step"],
+        epochs=metrics[EPOCH].last if EPOCH in metrics else None,
+        tokens=run.results.get("final_tokens"),
+        first_nan=dict(zip(("step", "metric"), min(nans))) if nans else None,
+        metrics=metrics,
+        params=run.params,
+        results=run.results,
+        notices=run.notices if run.stats.entries else (*run.notices, "nothing was logged yet"),
+        limits={name: list(backend.loss_notices(run)) for name, backend in backends.items()},
+    )
 
 
 def _summarize(run: Run) -> dict[str, MetricSummary]:

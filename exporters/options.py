@@ -1,142 +1,187 @@
-"""The keyword arguments of the Python API, and their checks."""
+"""The arguments of the Python API, checked and frozen.
 
-from __future__ import annotations
+A new keyword is a field here, a parameter of each function that takes it, and a flag of the command.
+"""
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field
 from datetime import datetime
-from fnmatch import fnmatchcase
-from typing import Any, TypedDict
+from difflib import get_close_matches
+from functools import wraps
+from numbers import Integral, Real
+from typing import Annotated, Any, ParamSpec, TypeVar, get_args
 
 from exporters.errors import UsageError
-from exporters.model import AXIS_KEYS, Axis, Run
+from exporters.model import Axis
 from exporters.reader.formats.side_files import to_strict_json
-from exporters.reader.runs.clock import Anchor
-from exporters.reader.scanner import Scanner
-from exporters.redact import without_secrets
-from exporters.streams import Stream, only
+from exporters.reader.limits import Malformed
 from exporters.wording import short_list
 
 Source = str | os.PathLike[str]
 Sources = Source | Iterable[Source]
+Progress = Callable[[str, int, int], None]  # the stage, and how much of how much is done
+
+_Parameters = ParamSpec("_Parameters")
+_Returned = TypeVar("_Returned")
 
 
-class ReadOptions(TypedDict, total=False):
-    name: str | None
-    include: str | Iterable[str]
-    exclude: str | Iterable[str]
-    salvage: bool
-    start_time: datetime | str | None
-    end_time: datetime | str | None
-    params: Mapping[str, Any]
-    progress: Callable[[str, int, int], None] | None  # the stage, and how much of how much is done
+def refuses_unknown_keywords(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
+    """Raises UsageError where Python would raise TypeError. `help()` and editors still see the real signature."""
+    known = inspect.signature(function).parameters
+
+    @wraps(function)
+    def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Returned:
+        if unknown := sorted(keywords.keys() - known.keys()):
+            hint = "".join(f"; did you mean {close}?" for close in get_close_matches(unknown[0], known, n=1))
+            raise UsageError(f"unknown option: {short_list(unknown)}{hint}")
+        return function(*arguments, **keywords)
+
+    return call
 
 
-class VerifyOptions(ReadOptions, total=False):
-    project: str | None
-    tags: Mapping[str, str]
-    x_axis: Axis | None
-    jobs: int | None
-    timeout: float
-    options: Mapping[str, str]  # {"BACKEND.KEY": "VALUE"}
+# Each check takes a keyword and the caller's value, and returns the value to hold. A value may be a secret, so the
+# messages name only its type.
 
 
-class ExportOptions(VerifyOptions, total=False):
-    new_run: bool
-    dry_run: bool
-    verify: bool
+def _wrong_type(keyword: str, wanted: str, value: object) -> UsageError:
+    return UsageError(f"{keyword} must be {wanted}, not {type(value).__name__}")
 
 
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("name", "project"), str),
-    **dict.fromkeys(("start_time", "end_time"), datetime | str),
-    **dict.fromkeys(("params", "tags", "options"), Mapping),
-    "jobs": int,
-    "timeout": int | float,
-}
+def _flag(keyword: str, value: Any) -> bool:
+    if isinstance(value, Iterable) or value not in (0, 1):  # by equality, so that NumPy's booleans pass too
+        raise _wrong_type(keyword, "True or False", value)
+    return bool(value)
 
 
-def check(options: Any, allowed: Any) -> None:
-    """Also removes the options that are None, which stands for the default."""
-    if unknown := options.keys() - allowed.__optional_keys__:
-        raise UsageError(f"unknown option: {short_list(sorted(unknown))}")
-    for key, value in list(options.items()):
-        if value is None:
-            del options[key]
-        elif not isinstance(value, _TYPES.get(key, object)):
-            raise UsageError(f"{key} cannot be of type {type(value).__name__}")
-    if options.get("x_axis") not in (None, "step", *AXIS_KEYS):
-        raise UsageError("the x-axis is step, epoch or tokens")
-    if options.get("jobs", 1) < 1:
-        raise UsageError("jobs must be at least 1")
-    if not 0 < options.get("timeout", 1) < 1e6:
-        raise UsageError("the timeout must be above 0 and below a million seconds")
+def _text(keyword: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise _wrong_type(keyword, "text", value)
+    return value
 
 
-def listed(items: Sources) -> list[str]:
+def _texts(keyword: str, value: Any) -> tuple[str, ...]:
     try:
-        return [os.fsdecode(item) for item in ([items] if isinstance(items, str | os.PathLike) else items)]
+        return tuple(map(os.fsdecode, [value] if isinstance(value, str | os.PathLike) else value))
     except TypeError:
-        raise UsageError("sources, trackers and filters are text or paths, or lists of them") from None
+        raise UsageError(f"{keyword} must be text or a path, or a list of them") from None
 
 
-def scanner(sources: Sources, options: ReadOptions) -> Scanner:
-    anchor = Anchor(_milliseconds(options.get("start_time")), _milliseconds(options.get("end_time")))
-    if anchor.start_ms and anchor.end_ms and anchor.end_ms <= anchor.start_ms:
-        raise UsageError("the end time must be after the start time")
-    if not (paths := listed(sources)) or "" in paths:
-        raise UsageError("no source was given")
-    return Scanner(paths, options.get("name"), anchor, options.get("salvage", False))
-
-
-def _milliseconds(time: datetime | str | None) -> int | None:
-    if time is None:
-        return None
+def _time(keyword: str, value: object) -> int:
+    """In milliseconds since the Unix epoch."""
+    if not isinstance(value, datetime | str):
+        raise _wrong_type(keyword, "a datetime or ISO 8601 text", value)
     try:
         # Python 3.10 does not know the Z.
-        parsed = datetime.fromisoformat(time.replace("Z", "+00:00")) if isinstance(time, str) else time
+        parsed = datetime.fromisoformat(value.replace("Z", "+00:00")) if isinstance(value, str) else value
         if (milliseconds := round(parsed.timestamp() * 1000)) > 0:
             return milliseconds
     except (ValueError, OverflowError):
         pass
-    raise UsageError(f"{time} is not an ISO 8601 time after 1970, such as 2025-03-01T12:00:00Z")
+    raise UsageError(f"{value} is not an ISO 8601 time after 1970, such as 2025-03-01T12:00:00Z")
 
 
-def tailor(options: VerifyOptions | ReadOptions) -> Callable[[Run], Run]:
-    """Applies the filters and the user's params. A run's fingerprint stays that of the whole files."""
-    include, exclude = listed(options.get("include", ())), listed(options.get("exclude", ()))
-    withheld: list[str] = []
-    params = without_secrets(to_strict_json(options.get("params", {})), withheld)
-    without_secrets(tags_of(options), withheld)
-
-    def apply(run: Run) -> Run:
-        def matching(pattern: str) -> set[str]:
-            return {
-                key
-                for key, origin in run.metrics.items()
-                if pattern in (key, origin) or fnmatchcase(key, pattern) or fnmatchcase(origin, pattern)
-            }
-
-        matches = {pattern: matching(pattern) for pattern in (*include, *exclude)}
-        kept = set().union(*(matches[pattern] for pattern in include)) if include else set(run.metrics)
-        kept = kept.difference(*(matches[pattern] for pattern in exclude)) | set(AXIS_KEYS.values())
-        omitted = tuple(key for key in run.metrics if key not in kept)
-        notices = [f"no metric matches {pattern}" for pattern, keys in matches.items() if run.metrics and not keys]
-        notices += [f"filtered out {short_list(omitted)}"] if omitted else []
-        notices += [f"withheld what looks like a secret in {short_list(withheld)}"] if withheld else []
-        return replace(
-            run,
-            entries=Stream(lambda: only(run.entries, kept)) if omitted else run.entries,
-            metrics={key: origin for key, origin in run.metrics.items() if key in kept},
-            omitted=omitted,
-            unfiltered=run.entries if omitted else None,
-            params={**run.params, **params},
-            notices=(*run.notices, *notices),
-        )
-
-    return apply
+def _mapping(keyword: str, value: object) -> Mapping[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise _wrong_type(keyword, "a mapping", value)
+    return value
 
 
-def tags_of(options: Mapping[str, Any]) -> dict[str, str]:
-    return to_strict_json({key: str(value) for key, value in options.get("tags", {}).items()})
+def _json_mapping(keyword: str, value: object) -> dict[str, Any]:
+    try:
+        return to_strict_json(_mapping(keyword, value))
+    except Malformed as error:
+        raise UsageError(f"{keyword} cannot be stored: {error}") from None
+
+
+def _text_mapping(keyword: str, value: object) -> dict[str, str]:
+    return {str(key): str(item) for key, item in _mapping(keyword, value).items()}
+
+
+def _tags(keyword: str, value: object) -> dict[str, str]:
+    return _json_mapping(keyword, _text_mapping(keyword, value))
+
+
+def _axis(keyword: str, value: object) -> str:
+    if not isinstance(value, str) or value not in get_args(Axis):
+        raise UsageError("the x-axis is step, epoch or tokens")
+    return value
+
+
+def _count(keyword: str, value: object) -> int:
+    if not isinstance(value, Integral):
+        raise _wrong_type(keyword, "a whole number", value)
+    if int(value) < 1:
+        raise UsageError(f"{keyword} must be at least 1")
+    return int(value)
+
+
+def _seconds(keyword: str, value: object) -> float:
+    if not isinstance(value, Real):
+        raise _wrong_type(keyword, "a number of seconds", value)
+    return float(value)
+
+
+def _timeout(keyword: str, value: Any) -> float:
+    if isinstance(value, Real) and not 0 < value < 1e6:  # type: ignore[operator]
+        raise UsageError("the timeout must be above 0 and below a million seconds")
+    return _seconds(keyword, value)
+
+
+def _callback(keyword: str, value: object) -> object:
+    if value and not callable(value):
+        raise _wrong_type(keyword, "a function", value)
+    return value or None
+
+
+def _event(keyword: str, value: object) -> object:
+    if not (hasattr(value, "is_set") and hasattr(value, "wait")):  # multiprocessing's is no threading.Event
+        raise _wrong_type(keyword, "a threading.Event", value)
+    return value
+
+
+@dataclass(frozen=True)
+class Options:
+    """A field for each keyword, with its check and its default. The docstrings in api.py say what they mean."""
+
+    sources: Annotated[tuple[str, ...], _texts] = ()
+    name: Annotated[str | None, _text] = None
+    include: Annotated[tuple[str, ...], _texts] = ()
+    exclude: Annotated[tuple[str, ...], _texts] = ()
+    salvage: Annotated[bool, _flag] = False
+    start_time: Annotated[int | None, _time] = None
+    end_time: Annotated[int | None, _time] = None
+    params: Annotated[Mapping[str, Any], _json_mapping] = field(default_factory=dict, repr=False)
+    progress: Annotated[Progress | None, _callback] = field(default=None, repr=False)
+
+    to: Annotated[tuple[str, ...], _texts] = ()
+    project: Annotated[str | None, _text] = None
+    experiment: Annotated[str | None, _text] = None
+    tags: Annotated[Mapping[str, str], _tags] = field(default_factory=dict, repr=False)
+    x_axis: Annotated[Axis | None, _axis] = None
+    jobs: Annotated[int | None, _count] = None
+    timeout: Annotated[float, _timeout] = 60.0
+    options: Annotated[Mapping[str, str], _text_mapping] = field(default_factory=dict, repr=False)
+
+    new_run: Annotated[bool, _flag] = False
+    dry_run: Annotated[bool, _flag] = False
+    verify: Annotated[bool, _flag] = False
+
+    stop: Annotated[Any, _event] = field(default=None, repr=False)
+    interval: Annotated[float, _seconds] = 2.0
+
+    @classmethod
+    def checked(cls, keywords: Mapping[str, Any]) -> "Options":
+        """None stands for the default."""
+        given = {keyword: value for keyword, value in keywords.items() if value is not None}
+        return cls(**{keyword: _CHECKS[keyword](keyword, value) for keyword, value in given.items()})
+
+    def __post_init__(self) -> None:
+        if self.start_time and self.end_time and self.end_time <= self.start_time:
+            raise UsageError("the end time must be after the start time")
+        if self.project and self.experiment and self.project != self.experiment:
+            raise UsageError("experiment is another word for project, so give only one of them")
+
+
+_CHECKS = {keyword: get_args(annotation)[1] for keyword, annotation in inspect.get_annotations(Options).items()}

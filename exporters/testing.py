@@ -16,6 +16,7 @@ from exporters.api import export, read, verify
 from exporters.backends import Details, StoredRun
 from exporters.backends.registry import usable_backend
 from exporters.model import Entry, Result
+from exporters.options import Options
 from exporters.replay.replayer import Replayer
 from exporters.runner.dispatch import Dispatcher
 
@@ -114,7 +115,7 @@ def _export_and_die(source: Path, destination: _Destination, entries_sent: int) 
 
 def _die_while_writing(source: str, destination: _Destination, entries_sent: int) -> None:
     """Ends the process as SIGKILL does: no handler runs and no buffer is flushed."""
-    [session] = Dispatcher(destination["to"], destination, export=True).sessions
+    [session] = Dispatcher(Options.checked(destination), export=True).sessions
     backend = usable_backend(session.request.backend).open(session.target)
     write = backend.write
 

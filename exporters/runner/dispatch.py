@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from exporters.backends.contract import Target
 from exporters.backends.registry import backend_class, usable_backend
 from exporters.errors import SourceError, TrackerError, UsageError
 from exporters.model import Result, Run
-from exporters.options import listed, tags_of
+from exporters.options import Options
 from exporters.redact import without_secrets
 from exporters.replay.replayer import Request
 from exporters.runner.session import Session, failure, lock_folder, run_session
@@ -22,14 +21,14 @@ from exporters.wording import short_list
 class Dispatcher:
     """Checks the destinations when it is made, so that wrong usage is found before any file is read."""
 
-    def __init__(self, to: str | Iterable[str], options: Mapping[str, Any], export: bool) -> None:
-        self._progress = options.get("progress")
-        self.new_run: bool = options.get("new_run", False)
-        self.sessions = [_session(each, options, export) for each in dict.fromkeys(listed(to))]
+    def __init__(self, options: Options, export: bool) -> None:
+        self._progress = options.progress
+        self.new_run = options.new_run
+        self.sessions = [_session(each, options, export) for each in dict.fromkeys(options.to)]
         names = {session.request.backend for session in self.sessions}
         if not names:
             raise UsageError("no tracker was named")
-        if strays := [key for key in options.get("options", {}) if key.partition(".")[0] not in names]:
+        if strays := [key for key in options.options if key.partition(".")[0] not in names]:
             raise UsageError(f"{short_list(strays)} is not BACKEND.KEY for a backend that --to names")
 
     def dispatch(self, scan: Callable[[], tuple[list[Run], list[SourceError]]], renew: bool = True) -> list[Result]:
@@ -83,29 +82,36 @@ def _refuse(error: Exception, *arguments: object) -> None:
     raise error
 
 
-def _session(destination: str, options: Mapping[str, Any], export: bool) -> Session:
+def _session(destination: str, options: Options, export: bool) -> Session:
     name, _, where = destination.partition("=")
-    pairs = ((*key.partition("."), value) for key, value in options.get("options", {}).items())
-    own = {key: str(value) for backend, _, key, value in pairs if backend == name}
+    request = Request(
+        backend=name,
+        export=export,
+        verify=options.verify,
+        dry_run=options.dry_run,
+        new_run=options.new_run,
+        x_axis=options.x_axis,
+        tags=without_secrets(options.tags, []),
+    )
+    target = Target(
+        where=where or None,
+        project=options.project or options.experiment or None,
+        options=_backend_options(name, options.options),
+        timeout_seconds=options.timeout,
+        read_only=options.dry_run or not export,
+    )
+    return Session(request, target, options.jobs, lock_folder())
+
+
+def _backend_options(name: str, options: Mapping[str, str]) -> dict[str, str]:
+    """Of all BACKEND.KEY options, this backend's, by KEY."""
+    own = {key.partition(".")[2]: value for key, value in options.items() if key.partition(".")[0] == name}
     try:
         known = backend_class(name).options
     except TrackerError:
-        known = own  # a broken plugin fails its own runs, later, and stops no other backend
+        return own  # a broken plugin fails its own runs, later, and stops no other backend
     if unknown := [key for key in own if key not in known]:
         raise UsageError(
             f"the {name} backend has no option {short_list(unknown)}; it has {short_list(known, 20) or 'none'}"
         )
-    dry_run = options.get("dry_run", False)
-    request = Request(
-        backend=name,
-        export=export,
-        verify=options.get("verify", False),
-        dry_run=dry_run,
-        new_run=options.get("new_run", False),
-        x_axis=options.get("x_axis"),
-        tags=without_secrets(tags_of(options), []),
-    )
-    target = Target(
-        where or None, options.get("project") or None, own, options.get("timeout", 60.0), dry_run or not export
-    )
-    return Session(request, target, options.get("jobs"), lock_folder())
+    return own

@@ -1,0 +1,40 @@
+"""Keeps the metrics that the user chose."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from exporters.model import AXIS_KEYS, Run
+from exporters.streams import Stream, only
+from exporters.wording import short_list
+
+
+def apply_filters(run: Run, include: Sequence[str], exclude: Sequence[str]) -> Run:
+    """The axes always stay. The run's fingerprint stays that of the whole files."""
+    included = _matching(run, *include) if include else set(run.metrics)
+    kept = (included - _matching(run, *exclude)) | set(AXIS_KEYS.values())
+    omitted = tuple(key for key in run.metrics if key not in kept)
+    idle_patterns = [pattern for pattern in dict.fromkeys((*include, *exclude)) if not _matching(run, pattern)]
+    notices = [f"no metric matches {pattern}" for pattern in idle_patterns] if run.metrics else []
+    if not omitted:
+        return replace(run, notices=(*run.notices, *notices))
+    return replace(
+        run,
+        entries=Stream(lambda: only(run.entries, kept)),
+        metrics={key: origin for key, origin in run.metrics.items() if key in kept},
+        omitted=omitted,
+        unfiltered=run.entries,
+        notices=(*run.notices, *notices, f"filtered out {short_list(omitted)}"),
+    )
+
+
+def _matching(run: Run, *patterns: str) -> set[str]:
+    """A series answers to its own name and to the key in the file that it came from."""
+
+    def matches(name: str) -> bool:
+        # Equality too, since a name such as `acc[0]` does not match itself as a glob.
+        return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+    return {key for key, origin in run.metrics.items() if matches(key) or matches(origin)}

@@ -1,0 +1,38 @@
+"""Reads the sources as the options ask."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from exporters.errors import SourceError, UsageError
+from exporters.model import Run
+from exporters.options import Options, Progress
+from exporters.reader.runs.clock import Anchor
+from exporters.reader.runs.filters import apply_filters
+from exporters.reader.scanner import Scanner
+from exporters.redact import without_secrets
+from exporters.wording import short_list
+
+
+class RunReader:
+    """Checks the sources when it is made. Can scan again and again."""
+
+    def __init__(self, options: Options) -> None:
+        if not options.sources or "" in options.sources:
+            raise UsageError("no source was given")
+        self._options = options
+        anchor = Anchor(options.start_time, options.end_time)
+        self._scanner = Scanner(options.sources, options.name, anchor, options.salvage)
+        withheld: list[str] = []
+        self._params = without_secrets(options.params, withheld)
+        without_secrets(options.tags, withheld)  # the tags travel with the request, but the notice with the run
+        self._notices = [f"withheld what looks like a secret in {short_list(withheld)}"] if withheld else []
+
+    def scan(self, progress: Progress | None = None) -> tuple[list[Run], list[SourceError]]:
+        runs, errors = self._scanner.scan(partial(progress, "reading") if progress else None)
+        return [self._as_asked(run) for run in runs], errors
+
+    def _as_asked(self, run: Run) -> Run:
+        run = apply_filters(run, self._options.include, self._options.exclude)
+        return replace(run, params={**run.params, **self._params}, notices=(*run.notices, *self._notices))
