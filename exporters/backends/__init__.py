@@ -3,6 +3,7 @@
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.common import backoff, numbered, sectioned
 from exporters.backends.contract import Backend, Details, NewRun, Point, Record, StoredRun, Target
+from exporters.backends.memory import InMemoryBackend
 from exporters.backends.oddities import Oddities
 from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
 from exporters.model import AXIS_KEYS, SUMMARY_KEYS, TOKEN_COUNTERS, Entry, Run, Value
@@ -16,6 +17,7 @@ __all__ = [
     "Capabilities",
     "Details",
     "Entry",
+    "InMemoryBackend",
     "NewRun",
     "Oddities",
     "Point",
