@@ -1,0 +1,148 @@
+"""What a tracker must hold, judged by what the simulated Trainer did. It uses none of the product's code."""
+
+from collections import Counter
+from fnmatch import fnmatchcase
+
+from model.trainer import LOG_NAMES, TOKENS_PER_STEP, Log, State, begins, rounded
+
+AXES = ("epoch", "tokens_seen")  # no filter removes them, and each row repeats them
+COUNTER = "num_input_tokens_seen"
+
+
+def point(name, step, value):
+    """The same for a state's value and for a log's rounding of it."""
+    return name, step, rounded(name, value)
+
+
+def is_companion(run):
+    return run.name.endswith("-by-tokens")
+
+
+def held_values(run):
+    """By the Trainer's steps, in a companion too."""
+    unit = TOKENS_PER_STEP if is_companion(run) else 1
+    return [(name, entry.step / unit, value) for entry in run.entries for name, value in entry.metrics.items()]
+
+
+def held_points(run):
+    return Counter(point(*each) for each in held_values(run))
+
+
+def series(metrics, exclude=None):
+    """What a tracker should get for an entry."""
+    wanted = {name: value for name, value in metrics.items() if not (exclude and fnmatchcase(name, exclude))}
+    return wanted | {"tokens_seen": metrics[COUNTER]}
+
+
+def series_in(file, entry, exclude):
+    wanted = series(file.shown(entry), exclude)
+    if isinstance(file, Log):
+        wanted[LOG_NAMES[COUNTER]] = wanted.pop(COUNTER)
+    return wanted
+
+
+class Oracle:
+    def __init__(self, trainer, runs, keeps_rows):
+        self.trainer, self.runs, self.keeps_rows = trainer, runs, keeps_rows
+        self.offered_values = set()
+        self.offered_histories = set()
+
+    def offer(self, files, exclude):
+        """Notes what an export is given, whether or not it gets through."""
+        for file in files:
+            entries = [entry for entry, _ in file.lines] if isinstance(file, Log) else file.entries
+            for entry in entries:
+                wanted = series_in(file, entry, exclude)
+                self.offered_values.update((name, entry.step, value) for name, value in wanted.items())
+            self.offered_histories.update(_histories(file, files))
+
+    def check_always(self):
+        """True even after a crash."""
+        for run in self.runs.values():
+            self._nothing_is_invented(run)
+            self._each_point_is_held_once(run, self._training_that_produced(run))
+            self._each_row_has_its_axes(run)
+        self._no_run_is_needless()
+
+    def check_exported(self, files, exclude, companions):
+        """Each file is whole in some one run."""
+        held = [held_points(run) for run in self.runs.values() if is_companion(run) == companions]
+        for file in files:
+            due = _due(file, files, exclude)
+            missing = min((due - points.keys() for points in held), key=len, default=due)
+            assert not missing, f"points of a {file.name} are missing: {sorted(missing)}"
+
+    def _nothing_is_invented(self, run):
+        invented = set(held_values(run)) - self.offered_values
+        assert not invented, f"{run.name} has values that no export was to send: {sorted(invented)}"
+
+    def _training_that_produced(self, run):
+        """How often it logged each point."""
+        held = held_points(run)
+        for lineage in _longest({entry.lineage for entry in self.trainer.logged}):
+            produced = Counter(
+                point(name, entry.step, value)
+                for entry in self.trainer.logged
+                if begins(entry.lineage, lineage)
+                for name, value in (series(entry.metrics) | {LOG_NAMES[COUNTER]: entry.metrics[COUNTER]}).items()
+            )
+            if held.keys() <= produced.keys():
+                return produced
+        curves = [each for each in held if each[0] in ("loss", "eval_loss", "train_loss")]
+        raise AssertionError(f"no one training produced the curves of {run.name}: {curves}")
+
+    def _each_point_is_held_once(self, run, produced):
+        """Rows hold a point once for each entry that logged it."""
+        held = held_points(run)
+        if self.keeps_rows:
+            doubled = [each for each, times in held.items() if times > produced[each] and each[0] not in AXES]
+        else:
+            doubled = [each for each, times in held.items() if times > 1]
+        assert not doubled, f"{run.name} has points doubled: {doubled}"
+
+    def _each_row_has_its_axes(self, run):
+        bare = [entry for entry in run.entries if self.keeps_rows and not set(AXES) <= set(entry.keys)]
+        assert not bare, f"{run.name} has rows without their axes: {bare}"
+
+    def _no_run_is_needless(self):
+        needed = len(_longest(self.offered_histories))
+        for companions in (False, True):
+            names = [run.name for run in self.runs.values() if is_companion(run) == companions]
+            assert len(names) <= needed, f"a needless run: {needed} would do, and there are {names}"
+
+
+def _longest(histories):
+    return [one for one in histories if not any(one != other and begins(one, other) for other in histories)]
+
+
+def _losses(file):
+    return tuple(entry.metrics["loss"] for entry in file.entries if "loss" in entry.metrics)
+
+
+def _states_of(log, files):
+    """Those of the log's own training."""
+    states = [file for file in files if isinstance(file, State)]
+    return [state for state in states if begins(state.lineage, log.lineage) or begins(log.lineage, state.lineage)]
+
+
+def _histories(file, files):
+    """The losses of the runs that a file may make.
+
+    A log that begins late is tied to its beginning by a loss that it shares with a state. With none, it may be a run
+    by itself, or be taken for the continuation that it is.
+    """
+    states = _states_of(file, files) if isinstance(file, Log) else [file]
+    if any(_losses(file)[0] in state.lineage for state in states):
+        return [file.lineage]
+    return [_losses(file), file.lineage] if states else [_losses(file)]
+
+
+def _due(file, files, exclude):
+    """Where a state file describes the same run, it is used, and the log adds only the later steps."""
+    entries = file.entries
+    if isinstance(file, Log) and (states := _states_of(file, files)):
+        last_step = max(state.step for state in states)
+        entries = [entry for entry in entries if entry.step > last_step]
+    return {
+        point(name, entry.step, value) for entry in entries for name, value in series_in(file, entry, exclude).items()
+    }

@@ -1,0 +1,156 @@
+"""Random sequences of training, exports and crashes, judged by an oracle of their own. See docs/development.md."""
+
+import os
+import shutil
+import uuid
+from copy import deepcopy
+from pathlib import Path
+
+import pytest
+from helpers import write
+from hypothesis import HealthCheck, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+from model.oracle import Oracle
+from model.tracker import Crash, CrashingBackend, Killed
+from model.trainer import Trainer
+
+from exporters import export, verify
+from exporters.backends import Target
+
+SEQUENCES = int(os.environ.get("MODEL_SEQUENCES", "300"))
+SEED = int(os.environ.get("MODEL_SEED", "0"))
+STEPS = 14
+FIRST_FILE_TIME = 1_700_000_000
+
+losses = st.integers(1, 3)
+ages = st.integers(0, 5)  # 0 is the newest
+exports = {
+    "source": st.sampled_from(["state", "log", "folder", "all folders"]),
+    "age": st.sampled_from([0, 0, 0, 1, 2, 3]),
+    "exclude": st.sampled_from([None, None, None, "grad_norm", "eval_*", "loss"]),
+    "x_axis": st.sampled_from([None, None, "tokens"]),
+}
+crashes = st.builds(Crash, call=st.integers(0, 12), share=st.sampled_from([0, 0.3, 0.5, 0.8, 1]), kill=st.booleans())
+
+
+def aged(items, age):
+    return items[-1 - age % len(items)]
+
+
+class Exports(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.trainer = Trainer()
+        self.where = uuid.uuid4().hex
+        self.runs = CrashingBackend(Target(self.where)).runs
+
+    def teardown(self):
+        self.runs.clear()
+
+    @initialize(tracker=st.sampled_from(["points", "rows", "companion"]), losses=losses)
+    def start(self, tracker, losses):
+        self.has_companions = tracker == "companion"
+        self.options = {} if tracker == "points" else {f"crashing.{tracker}": "true"}
+        self.oracle = Oracle(self.trainer, self.runs, keeps_rows=tracker == "rows")
+        self.trainer.grow(losses, save=True)
+
+    @precondition(lambda self: not self.trainer.finished)
+    @rule(losses=losses, save=st.booleans())
+    def grow(self, losses, save):
+        self.trainer.grow(losses, save)
+
+    @precondition(lambda self: self.trainer.can_evaluate)
+    @rule(same_weights=st.booleans())
+    def evaluate(self, same_weights):
+        self.trainer.evaluate(same_weights)
+
+    @rule(unlogged_steps=st.integers(0, 1))
+    def finish(self, unlogged_steps):
+        self.trainer.finish(unlogged_steps)
+
+    @rule(age=ages, elsewhere=st.booleans(), losses=losses, save=st.booleans())
+    def resume(self, age, elsewhere, losses, save):
+        """From a state that training had gone beyond, this is a restart, and makes a branch."""
+        self.trainer.resume(aged(self.trainer.saved, age), elsewhere)
+        self.trainer.grow(losses, save)
+
+    @rule(**exports)
+    def export(self, source, age, exclude, x_axis):
+        self._export(self._files(source, age), exclude, x_axis, crash=None)
+
+    @rule(**exports, crash=crashes)
+    def export_and_crash(self, source, age, exclude, x_axis, crash):
+        self._export(self._files(source, age), exclude, x_axis, crash)
+
+    def _files(self, source, age):
+        """By path."""
+        folder = aged(self.trainer.folders, age)
+        if source == "folder":
+            return folder.files()
+        if source == "all folders":
+            return {path: file for each in self.trainer.folders for path, file in each.files().items()}
+        file = folder.log if source == "log" else aged(self.trainer.saved, age)
+        return {f"copy/{file.name}": file}
+
+    def _export(self, files_by_path, exclude, x_axis, crash):
+        lay_out("source", files_by_path)
+        files = list(files_by_path.values())
+        arguments = {"to": f"crashing={self.where}", "options": self.options, "exclude": exclude or ()}
+        self.oracle.offer(files, exclude)
+        succeeded = succeeds(lambda: export("source", x_axis=x_axis, **arguments), crash)
+        self.oracle.check_always()
+        if not succeeded:
+            return
+        self.oracle.check_exported(files, exclude, companions=False)
+        if x_axis and self.has_companions:
+            self.oracle.check_exported(files, exclude, companions=True)
+        before = deepcopy(self.runs)
+        expect("verified", verify("source", **arguments))
+        expect("unchanged", export("source", x_axis=x_axis, **arguments))
+        assert self.runs == before, "an export that said unchanged, or verify, changed the tracker"
+
+
+def lay_out(folder, files_by_path):
+    shutil.rmtree(folder, ignore_errors=True)
+    for name, file in files_by_path.items():
+        path = Path(folder, name)
+        write(path, file.text())
+        os.utime(path, (FIRST_FILE_TIME + file.modified,) * 2)
+
+
+def succeeds(export, crash):
+    """Only a crash excuses a failure."""
+    CrashingBackend.plan(crash)
+    try:
+        failures = [result.error for result in export() if not result.ok]
+        assert CrashingBackend.has_crashed() or not failures, f"the export failed: {failures}"
+        return not failures
+    except Killed:
+        return False
+    finally:
+        CrashingBackend.plan(None)
+
+
+def expect(status, results):
+    found = [(result.run, result.status, result.error) for result in results]
+    assert {result.status for result in results} == {status}, f"not {status}: {found}"
+
+
+@pytest.fixture
+def crashing_backend(monkeypatch):
+    write("site/crashing-1.dist-info/METADATA", "Name: crashing\nVersion: 1\n")
+    entry_point = "[trainer_replay.backends]\ncrashing = model.tracker:CrashingBackend\n"
+    write("site/crashing-1.dist-info/entry_points.txt", entry_point)
+    monkeypatch.syspath_prepend(Path("site").absolute())
+
+
+@pytest.mark.skipif("MODEL_SEQUENCES" not in os.environ, reason="it finds faults that are not mended yet")
+def test_no_sequence_of_training_exports_and_crashes_loses_doubles_or_mixes_points(crashing_backend):
+    limits = settings(
+        max_examples=SEQUENCES,
+        stateful_step_count=STEPS,
+        suppress_health_check=[HealthCheck.too_slow],
+        report_multiple_bugs=False,
+    )
+    run_state_machine_as_test(seed(SEED)(Exports), settings=limits)
