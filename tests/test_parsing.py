@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exporters
-from exporters.reader.formats.state_file import parse_state
+from exporters.reader.formats.state_file import StateParser
 from exporters.reader.limits import CutShort
 
 tricky_text = st.lists(st.sampled_from(["NaN", "-Infinity", '"', "\\", ",", "|", "1e999", "9" * 25, "损", "😀", "\n"]))
@@ -27,8 +27,8 @@ def pieces(text, size):
 def test_the_parser_agrees_with_json_loads_across_chunk_borders(entries, other, indent, as_ascii, size, barred):
     text = json.dumps({"before": other, "log_history": entries, "after": other}, indent=indent, ensure_ascii=as_ascii)
     saved = "\n".join(f"| {line} |" for line in text.split("\n")) if barred else text
-    fields = {}
-    parsed = list(parse_state(pieces(saved, size), fields, barred))
+    parser = StateParser(pieces(saved, size))
+    parsed, fields = [logged.item for logged in parser], parser.fields
     assert repr({"before": fields["before"], "log_history": parsed, "after": fields["after"]}) == repr(json.loads(text))
 
 
@@ -37,8 +37,8 @@ def test_a_document_cut_anywhere_gives_only_whole_entries(entries, size, data):
     text = json.dumps({"log_history": entries})
     parsed = []
     with pytest.raises(CutShort):
-        for entry in parse_state(pieces(text[: data.draw(st.integers(1, len(text) - 1))], size), {}):
-            parsed.append(entry)
+        for logged in StateParser(pieces(text[: data.draw(st.integers(1, len(text) - 1))], size)):
+            parsed.append(logged.item)
     assert repr(parsed) == repr(entries[: len(parsed)])
 
 

@@ -2,136 +2,142 @@
 
 from __future__ import annotations
 
-import codecs
-import hashlib
-import json
-import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from exporters.errors import SourceError
 from exporters.model import TOKEN_COUNTERS, Entry, Value
-from exporters.reader.formats.log_file import looks_like_log, parse_log
+from exporters.precision import Precision
+from exporters.reader.branches import LastBranch
+from exporters.reader.fingerprint import RunningChecksums, closing_checksum
+from exporters.reader.formats import format_of, is_namesake
+from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged
 from exporters.reader.formats.normalize import Normalizer, with_numbers
-from exporters.reader.formats.state_file import parse_state
-from exporters.reader.limits import CutShort, Malformed
+from exporters.reader.formats.text import refuse_lookalikes
+from exporters.reader.limits import CutShort
 from exporters.reader.sources.locations import Location, reading
-from exporters.redact import scrub
 from exporters.spool import Spool
+from exporters.streams import Stream
+from exporters.wording import count
 
 NO_TIME = -1  # in a history, an entry's time is the log's elapsed time, or this
-_CHUNK_BYTES = 1 << 16
-_BOOKKEEPING = {"epoch", "throughput", "total_tokens"}
+
+
+class UnrelatedFile(SourceError):
+    """Another program's file with the name of one of ours."""
+
+
+class Closing(NamedTuple):
+    position: int  # how many of the other entries come before it
+    checksum: int
+    entry: Entry
 
 
 @dataclass(eq=False)
 class History:
     place: Location
-    is_log: bool = False
+    format: Format
+    precision: Precision  # the format's, until another file's entries are joined on
     entries: Iterable[Entry] = ()  # without the closing ones
-    closings: list[tuple[int, int, Entry]] = field(default_factory=list)  # entries before it, checksum, entry
+    closings: list[Closing] = field(default_factory=list)
+    checksums: RunningChecksums = field(default_factory=RunningChecksums)
     fields: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
-    family: str = ""
-    marks: bytearray = field(default_factory=bytearray)
-    losses: bytearray = field(default_factory=bytearray)
     last_step: int = -1
+    last_loss_step: int = 0
     loss_area: float = 0.0  # each loss times the steps that it stands for
     counts_tokens: bool = False
+    has_times: bool = False
+    only_closings: bool = False  # the file has no other entries, so these are its `entries`
     cut_short: bool = False
     remarks: Counter[str] = field(default_factory=Counter)
-    _mark: int = 0
-    _loss_mark: int = 0
-    _loss_step: int = 0
+    notices: tuple[str, ...] = ()
 
     def __len__(self) -> int:
-        return len(self.marks) // 4
+        return self.checksums.entry_count
 
     def add(self, step: int, metrics: Mapping[str, Value], packed: bytes) -> None:
-        self._mark = zlib.crc32(packed, self._mark)
-        self.marks += self._mark.to_bytes(4, "big")
+        self.checksums.add(step, metrics, packed)
         self.last_step = step
-        if isinstance(loss := metrics.get("loss"), int | float):
-            self._loss_mark = zlib.crc32(essence(step, metrics), self._loss_mark)
-            self.losses += (self._loss_mark & 0xFFFF).to_bytes(2, "big")
-            self.loss_area += loss * float(step - self._loss_step)
-            self._loss_step = step
+        if isinstance(loss := metrics.get("loss"), (int, float)):
+            self.loss_area += loss * float(step - self.last_loss_step)
+            self.last_loss_step = step
+
+    def in_order(self) -> Iterator[Entry]:
+        """With each closing entry in its place."""
+        closings: defaultdict[int, list[Entry]] = defaultdict(list)
+        for closing in self.closings:
+            closings[closing.position].append(closing.entry)
+        yield from closings.get(0, ())
+        for position, entry in enumerate(self.entries, 1):
+            yield entry
+            if position in closings:
+                yield from closings[position]
 
 
 def load_history(place: Location, spool: Spool, salvage: bool) -> History:
-    history = History(place)
-    with reading(place), place.open() as file:
-        head = file.read(_CHUNK_BYTES)
-        _refuse_other_formats(head)
-        chunks = chain([head], iter(partial(file.read, _CHUNK_BYTES), b""))
-        text: Iterator[str] = codecs.iterdecode(chunks, json.detect_encoding(head))
-        start = next((chunk for chunk in text if chunk.strip()), "")
-        _refuse_other_text(start.lstrip())
-        history.is_log = looks_like_log(start)
-        text = chain([start], text)
-        logged: Iterator[tuple[Any, float | None]]
-        if history.is_log:
-            logged = parse_log(text, history.fields, history.remarks)
-        else:
-            logged = ((item, None) for item in parse_state(text, history.fields, start.lstrip().startswith("|")))
-        history.entries = spool.store(_scan(logged, history, salvage))
-    history.fields = with_numbers(history.fields)
-    if history.cut_short and not history.marks and not history.closings:
+    with reading(place):
+        history = _parse(place, spool, salvage)
+        if history.format.is_appended:
+            history = _on_last_branch(history, spool)
+    if history.cut_short and not history and not history.closings:
         raise SourceError(place.label, "it is cut short before its first whole entry")
-    if not history.marks and history.closings:
-        _identify_by_closings(history)
+    if not history.origins:  # entries without a value make no run
+        return History(place, history.format, history.precision, fields=history.fields, remarks=history.remarks)
+    if not history:
+        _promote_closings(history)
     return history
 
 
-def _refuse_other_formats(head: bytes) -> None:
-    if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\x80")):
-        raise Malformed("it is compressed or binary, not JSON")
+def _parse(place: Location, spool: Spool, salvage: bool) -> History:
+    with place.open() as file:
+        head = file.read(HEAD_BYTES)
+        format = format_of(head)
+        if not format.recognises(head):
+            refuse_lookalikes(head)
+            if is_namesake(place.name, head):
+                raise UnrelatedFile(place.label, "it holds nothing of a training" if head.strip() else "it is empty")
+        parser = format.parse(chain([head], iter(partial(file.read, HEAD_BYTES), b"")))
+        history = History(place, format, format.precision)
+        history.entries = spool.store(_scan(_salvaged(parser, history) if salvage else parser, history))
+    history.fields = with_numbers(parser.fields)
+    history.remarks += parser.remarks
+    return history
 
 
-def _refuse_other_text(start: str) -> None:
-    if not start:
-        raise Malformed("it is empty")
-    if start.startswith("version https://git-lfs"):
-        raise Malformed("it is a Git LFS pointer, not the file itself; run `git lfs pull`")
-    if start.startswith("<"):
-        raise Malformed("it is an HTML or XML page, not JSON; download the raw file")
-    if start[0] not in '{["|':
-        raise Malformed(f"it starts with {scrub(start.splitlines()[0])[:20]!r}, where a Trainer state starts with {{")
+def _salvaged(logged: Iterable[Logged], history: History) -> Iterator[Logged]:
+    try:
+        yield from logged
+    except CutShort:
+        history.cut_short = True
 
 
-def _scan(logged: Iterator[tuple[Any, float | None]], history: History, salvage: bool) -> Iterator[Entry]:
+def _scan(logged: Iterable[Logged], history: History) -> Iterator[Entry]:
+    """Yields the entries that are not closing ones, and notes everything else in `history`."""
     normalize = Normalizer(history.remarks)
     history.origins = normalize.origins
-    closing_mark = 0
     closing_step = None
     seen_train_loss = False
-    try:
-        for item, elapsed in logged:
-            step, metrics, keys, values, packed = normalize(item)
-            time_ms = NO_TIME if elapsed is None else round(elapsed * 1000)
-            history.counts_tokens = history.counts_tokens or any(map(metrics.get, TOKEN_COUNTERS))
-            loss = metrics.get("loss")
-            summary = loss is None and _is_summary(metrics, seen_train_loss)
-            # LLaMA-Factory logs the summary with all of its values left out.
-            summary |= history.is_log and step == history.fields["max_steps"] and _BOOKKEEPING.issuperset(keys)
-            seen_train_loss |= "train_loss" in metrics
-            if summary or (step == closing_step and loss is None):
-                closing_step, closing_mark = step, zlib.crc32(packed, 0 if summary else closing_mark)
-                history.closings.append((len(history), closing_mark, Entry(step, time_ms, keys, values, summary, True)))
-                continue
-            closing_step = None
-            if not history.marks:
-                history.family = _digest(essence(step, metrics) + _rounded(metrics.get("eval_loss")))
-            history.add(step, metrics, packed)
-            yield Entry(step, time_ms, keys, values)
-    except CutShort:
-        if not salvage:
-            raise
-        history.cut_short = True
+    for item, elapsed, known_summary in logged:
+        step, metrics, keys, values, packed = normalize(item)
+        time_ms = NO_TIME if elapsed is None else round(elapsed * 1000)
+        history.has_times = history.has_times or elapsed is not None
+        history.counts_tokens = history.counts_tokens or any(map(metrics.get, TOKEN_COUNTERS))
+        trains = "loss" in metrics
+        summary = known_summary or (not trains and _is_summary(metrics, seen_train_loss))
+        seen_train_loss |= "train_loss" in metrics
+        if summary or (step == closing_step and not trains):
+            closing_step = step
+            checksum = closing_checksum(packed, 0 if summary else history.closings[-1].checksum)
+            history.closings.append(Closing(len(history), checksum, Entry(step, time_ms, keys, values, summary, True)))
+            continue
+        closing_step = None
+        history.add(step, metrics, packed)
+        yield Entry(step, time_ms, keys, values)
 
 
 def _is_summary(metrics: Mapping[str, Value], seen_train_loss: bool) -> bool:
@@ -140,24 +146,27 @@ def _is_summary(metrics: Mapping[str, Value], seen_train_loss: bool) -> bool:
     return "train_runtime" in metrics and not any(key.startswith("eval_") for key in metrics)
 
 
-def _identify_by_closings(history: History) -> None:
-    """A run shorter than its logging interval has only closing entries, so nothing else can tell it from others."""
-    history.entries = [entry._replace(closing=False) for _, _, entry in history.closings]
-    history.marks = bytearray(b"".join(mark.to_bytes(4, "big") for _, mark, _ in history.closings))
-    history.family = _digest(bytes(history.marks[:4]))
+def _on_last_branch(whole: History, spool: Spool) -> History:
+    kept = LastBranch(Stream(whole.in_order))
+    if kept.is_whole_file:
+        return whole
+    branch = History(whole.place, whole.format, whole.precision, fields=whole.fields, cut_short=whole.cut_short)
+    branch.entries = spool.store(_scan(map(_as_logged, kept), branch))
+    branch.origins = {key: whole.origins.get(key, key) for key in branch.origins}
+    branch.remarks = whole.remarks
+    lost = len(whole) + len(whole.closings) - len(branch) - len(branch.closings)
+    branch.notices = (f"left out {count(lost, 'line')} of {whole.place.name} whose steps were trained again",)
+    return branch
+
+
+def _as_logged(entry: Entry) -> Logged:
+    elapsed = None if entry.time_ms == NO_TIME else entry.time_ms / 1000
+    return Logged({**entry.metrics, "step": entry.step}, elapsed, entry.summary)
+
+
+def _promote_closings(history: History) -> None:
+    history.entries = [closing.entry._replace(closing=False) for closing in history.closings]
+    history.checksums = RunningChecksums.of_closings([closing.checksum for closing in history.closings])
     history.last_step = history.entries[-1].step
     history.closings = []
-
-
-def essence(step: int, metrics: Mapping[str, Value]) -> bytes:
-    """What a log and a state file have in common."""
-    return b"%d," % step + _rounded(metrics.get("loss")) + _rounded(metrics.get("learning_rate"))
-
-
-def _rounded(value: Value | None) -> bytes:
-    """ms-swift rounds its log to eight decimals."""
-    return b"%.8f," % value if isinstance(value, int | float) else b","
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+    history.only_closings = True

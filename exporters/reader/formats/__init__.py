@@ -1,1 +1,16 @@
-"""One module for each format."""
+"""The formats that a history comes in. To add one, write a module with a `Format` and list it here."""
+
+from exporters.reader.formats import log_file, state_file
+from exporters.reader.formats.contract import Format
+
+FORMATS = (log_file.FORMAT, state_file.FORMAT)  # asked in this order
+
+
+def format_of(head: bytes) -> Format:
+    """A file that no format recognises goes to the state file's parser, which says what is wrong with it."""
+    return next((each for each in FORMATS if each.recognises(head)), state_file.FORMAT)
+
+
+def is_namesake(name: str, head: bytes) -> bool:
+    """Whether this is another program's file, which only happens to be called like one of ours."""
+    return any(name in each.file_names and each.is_unrelated(head) for each in FORMATS)

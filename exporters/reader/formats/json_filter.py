@@ -11,6 +11,7 @@ from exporters.reader.limits import MAX_ENTRY_BYTES, TOO_LARGE, Malformed
 
 MARK = f"number-{os.urandom(8).hex()}:"  # random, so that no file's own text can be taken for a number
 
+_EXCERPT_REACH = 30  # an excerpt starts this many bytes before the error, and has blanks for line ends
 _SPECIAL = re.compile(rb"NaN|-?Infinity|(?<![\d.eE+-])-?(?:\d{19,}(?![\d.eE])|\d+(?:\.\d+)?[eE]\+?\d{3,})")
 _MARKED = b"\x01" + MARK.encode() + rb"\g<0>" + b"\x01"
 _NUMBER_SHAPES = bytes(48 if 48 <= byte <= 57 else {46: 46, 69: 101, 101: 101}.get(byte, 32) for byte in range(256))
@@ -34,6 +35,8 @@ class JsonFilter:
         self._text = text
         self._barred = barred
         self._rest = b""
+        self._piece = b""  # the one that the parser is working on
+        self._lines_before = 0
         self.last_piece: bytes | None = None
         self.unclaimed = 0  # bytes handed out since the parser last finished an entry
 
@@ -50,9 +53,22 @@ class JsonFilter:
             self._rest = data[end:]
             if end:
                 self.unclaimed += end
-                return self._rewrite(data[:end])
-        self.last_piece = self._rewrite(self._rest)
+                return self._hand_out(data[:end])
+        self.last_piece = self._hand_out(self._rest)
         return self.last_piece
+
+    def line_of(self, excerpt: bytes) -> int | None:
+        """The line of a syntax error. ijson gives no position, only an excerpt of the piece around the error."""
+        one_line = b" " * _EXCERPT_REACH + self._piece.replace(b"\n", b" ")
+        position = one_line.find(excerpt) if excerpt.strip() else -1
+        if position < 0:
+            return None
+        return self._lines_before + self._piece[:position].rstrip().count(b"\n") + 1
+
+    def _hand_out(self, piece: bytes) -> bytes:
+        self._lines_before += self._piece.count(b"\n")
+        self._piece = self._rewrite(piece)
+        return self._piece
 
     def _rewrite(self, piece: bytes) -> bytes:
         if b"\\" in piece:  # half a surrogate pair is no character, so it stays as the text of its escape

@@ -1,57 +1,100 @@
 """Streams a trainer_state.json."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import ijson
 
+from exporters.precision import EXACT
+from exporters.reader.formats.contract import Format, Logged
 from exporters.reader.formats.json_filter import JsonFilter, unmark
+from exporters.reader.formats.text import decoded, head_text
 from exporters.reader.limits import MAX_DEPTH, TOO_DEEP, CutShort, Malformed
+from exporters.redact import scrub
 
 Events = Iterator[tuple[str, Any]]
 
+_EXCERPT_INDENT = 10  # in the second line of ijson's message
 
-def parse_state(text: Iterator[str], fields: dict[str, Any], barred: bool = False) -> Iterator[Any]:
-    """Yields the items of `log_history`, and puts the other top-level fields into `fields`."""
-    stream = JsonFilter(text, barred)
-    events: Events = ijson.basic_parse(stream, use_float=True)
-    has_history = closed = False
-    try:
+
+class StateParser:
+    """Yields the items of `log_history`. The other top-level fields are its `fields`."""
+
+    def __init__(self, text: Iterator[str]) -> None:
+        start, whole = _start_of(text)
+        if not start:
+            raise Malformed("it is empty")
+        if start[0] not in '{["|':
+            first_words = scrub(start.splitlines()[0])[:20]
+            raise Malformed(f"it starts with {first_words!r}, where a Trainer state starts with {{")
+        self._stream = JsonFilter(whole, barred=start.startswith("|"))
+        self._last_key = ""
+        self._closed = False
+        self.fields: dict[str, Any] = {}
+        self.remarks: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[Logged]:
+        try:
+            yield from self._document(ijson.basic_parse(self._stream, use_float=True))
+        except ijson.JSONError as error:
+            problem = self._explain(error)
+            if isinstance(problem, CutShort):
+                self.fields.pop(self._last_key, None)  # a number that was cut arrives before the error does
+            raise problem from None
+        except UnicodeDecodeError as error:
+            if error.reason in ("unexpected end of data", "truncated data"):
+                raise CutShort from None
+            raise
+
+    def _document(self, events: Events) -> Iterator[Logged]:
         if next(events)[0] != "start_map":
             raise Malformed("it holds no JSON object with a log_history, so it is not a Trainer state")
-        last_key = None
+        has_history = False
         for event, key in events:
-            last_key = key
             if event == "end_map":
-                closed = True
+                self._closed = True
                 continue  # reading on finds anything that follows the document
-            event, value = next(events)
+            self._last_key = key
             if key != "log_history":
-                fields[key] = _build(event, value, events, 1)
+                self.fields[key] = _build(*next(events), events, 1)
                 continue
-            if event != "start_array" or has_history:
-                raise Malformed("it has log_history twice" if has_history else "its log_history is not a list")
+            if has_history:
+                raise Malformed("it has log_history twice")
             has_history = True
-            for event, value in events:
-                if event == "end_array":
-                    break
-                yield _build(event, value, events, 1)
-                stream.unclaimed = 0
-    except ijson.JSONError as error:
-        if closed:
-            raise Malformed("more text follows the end of its JSON document") from None
-        reason = _first_line(error)
-        tail = stream.last_piece
+            yield from self._history(events)
+        if not has_history:
+            raise Malformed("it has no log_history, so it is not a Trainer state")
+
+    def _history(self, events: Events) -> Iterator[Logged]:
+        if next(events)[0] != "start_array":
+            raise Malformed("its log_history is not a list")
+        for event, value in events:
+            if event == "end_array":
+                break
+            yield Logged(_build(event, value, events, 1))
+            self._stream.unclaimed = 0
+
+    def _explain(self, error: Exception) -> Malformed:
+        reason, excerpt = _reason_and_excerpt(error)
+        line = self._stream.line_of(excerpt)
+        if self._closed:
+            return Malformed("more text follows the end of its JSON document" + (f", on line {line}" if line else ""))
+        tail = self._stream.last_piece
         if tail is not None and ("premature EOF" in reason or not tail.rstrip().endswith(b"}")):
-            fields.pop(last_key or "", None)  # a number that was cut arrives before the error does
-            raise CutShort from None
-        raise Malformed(f"it is not valid JSON ({reason})") from None
-    except UnicodeDecodeError as error:
-        if error.reason in ("unexpected end of data", "truncated data"):
-            raise CutShort from None
-        raise
-    if not has_history:
-        raise Malformed("it has no log_history, so it is not a Trainer state")
+            return CutShort()
+        return Malformed(f"{f'line {line}' if line else 'it'} is not valid JSON ({reason})")
+
+
+def _start_of(text: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """The first chunk that is not blank, and the text with all of its lines."""
+    blank_lines = 0
+    for chunk in text:
+        if start := chunk.lstrip():
+            return start, chain(["\n" * blank_lines + chunk], text)
+        blank_lines += chunk.count("\n")
+    return "", text
 
 
 def _build(event: str, value: Any, events: Events, depth: int) -> Any:
@@ -61,13 +104,19 @@ def _build(event: str, value: Any, events: Events, depth: int) -> Any:
         return value
     if depth > MAX_DEPTH:
         raise Malformed(TOO_DEEP)
-    if event == "start_array":
-        items = []
-        for event, value in events:
-            if event == "end_array":
-                break
-            items.append(_build(event, value, events, depth + 1))
-        return items
+    return _build_list(events, depth) if event == "start_array" else _build_object(events, depth)
+
+
+def _build_list(events: Events, depth: int) -> list[Any]:
+    items = []
+    for event, value in events:
+        if event == "end_array":
+            break
+        items.append(_build(event, value, events, depth + 1))
+    return items
+
+
+def _build_object(events: Events, depth: int) -> dict[str, Any]:
     members = {}
     key = ""
     for event, value in events:  # the hot loop: nearly every event of a file is a key or a number
@@ -82,7 +131,17 @@ def _build(event: str, value: Any, events: Events, depth: int) -> Any:
     return members
 
 
-def _first_line(error: Exception) -> str:
+def _reason_and_excerpt(error: Exception) -> tuple[str, bytes]:
     message = error.args[0] if error.args else ""
-    text = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
-    return text.partition("\n")[0].rstrip(".")
+    reason, _, rest = (message if isinstance(message, bytes) else str(message).encode()).partition(b"\n")
+    return reason.decode(errors="replace").rstrip("."), rest.partition(b"\n")[0][_EXCERPT_INDENT:]
+
+
+FORMAT = Format(
+    file_names=("trainer_state.json",),
+    recognises=lambda head: '"log_history"' in head_text(head),
+    parse=lambda chunks: StateParser(decoded(chunks)),
+    precision=EXACT,
+    is_appended=False,
+    owns_side_files=True,
+)

@@ -6,16 +6,14 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from exporters.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
-from exporters.model import SUMMARY_KEYS, TOKENS, Fingerprint, HistoryStats, Run
-from exporters.precision import EIGHT_DECIMALS, EXACT, TWO_DECIMALS, Precision
+from exporters.model import SUMMARY_KEYS, TOKENS, HistoryStats, Run
 from exporters.reader.formats.side_files import RESULTS, to_strict_json, traits
 from exporters.reader.history import NO_TIME, History
 from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
 from exporters.reader.runs.clock import Anchor, anchored, choose_clock
 from exporters.reader.runs.final_results import add_final_results
 from exporters.reader.runs.group import RunFiles
-from exporters.reader.runs.merge import in_order, merged_history
+from exporters.reader.runs.merge import merged_history
 from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis
 from exporters.redact import without_secrets
 from exporters.streams import Stream, history_stats
@@ -27,28 +25,26 @@ _OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "
 def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
     head, side = group.head, group.side
     notices = [*group.notices, *side.problems.values()]
-    history = merged_history(group, notices)
+    history = merged_history(group)
+    notices += history.notices
     later_results = {}
     if history and RESULTS in side.contents:
         later_results = add_final_results(history, side.contents[RESULTS], _final_step(history), notices)
     if len(history.origins) > MAX_SERIES:
         raise Malformed(TOO_MANY_SERIES)
 
-    ordered = Stream(lambda: in_order(history))
-    axis = TokenAxis(ordered)
+    ordered = Stream(history.in_order)
+    axis = TokenAxis(ordered, history.precision)
     untimed = axis if history.counts_tokens else ordered
     summary = _last_summary(history)
 
     def resumed() -> bool:
         deque(untimed, 0)
-        return bool(axis.restarts) or any(position < len(history) for position, _, _ in history.closings)
+        return bool(axis.restarts) or any(closing.position < len(history) for closing in history.closings)
 
-    log = group.log.history if group.log else history if history.is_log else None
-    lent = {entry.step: entry.time_ms for entry in in_order(log) if entry.time_ms != NO_TIME} if log else {}
-    clock = choose_clock(history, lent, summary, resumed)
-    from_state = 0 if head.history.is_log else len(head.history)
+    clock = choose_clock(history, _logged_times(group), summary, resumed)
     found = history_stats(clock.elapsed(untimed))
-    modified = group.log.modified if group.log and len(history) > from_state else head.modified
+    modified = group.logs[0].modified if len(history) > len(head.history) else head.modified
     start_ms, scale = anchor.place(found.end_ms, round(modified * 1000))
     entries = Stream(lambda: anchored(clock.elapsed(untimed), start_ms, scale))
     found.end_ms = deque(entries, 1)[0].time_ms if scale != 1 and found.entries else start_ms + found.end_ms
@@ -63,11 +59,6 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
     metrics = {key: history.origins.get(key, key) for key in found.keys}
     if history.counts_tokens and TOKENS in metrics:
         metrics[TOKENS] = ""
-    marks = Checksums(bytes(history.marks), ENTRY_CHECKSUM_BYTES)
-    losses = Checksums(bytes(history.losses), LOSS_CHECKSUM_BYTES)
-    first_rough_step = 0 if head.history.is_log else head.history.last_step + 1
-    log_precision = Precision(first_rough_step, absolute=EIGHT_DECIMALS, epoch=TWO_DECIMALS)
-    closings = tuple(mark for _, mark, _ in history.closings)
     return Run(
         name=name,
         source=head.found.place.label,
@@ -78,11 +69,17 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
         finished=results["finished"],
         start_ms=start_ms,
         notices=(*notices, *_notices(history, found, axis, withheld)),
-        fingerprint=Fingerprint(history.family, marks, losses, closings, traits(params)),
+        fingerprint=history.checksums.fingerprint([each.checksum for each in history.closings], traits(params)),
         stats=found,
-        precision=log_precision if len(history) > from_state else EXACT,
+        precision=history.precision,
         timed=clock.evidence is not None,
     )
+
+
+def _logged_times(group: RunFiles) -> dict[int, int]:
+    """Elapsed milliseconds by step. Where logs overlap, the one that goes furthest counts."""
+    timed = (file.history for file in reversed([group.head, *group.logs]) if file.history.has_times)
+    return {entry.step: entry.time_ms for history in timed for entry in history.in_order() if entry.time_ms != NO_TIME}
 
 
 def _outcome(history: History, summary: dict[str, Any], tokens: int, later: dict[str, Any]) -> dict[str, Any]:
@@ -113,13 +110,13 @@ def _notices(history: History, found: HistoryStats, axis: TokenAxis, withheld: l
 
 def _final_step(history: History) -> int:
     stated = None if history.cut_short else history.fields.get("global_step")
-    steps = [entry.step for _, _, entry in history.closings]
+    steps = [closing.entry.step for closing in history.closings]
     return max(history.last_step, *steps, stated if isinstance(stated, int) and stated < 2**63 else 0)
 
 
 def _last_summary(history: History) -> dict[str, Any]:
     """The closing summary with its step, unless training went on after it."""
-    ending = [entry for position, _, entry in history.closings if position == len(history)]
-    if isinstance(history.entries, list):  # nothing but closing entries
-        ending = history.entries + ending
+    ending = [closing.entry for closing in history.closings if closing.position == len(history)]
+    if history.only_closings:
+        ending = [*history.entries, *ending]
     return next(({**entry.metrics, "step": entry.step} for entry in reversed(ending) if entry.summary), {})

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import zlib
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from exporters.model import Entry
+from exporters.model import Entry, Value
+from exporters.reader.fingerprint import closing_checksum
 from exporters.reader.formats.normalize import Normalizer
-from exporters.reader.history import NO_TIME, History
-from exporters.reader.runs.merge import in_order
+from exporters.reader.history import NO_TIME, Closing, History
 from exporters.streams import comparable
 
 _ROUNDING = 0.01  # older Trainers, and the logs, round the epoch to two decimals
@@ -23,16 +22,12 @@ def add_final_results(history: History, results: Mapping[str, Any], step: int, n
     metrics = normalize({**results, "step": step})[1]
     # Strict JSON spelled these as text.
     metrics |= {key: float(value) for key, value in metrics.items() if value in ("NaN", "Infinity", "-Infinity")}
-    at_end = [entry for entry in in_order(history) if entry.step == step]
-    held = {(key, comparable(value)) for entry in at_end for key, value in entry.metrics.items()}
+    at_end = [entry for entry in history.in_order() if entry.step == step]
     ahead = _epochs_ahead(metrics.pop("epoch", None), history, at_end, step)
-    new = {key: value for key, value in metrics.items() if (key, comparable(value)) not in held}
-    of_another_leg = "train_loss" in new and any(
-        entry.summary and (entry.step == step or entry.metrics.get("train_loss") == new["train_loss"])
-        for _, _, entry in history.closings
-    )
-    # A log is written as training goes, so the results of its own run are never ahead of it.
-    if of_another_leg or ahead < 0 or (ahead and history.is_log):
+    rounding = history.precision.absolute if history.precision.is_rough_at(step) else 0.0
+    new = {key: value for key, value in metrics.items() if not _is_held(key, value, at_end, rounding)}
+    is_foreign = ahead < 0 or (ahead > 0 and history.format.is_appended)
+    if is_foreign or _is_of_another_leg(new.get("train_loss"), history, step):
         notices.append("left out all_results.json: it is from other training than this history's last")
     elif ahead:
         notices.append(f"all_results.json is not known to be of step {step}, so its values are results, not points")
@@ -40,9 +35,28 @@ def add_final_results(history: History, results: Mapping[str, Any], step: int, n
     elif new:
         _, _, keys, values, packed = normalize({**new, "step": step})
         entry = Entry(step, NO_TIME, keys, values, "train_loss" in new, True)
-        history.closings.append((len(history), zlib.crc32(packed), entry))
+        history.closings.append(Closing(len(history), closing_checksum(packed), entry))
         history.origins = normalize.origins | history.origins
     return {}
+
+
+def _is_held(key: str, value: Value, entries: list[Entry], rounding: float) -> bool:
+    held = (entry.metrics[key] for entry in entries if key in entry.keys)
+    return any(_is_same(value, other, rounding) for other in held)
+
+
+def _is_same(value: Value, other: Value, rounding: float) -> bool:
+    if comparable(value) == comparable(other):
+        return True
+    return isinstance(value, float) and isinstance(other, float) and abs(value - other) <= rounding
+
+
+def _is_of_another_leg(new_train_loss: Value | None, history: History, step: int) -> bool:
+    """The last leg has a summary with another loss, or an earlier leg has one with this loss."""
+    if new_train_loss is None:
+        return False
+    summaries = (each.entry for each in history.closings if each.entry.summary and "train_loss" in each.entry.keys)
+    return any(entry.step == step or entry.metrics["train_loss"] == new_train_loss for entry in summaries)
 
 
 def _epochs_ahead(epoch: object, history: History, at_end: list[Entry], step: int) -> float:

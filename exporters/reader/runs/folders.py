@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 
 from exporters.errors import SourceError
+from exporters.log import logger
 from exporters.reader.formats.side_files import SideFiles, read_side_files
+from exporters.reader.history import UnrelatedFile
 from exporters.reader.runs.group import RunFiles
 from exporters.reader.sources.discover import LOG_NAMES, STATE_NAME, SourceFile
 from exporters.reader.sources.locations import Location, reading
@@ -36,36 +39,52 @@ def without_idle(groups: list[RunFiles]) -> list[RunFiles]:
 def attach_folder_files(groups: list[RunFiles], broken: list[tuple[SourceFile, SourceError]]) -> list[SourceError]:
     """Gives each run what else its output folder holds. Returns the broken files that no run can stand in for."""
     living: defaultdict[Location, list[RunFiles]] = defaultdict(list)
-    for each in groups:
-        for folder in each.folders:
-            living[folder].append(each)
-        if len(each.folders) > 1 and (others := each.folders - {each.head.found.output_folder}):
-            each.notices.append(f"the same run is also in {short_list(sorted(folder.label for folder in others))}")
-    for each in groups:
-        found = each.head.found
-        folder = found.output_folder
-        inside = found.root is not None and len(folder.path) >= len(found.root.path)
-        if inside and len(living[folder]) == 1 and all(m.found.place.parent != folder for m in each.members):
-            each.folder_side = read_side_files(folder, None)
-        for log in (member for member in each.members if member.history.is_log and member.side.contents):
-            if len(living[log.found.output_folder]) > 1 or version_of(log.found.place.parent.child(STATE_NAME)):
-                each.notices.append(f"left out {short_list(log.side.contents)}, which may be of a state file's run")
-                log.side = SideFiles()
+    for run in groups:
+        for folder in run.folders:
+            living[folder].append(run)
+        if others := run.folders - {run.head.found.output_folder}:
+            run.notices.append(f"the same run is also in {short_list(sorted(folder.label for folder in others))}")
+    for run in groups:
+        if len(living[run.head.found.output_folder]) == 1:
+            _take_side_files_of_folder(run)
+        _disown_doubtful_side_files(run, living)
+    fruitful = {file.found.root for run in groups for file in (*run.members, *run.logs)} - {None}
     errors = []
     for found, error in broken:
-        folder = found.output_folder
-        stand_ins = [
-            each
-            for each in living[folder]
-            if each.head.history
-            and not each.head.history.is_log
-            and (
-                found.place.name in LOG_NAMES
-                or any(place.parent != folder for place in (found.place, each.head.found.place))
-            )
-        ]
-        if found.root is None or not stand_ins:
+        if isinstance(error, UnrelatedFile) and found.root in fruitful:
+            logger.info("passed over %s", error)
+        elif stand_ins := [run for run in living[found.output_folder] if _can_stand_in(run, found)]:
+            for run in stand_ins:
+                run.notices.append(f"fell back to {run.head.found.place.label}, leaving out {error}")
+        else:
             errors.append(error)
-        for each in stand_ins if found.root else ():
-            each.notices.append(f"fell back to {each.head.found.place.label}, leaving out {error}")
     return errors
+
+
+def _take_side_files_of_folder(run: RunFiles) -> None:
+    """Where the run has only checkpoints, nothing has read the output folder above them yet."""
+    found = run.head.found
+    folder = found.output_folder
+    was_searched = found.root is not None and len(folder.path) >= len(found.root.path)
+    if was_searched and all(member.found.place.parent != folder for member in run.members):
+        run.folder_side = read_side_files(folder, None)
+
+
+def _disown_doubtful_side_files(run: RunFiles, living: Mapping[Location, list[RunFiles]]) -> None:
+    for member in run.members:
+        if member.history.format.owns_side_files or not member.side.contents:
+            continue
+        if len(living[member.found.output_folder]) > 1 or version_of(member.found.place.parent.child(STATE_NAME)):
+            run.notices.append(f"left out {short_list(member.side.contents)}, which may be of a state file's run")
+            member.side = SideFiles()
+
+
+def _can_stand_in(run: RunFiles, broken: SourceFile) -> bool:
+    if broken.root is None:  # the user asked for this very file
+        return False
+    if not run.head.history or run.head.history.format.is_appended:
+        return False
+    if broken.place.name in LOG_NAMES:
+        return True
+    # Two states side by side in an output folder need not be of one run.
+    return any(place.parent != broken.output_folder for place in (broken.place, run.head.found.place))

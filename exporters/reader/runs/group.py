@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from exporters.model import conflicting_traits
+from exporters.reader.fingerprint import loss_signature
 from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, to_strict_json, traits
-from exporters.reader.history import History, essence
+from exporters.reader.history import History
 from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.locations import Location
 
@@ -30,6 +31,10 @@ class ParsedFile:
     def traits(self) -> dict[str, int]:
         return traits({**self.side.params, **self.trial_params})
 
+    @cached_property
+    def loss_signatures(self) -> dict[int, bytes]:
+        return dict(_loss_signatures(self.history))
+
     @property
     def progress(self) -> tuple[int, int, int, float]:
         step = self.history.fields.get("global_step")
@@ -40,7 +45,7 @@ class ParsedFile:
 class RunFiles:
     members: list[ParsedFile]  # furthest first
     traits: dict[str, int]
-    log: ParsedFile | None = None  # a log of the same run, beside state files
+    logs: list[ParsedFile] = field(default_factory=list)  # appended files that go with the snapshots, furthest first
     folder_side: SideFiles | None = None  # from an output folder that has no state file of its own
     notices: list[str] = field(default_factory=list)
 
@@ -67,68 +72,82 @@ class RunFiles:
         return {member.found.output_folder for member in self.members}
 
 
-def group(members: Iterable[ParsedFile], side_logs: Iterable[ParsedFile]) -> list[RunFiles]:
+def group(files: Iterable[ParsedFile], side_logs: Iterable[ParsedFile]) -> list[RunFiles]:
     """`side_logs` lie beside a file that the user named: they may join its run, but make none of their own."""
-    members = sorted(members, key=lambda member: member.progress, reverse=True)
-    groups = _by_history([member for member in members if not member.history.is_log])
+    files = sorted(files, key=lambda file: file.progress, reverse=True)
+    runs = _by_history([file for file in files if not file.history.format.is_appended])
     nearby: defaultdict[object, list[RunFiles]] = defaultdict(list)
-    for each in groups:
-        for key in (*each.folders, each.head.history.family):
-            nearby[key].append(each)
+    for run in runs:
+        for key in (*run.folders, run.head.history.checksums.family):
+            nearby[key].append(run)
 
     def joins(log: ParsedFile) -> bool:
-        candidates = (*nearby[log.found.output_folder], *nearby[log.history.family])
-        match = next((each for each in candidates if _agree(each, log)), None)
-        if match is not None and match.log is None:
-            match.log = log
-        return match is not None and match.log is log
+        candidates = (*nearby[log.found.output_folder], *nearby[log.history.checksums.family])
+        run = next((run for run in candidates if _belongs(log, run)), None)
+        if run is not None:
+            run.logs.append(log)
+            run.logs.sort(key=lambda log: (log.history.last_step, len(log.history.closings)), reverse=True)
+        return run is not None
 
     for log in side_logs:
         joins(log)
-    logs = _by_history([member for member in members if member.history.is_log])
-    return groups + [each for each in logs if not joins(each.head)]
+    logs = _by_history([file for file in files if file.history.format.is_appended])
+    return runs + [each for each in logs if not joins(each.head)]
 
 
-def _by_history(members: list[ParsedFile]) -> list[RunFiles]:
-    """Looks each history up by its last mark, so that a sweep whose runs all start alike is not compared in pairs."""
+def _by_history(files: list[ParsedFile]) -> list[RunFiles]:
+    """Looks a history up by its last checksum, so that a sweep whose runs start alike is not compared in pairs."""
     lengths: defaultdict[str, set[int]] = defaultdict(set)
-    for member in members:
-        lengths[member.history.family].add(len(member.history.marks))
-    passing: defaultdict[tuple[str, int, bytes], list[RunFiles]] = defaultdict(list)
-    groups = []
-    for member in members:
-        family, marks = member.history.family, member.history.marks
-        matches = [
-            each
-            for each in passing[family, len(marks), bytes(marks[-4:])]
-            if each.head.history.marks.startswith(marks) and not conflicting_traits(each.traits, member.traits)
-        ]
+    for file in files:
+        lengths[file.history.checksums.family].add(len(file.history))
+    passing: defaultdict[object, list[RunFiles]] = defaultdict(list)
+    runs = []
+    for file in files:
+        checksums = file.history.checksums
+        matches = [run for run in passing[checksums.key_of_first(len(file.history))] if _begins(file, run)]
         if matches:
-            home = next((each for each in matches if member.found.output_folder in each.folders), matches[0])
-            home.members.append(member)
-            home.traits = member.traits | home.traits
+            home = next((run for run in matches if file.found.output_folder in run.folders), matches[0])
+            home.members.append(file)
+            home.traits = file.traits | home.traits
             continue
-        groups.append(RunFiles([member], member.traits))
-        for length in lengths[family]:
-            if length <= len(marks):
-                passing[family, length, bytes(marks[length - 4 : length])].append(groups[-1])
-    return groups
+        runs.append(RunFiles([file], file.traits))
+        for length in lengths[checksums.family]:
+            if length <= len(file.history):
+                passing[checksums.key_of_first(length)].append(runs[-1])
+    return runs
 
 
-def _agree(each: RunFiles, log: ParsedFile) -> bool:
-    state = each.head.history
-    if conflicting_traits(each.traits, log.traits) and log.found.output_folder not in each.folders:
+def _begins(file: ParsedFile, run: RunFiles) -> bool:
+    checksums = file.history.checksums
+    if conflicting_traits(run.traits, file.traits, checksums.loss_count):
         return False
-    shorter, longer = sorted((state.losses, log.history.losses), key=len)
-    if state.family == log.history.family and shorter and longer.startswith(shorter):
+    return checksums.begins(run.head.history.checksums)
+
+
+def _belongs(log: ParsedFile, run: RunFiles) -> bool:
+    """A resume into another folder gives a run a second log. Two that part ways after the snapshot are two runs."""
+    if not _agrees_with_snapshot(log, run):
+        return False
+    return all(all(_agreements(log, other.history)) for other in run.logs)
+
+
+def _agrees_with_snapshot(log: ParsedFile, run: RunFiles) -> bool:
+    snapshot = run.head.history
+    shared_losses = snapshot.checksums.shared_losses(log.history.checksums)
+    if log.found.output_folder not in run.folders:
+        return shared_losses > 0 and not conflicting_traits(run.traits, log.traits, shared_losses)
+    if shared_losses:
         return True
-    if log.found.output_folder not in each.folders:
-        return False
-    # After a resume a log may start late, or still hold steps that were trained again: its last line for a step counts.
-    logged = {entry.step: essence(entry.step, entry.metrics) for entry in log.history.entries if "loss" in entry.keys}
-    shared = [
-        logged[entry.step] == essence(entry.step, entry.metrics)
-        for entry in state.entries
-        if entry.step in logged and "loss" in entry.keys
-    ]
-    return bool(shared) and all(shared)
+    agreements = _agreements(log, snapshot)  # after a resume a log may start late
+    return bool(agreements) and all(agreements)
+
+
+def _agreements(log: ParsedFile, other: History) -> list[bool]:
+    """For each step at which both have a loss, whether it is the same."""
+    ours = log.loss_signatures
+    return [ours[step] == signature for step, signature in _loss_signatures(other) if step in ours]
+
+
+def _loss_signatures(history: History) -> Iterator[tuple[int, bytes]]:
+    trained = (entry for entry in history.entries if "loss" in entry.keys)
+    return ((entry.step, loss_signature(entry.step, entry.metrics)) for entry in trained)

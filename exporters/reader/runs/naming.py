@@ -1,6 +1,5 @@
 """Gives the runs of one command short names that tell them apart."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -24,8 +23,7 @@ def name_runs(groups: Sequence[RunFiles], given: str | None) -> list[str]:
     clashing = Counter(names)
     for index, group in enumerate(groups):
         if clashing[names[index]] > 1:
-            identity = bytes(group.head.history.marks) + repr(group.traits).encode()
-            names[index] += "-" + hashlib.sha256(identity).hexdigest()[:6]
+            names[index] += "-" + group.head.history.checksums.name_suffix(group.traits)
     return [_clean(f"{given}-{name}" if given else name) for name in names]
 
 

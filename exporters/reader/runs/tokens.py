@@ -2,40 +2,71 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from exporters.model import TOKEN_COUNTERS, TOKENS, Entry
+from exporters.precision import Precision
 
 LOGGED_TOKENS = TOKENS + "_logged"  # where a file's own tokens_seen goes when we derive the axis
+
+
+@dataclass
+class _Counter:
+    """Follows one of the file's token counters through the resumes that start it again."""
+
+    rank: int | None = None  # its place in TOKEN_COUNTERS
+    step: int = -1  # of the last count
+    count: int = 0
+    total: int = 0  # with the counts of the earlier legs
+    restarts: set[int] = field(default_factory=set)
+
+    def follows(self, rank: int, count: int, trains: bool) -> bool:
+        """An evaluation may have only a worse counter than the training entries around it."""
+        if self.rank is None:
+            return True
+        return count > 0 and (trains or rank <= self.rank)
+
+    def advance(self, entry: Entry, rank: int, count: int) -> None:
+        fell = count < self.count
+        if fell and entry.closing:
+            return
+        if fell and entry.step > self.step:
+            self.restarts.add(entry.step)
+            self.total += count
+        else:
+            self.total += count - self.count
+        self.rank, self.step, self.count = rank, entry.step, count
 
 
 class TokenAxis:
     """Adds `tokens_seen`. It depends only on earlier entries, so a later checkpoint never changes what was exported."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[Entry], precision: Precision) -> None:
         self._entries = entries
+        self._precision = precision
         # Both are known after one pass.
         self.restarts: set[int] = set()
         self.total = 0
 
     def __iter__(self) -> Iterator[Entry]:
-        carried = last_count = 0
-        last_step = -1
-        following: int | None = None  # the rank of the counter in use
+        counter = _Counter()
         for entry in self._entries:
             keys, counters, trains = _layout(entry.keys)
             rank, count = _best_count(entry, counters)
-            if rank is not None and (following is None or (count and (trains or rank <= following))):
-                if count < last_count and not entry.closing and entry.step > last_step:
-                    carried += last_count
-                    self.restarts.add(entry.step)
-                if count >= last_count or not entry.closing:
-                    following, last_count, last_step = rank, count, entry.step
-            if following is None:
-                yield entry._replace(keys=keys[:-1])
+            if rank is not None and counter.follows(rank, count, trains):
+                counter.advance(entry, rank, count)
+            if self._knows_count(entry, counter):
+                yield Entry(entry.step, entry.time_ms, keys, (*entry.values, counter.total), *entry[4:])
             else:
-                yield Entry(entry.step, entry.time_ms, keys, (*entry.values, carried + last_count), *entry[4:])
-        self.total = carried + last_count
+                yield entry._replace(keys=keys[:-1])
+        self.restarts, self.total = counter.restarts, counter.total
+
+    def _knows_count(self, entry: Entry, counter: _Counter) -> bool:
+        if counter.rank is None:
+            return False
+        # A log may leave out a count that the state file has, so carrying the last one on would give the step two.
+        return entry.step == counter.step or not self._precision.is_rough_at(entry.step)
 
 
 def _best_count(entry: Entry, counters: list[tuple[int, int]]) -> tuple[int | None, int]:

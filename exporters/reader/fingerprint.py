@@ -1,0 +1,94 @@
+"""The checksums that tell one history from another. Trackers store them, so docs/stored-format.md fixes every bit."""
+
+from __future__ import annotations
+
+import hashlib
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from exporters.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
+from exporters.model import Fingerprint, Value
+
+
+@dataclass
+class RunningChecksums:
+    """Of the entries that are not closing ones. `packed` is always an entry as the `Normalizer` packs it."""
+
+    family: str = ""
+    _entries: bytearray = field(default_factory=bytearray)
+    _losses: bytearray = field(default_factory=bytearray)
+    _entry_crc: int = 0
+    _loss_crc: int = 0
+
+    @classmethod
+    def of_closings(cls, checksums: Sequence[int]) -> RunningChecksums:
+        """A run shorter than its logging interval has only closing entries, so nothing else tells it from others."""
+        entries = b"".join(checksum.to_bytes(ENTRY_CHECKSUM_BYTES, "big") for checksum in checksums)
+        return cls(_digest(entries[:ENTRY_CHECKSUM_BYTES]), bytearray(entries))
+
+    @property
+    def entry_count(self) -> int:
+        return len(self._entries) // ENTRY_CHECKSUM_BYTES
+
+    @property
+    def loss_count(self) -> int:
+        return len(self._losses) // LOSS_CHECKSUM_BYTES
+
+    def add(self, step: int, metrics: Mapping[str, Value], packed: bytes) -> None:
+        if not self._entries:
+            self.family = _digest(loss_signature(step, metrics) + _rounded(metrics.get("eval_loss")))
+        self._entry_crc = zlib.crc32(packed, self._entry_crc)
+        self._entries += self._entry_crc.to_bytes(ENTRY_CHECKSUM_BYTES, "big")
+        if isinstance(metrics.get("loss"), (int, float)):
+            self._loss_crc = zlib.crc32(loss_signature(step, metrics), self._loss_crc)
+            self._losses += (self._loss_crc & 0xFFFF).to_bytes(LOSS_CHECKSUM_BYTES, "big")
+
+    def copy(self) -> RunningChecksums:
+        return replace(self, _entries=self._entries.copy(), _losses=self._losses.copy())
+
+    def begins(self, other: RunningChecksums) -> bool:
+        return other._entries.startswith(self._entries)
+
+    def shared_losses(self, other: RunningChecksums) -> int:
+        """How many losses the shorter has, if they begin the longer one's. Otherwise 0."""
+        shorter, longer = sorted((self._losses, other._losses), key=len)
+        alike = self.family == other.family and longer.startswith(shorter)
+        return min(self.loss_count, other.loss_count) if alike else 0
+
+    def key_of_first(self, count: int) -> tuple[str, int, bytes]:
+        """Equal for histories whose first `count` entries are, and for hardly any others."""
+        end = count * ENTRY_CHECKSUM_BYTES
+        return self.family, count, bytes(self._entries[end - ENTRY_CHECKSUM_BYTES : end])
+
+    def name_suffix(self, traits: Mapping[str, int]) -> str:
+        """Tells apart runs that would have the same name."""
+        return _digest(bytes(self._entries) + repr(traits).encode())[:6]
+
+    def fingerprint(self, closing_checksums: Sequence[int], traits: Mapping[str, int]) -> Fingerprint:
+        return Fingerprint(
+            family=self.family,
+            entry_checksums=Checksums(bytes(self._entries), ENTRY_CHECKSUM_BYTES),
+            loss_checksums=Checksums(bytes(self._losses), LOSS_CHECKSUM_BYTES),
+            closing_checksums=tuple(closing_checksums),
+            traits=traits,
+        )
+
+
+def closing_checksum(packed: bytes, previous: int = 0) -> int:
+    """An evaluation after a summary carries on from the checksum of the closing entry before it."""
+    return zlib.crc32(packed, previous)
+
+
+def loss_signature(step: int, metrics: Mapping[str, Value]) -> bytes:
+    """What a log and a state file have in common."""
+    return b"%d," % step + _rounded(metrics.get("loss")) + _rounded(metrics.get("learning_rate"))
+
+
+def _rounded(value: Value | None) -> bytes:
+    """ms-swift rounds its log to eight decimals."""
+    return b"%.8f," % value if isinstance(value, (int, float)) else b","
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -1,0 +1,42 @@
+"""What a format declares, and what its parser gives."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from exporters.precision import Precision
+
+HEAD_BYTES = 1 << 16  # how much of a file a format sees before it is chosen
+
+
+class Logged(NamedTuple):
+    item: Any  # as in a state's `log_history`: the metrics and "step"
+    elapsed_seconds: float | None = None  # since this leg of training began
+    summary: bool = False  # known to be the closing summary, though its metrics may not show it
+
+
+class Parser(Protocol):
+    """Reads one file, once. It raises `Malformed` for bad content, and `CutShort` where --salvage would help."""
+
+    fields: dict[str, Any]  # what the file says of the whole run, under a state's names, such as `max_steps`
+    remarks: Counter[str]  # each becomes a notice, with its count
+
+    def __iter__(self) -> Iterator[Logged]: ...
+
+
+@dataclass(frozen=True)
+class Format:
+    file_names: tuple[str, ...]  # what its writers call it
+    recognises: Callable[[bytes], bool]  # by the head of a file
+    parse: Callable[[Iterator[bytes]], Parser]
+    precision: Precision
+    # It grows as training goes, where a snapshot is saved whole. So it can continue a snapshot's history, it keeps
+    # the steps that a resume abandoned, and no result of its own run is ahead of it.
+    is_appended: bool
+    # The Trainer saves it together with the side files, so those in its folder are of its run.
+    owns_side_files: bool
+    # By its head, a file with one of `file_names` has nothing to do with training. A search passes it over.
+    is_unrelated: Callable[[bytes], bool] = lambda head: False

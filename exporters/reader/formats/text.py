@@ -1,0 +1,34 @@
+"""Bytes to text, for the formats that are text."""
+
+import codecs
+import io
+import json
+from collections.abc import Iterator
+from itertools import chain
+
+from exporters.reader.limits import Malformed
+
+
+def decoded(chunks: Iterator[bytes]) -> Iterator[str]:
+    """Every line ends in a line feed, however it was saved."""
+    head = next(chunks, b"")
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    for text in codecs.iterdecode(chain([head], chunks), json.detect_encoding(head)):
+        yield newlines.decode(text)
+    yield newlines.decode("", final=True)
+
+
+def head_text(head: bytes) -> str:
+    """Good enough to recognise a format by: the head may end inside a character."""
+    return head.decode(json.detect_encoding(head), errors="replace").replace("\r", "\n").lstrip()
+
+
+def refuse_lookalikes(head: bytes) -> None:
+    """Names what people get in place of the file that they meant to download."""
+    if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\x80")):
+        raise Malformed("it is compressed or binary, not JSON")
+    start = head_text(head)
+    if start.startswith("version https://git-lfs"):
+        raise Malformed("it is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    if start.startswith("<"):
+        raise Malformed("it is an HTML or XML page, not JSON; download the raw file")
