@@ -90,11 +90,11 @@ def test_a_log_with_steps_that_were_trained_again_goes_with_the_resumed_state(cr
     assert series(run, "loss") == losses(resumed) and noticed(run, f"left out {crashed_at - 5} line")
 
 
-def test_lines_that_are_exported_are_not_said_to_be_left_out():
+def test_a_retraining_after_the_last_checkpoint_replaces_the_steps_that_it_abandoned():
     save("run/checkpoint-5", history(5))
-    save_log("run", logged := history(7) + history(8, parts_at=6)[5:])
+    save_log("run", history(7) + history(8, parts_at=6)[5:])
     run = read_one("run")
-    assert series(run, "loss") == losses(logged) and not noticed(run, "left out")
+    assert series(run, "loss") == losses(history(8, parts_at=6)) and noticed(run, "left out 2 lines")
 
 
 def test_the_outcome():

@@ -42,6 +42,12 @@ def test_evaluations_and_summaries_go_with_their_branch():
     assert "train_loss" not in run.metrics and not run.finished
 
 
+def test_the_lines_of_a_step_that_was_trained_again_are_not_taken_for_another_ranks():
+    evaluation = (2, {"eval_accuracy": 1})
+    run = read_one(write_log("run", (2, {"loss": 4}), evaluation, (2, {"loss": 3}), (2, {"loss": 3}), evaluation))
+    assert [entry.metrics for entry in run.entries] == [{"loss": 3}, {"eval_accuracy": 1}]
+
+
 def test_an_evaluation_job_in_the_same_log_abandons_nothing():
     run = read_one(write_log("run", (1, {"loss": 3}), (2, {"loss": 2}), (0, {"eval_loss": 1}), (3, {"loss": 1})))
     assert (series(run, "loss"), series(run, "eval_loss")) == ([(1, 3), (2, 2), (3, 1)], [(0, 1)])

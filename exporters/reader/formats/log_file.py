@@ -36,6 +36,26 @@ def _is_unrelated(head: bytes) -> bool:
     return not _TRAINING_KEY.search(head_text(head))
 
 
+class _RankRepeats:
+    """Each rank may write its own copy of a line, with the same losses."""
+
+    def __init__(self) -> None:
+        self._step = ""
+        self._loss: str | None = None
+        self._seen: set[object] = set()
+
+    def has_seen(self, step: str, metrics: dict[str, Any]) -> bool:
+        loss = repr(metrics["loss"]) if "loss" in metrics else None
+        trained_again = None not in (loss, self._loss) and loss != self._loss
+        if step != self._step or trained_again:
+            self._step, self._loss, self._seen = step, None, set()
+        self._loss = loss or self._loss
+        kind = (tuple(metrics), repr(metrics.get("eval_loss")))
+        seen = kind in self._seen
+        self._seen.add(kind)
+        return seen
+
+
 class LogParser:
     def __init__(self, text: Iterator[str]) -> None:
         self._text = text
@@ -43,8 +63,7 @@ class LogParser:
         self.remarks: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Logged]:
-        last_step = None
-        kinds_at_step: set[object] = set()
+        repeats = _RankRepeats()
         for line in self._objects():
             step_key = next((key for key in _STEP_KEYS if key in line), None)
             metrics = _metrics(line)
@@ -54,14 +73,9 @@ class LogParser:
                 continue
             step, _, total = str(line[step_key]).partition("/")
             planned = self.fields["max_steps"] = int(total) if total.isdecimal() else line.get("total_steps")
-            if step != last_step:
-                last_step, kinds_at_step = step, set()
-            # Ranks share their losses. A line with another loss is the step trained again, after a resume.
-            kind = (tuple(metrics), repr(metrics.get("loss")), repr(metrics.get("eval_loss")))
-            if kind in kinds_at_step:
+            if repeats.has_seen(step, metrics):
                 self.remarks[RANKS] += 1
                 continue
-            kinds_at_step.add(kind)
             # LLaMA-Factory logs the summary with all of its values left out.
             summary = _BOOKKEEPING.issuperset(metrics) and step.isdecimal() and int(step) == planned
             yield Logged({**metrics, "step": step}, _seconds(line.get("elapsed_time")), summary)
