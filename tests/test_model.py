@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -105,7 +105,7 @@ class Exports(RuleBasedStateMachine):
         self.oracle.check_exported(files, exclude, companions=False)
         if x_axis and self.has_companions:
             self.oracle.check_exported(files, exclude, companions=True)
-        before = deepcopy(self.runs)
+        before = {run_id: replace(run, entries=list(run.entries)) for run_id, run in self.runs.items()}
         expect("verified", verify("source", **arguments))
         expect("unchanged", export("source", x_axis=x_axis, **arguments))
         assert self.runs == before, "an export that said unchanged, or verify, changed the tracker"
