@@ -55,6 +55,7 @@ class HistoryStats:
     last_step: int = 0  # of the last entry that is not a closing one
     highest_step: int = -1
     closing_steps: list[int] = field(default_factory=list)
+    closing_news: list[Entry] = field(default_factory=list)  # closing entries, less what their step already had
     revisited: set[int] = field(default_factory=set)  # steps that the history comes back to
     keys: dict[str, None] = field(default_factory=dict)  # in order of appearance
     repeated: set[str] = field(default_factory=set)  # metrics with several values at one step

@@ -62,31 +62,37 @@ def distinct(entries: Iterable[Entry], revisited: Collection[int]) -> Iterator[E
 def history_stats(entries: Iterable[Entry]) -> HistoryStats:
     found = HistoryStats()
     known_keys: tuple[str, ...] = ()
-    at_step: list[Entry] = []
-    merged: dict[str, Value] = {}
-    highest = -1
+    first_at_step: Entry | None = None
+    at_step: dict[str, Value] = {}  # most steps have one entry, so this is filled only for a second one
     for entry in entries:
         step, found.end_ms, keys, _, _, closing = entry
         found.entries += 1
         if keys != known_keys:
             known_keys = keys
             found.keys.update(dict.fromkeys(keys))
+        if first_at_step is not None and first_at_step.step == step:
+            at_step = at_step or first_at_step.metrics
+            news = _not_yet_logged(entry, at_step)
+            found.repeated.update(key for key in news.keys if key in at_step)
+            at_step.update((key, value) for key, value in news.metrics.items() if key not in at_step)
+        else:
+            if step <= found.highest_step:
+                found.revisited.add(step)
+            else:
+                found.highest_step = step
+            first_at_step, at_step, news = entry, {}, entry
         if closing:
             found.closing_steps.append(step)
+            found.closing_news.append(news)
         else:
             found.last_step = step
-        if at_step and at_step[0].step == step:
-            merged = merged or at_step[0].metrics
-            for key, value in zip(keys, entry.values):
-                if comparable(merged.setdefault(key, value)) != comparable(value):
-                    found.repeated.add(key)
-        else:
-            if step <= highest:
-                found.revisited.add(step)
-            highest, at_step, merged = max(highest, step), [entry], {}
         _note_odd_values(entry, found)
-    found.highest_step = highest
     return found
+
+
+def _not_yet_logged(entry: Entry, logged: dict[str, Value]) -> Entry:
+    pairs = zip(entry.keys, entry.values)
+    return keeping(entry, [key not in logged or comparable(logged[key]) != comparable(value) for key, value in pairs])
 
 
 def _note_odd_values(entry: Entry, found: HistoryStats) -> None:
