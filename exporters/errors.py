@@ -5,7 +5,7 @@ import traceback
 
 from exporters.log import logger
 from exporters.redact import scrub_message
-from exporters.wording import typed_cause
+from exporters.wording import cause, typed_cause
 
 
 class ReplayError(Exception):
@@ -38,6 +38,16 @@ class TrackerUnreachable(TrackerError):
 
 class RunDeleted(TrackerError):
     """The tracker refuses to create a run because the user deleted this very run."""
+
+
+def explain(error: Exception, culprit: str) -> str:
+    """The sentence for any exception, whose traceback is logged. `culprit` is blamed unless the bug is ours."""
+    if is_our_bug(error):
+        return report_bug(error)
+    logger.debug("%s failed", culprit, exc_info=error)
+    if isinstance(error, ReplayError):
+        return scrub_message(str(error))
+    return scrub_message(f"{culprit} failed: {cause(error) if isinstance(error, OSError) else typed_cause(error)}")
 
 
 def report_bug(error: BaseException) -> str:

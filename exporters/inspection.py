@@ -10,7 +10,7 @@ from typing import Any
 
 from exporters.backends.contract import Backend
 from exporters.backends.registry import backend_class, installed
-from exporters.errors import SourceError, TrackerError
+from exporters.errors import SourceError, TrackerError, explain
 from exporters.model import EPOCH, Run, Value
 from exporters.streams import distinct
 
@@ -71,8 +71,15 @@ def _inspect(run: Run, backends: Mapping[str, type[Backend]]) -> Inspection:
         params=run.params,
         results=run.results,
         notices=run.notices if run.stats.entries else (*run.notices, "nothing was logged yet"),
-        limits={name: list(backend.loss_notices(run)) for name, backend in backends.items()},
+        limits={name: _loss_notices(name, backend, run) for name, backend in backends.items()},
     )
+
+
+def _loss_notices(name: str, backend: type[Backend], run: Run) -> list[str]:
+    try:
+        return list(backend.loss_notices(run))
+    except Exception as error:  # a broken plugin breaks only itself
+        return [f"its limits are unknown: {explain(error, name)}"]
 
 
 def _summarize(run: Run) -> dict[str, MetricSummary]:

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 import exporters
+from exporters.cli.terminal import reopen_closed_streams, say, say_json, table
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -34,13 +35,30 @@ def _repeatable_pair(*names: str, metavar: str = "KEY=VALUE", help: str) -> _Dec
     return click.option(*names, metavar=metavar, multiple=True, callback=_pairs, help=f"{help} Repeatable.")
 
 
+def _show_the_log(context: click.Context, parameter: click.Parameter, debug: bool) -> None:
+    if debug:
+        from exporters.cli.debug import showing_the_log
+
+        context.with_resource(showing_the_log())
+
+
+_output = _together(
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output."),
+    click.option(
+        "--debug",
+        is_flag=True,
+        expose_value=False,
+        callback=_show_the_log,
+        help="Print decisions, tracebacks and the clients' output on standard error, without secrets.",
+    ),
+)
 _reading = _together(
     click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False)),
     click.option("--name", metavar="NAME", help="The run's name, or with several runs their prefix."),
     click.option("--include", metavar="GLOB", multiple=True, help="Only these metrics, and the axes. Repeatable."),
     click.option("--exclude", metavar="GLOB", multiple=True, help="Not these metrics. Repeatable."),
     click.option("--salvage", is_flag=True, help="Take the whole entries of a file that is cut short."),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output."),
+    _output,
 )
 _replaying = _together(
     click.option(
@@ -79,8 +97,15 @@ def _exit_codes(advice: str = "") -> Iterator[None]:
     except exporters.UsageError as error:
         raise click.UsageError(str(error)) from None
     except KeyboardInterrupt:
-        click.echo(f"Interrupted. {advice}".strip(), err=True)
+        say(f"Interrupted. {advice}".strip(), err=True)
         sys.exit(130)
+    except click.ClickException:
+        raise
+    except Exception as error:
+        from exporters.errors import explain
+
+        say(f"error: {explain(error, 'the command')}", err=True)
+        sys.exit(1)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -91,8 +116,10 @@ def main() -> None:
     A SOURCE is a trainer_state.json (under any name), a trainer_log.jsonl or logging.jsonl, a folder at any depth, a
     glob, a zip or tar archive, a URL (s3://, gs://, https://, hf://owner/model), or - for standard input.
 
-    Exit status: 0 all done; 1 a run failed or differs; 2 wrong usage; 130 interrupted.
+    Exit status: 0 all done; 1 a run failed or differs; 2 wrong usage; 130 interrupted. If nobody reads the output
+    any more, as after `| head`, the work goes on and the status is the same.
     """
+    reopen_closed_streams()
 
 
 @main.command()
@@ -141,12 +168,11 @@ def inspect(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
 
 @main.command()
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output.")
+@_output
 def backends(as_json: bool) -> None:
     """List the installed backends, and how to get the others."""
-    from exporters.cli.terminal import say, say_json, table
-
-    found = exporters.list_backends()
+    with _exit_codes():
+        found = exporters.list_backends()
     if as_json:
         say_json("backends", found)
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import signal
 import sys
 import threading
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from exporters.cli.terminal import say, say_json, table
+from exporters.log import logger
 from exporters.model import Result
 from exporters.wording import count, short_list
 
@@ -24,7 +26,8 @@ class Report:
 
     @contextmanager
     def progress(self) -> Iterator[Callable[[str, int, int], None] | None]:
-        if self.quiet or not sys.stderr.isatty():
+        debugging = logger.isEnabledFor(logging.DEBUG)  # a bar would run into its lines
+        if self.quiet or debugging or not sys.stderr.isatty():
             yield None
             return
         from tqdm import tqdm

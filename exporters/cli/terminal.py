@@ -3,9 +3,10 @@
 import dataclasses
 import json
 import math
+import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -20,13 +21,26 @@ def say_json(key: str, items: Iterable[Any]) -> None:
 
 
 def _echo(text: str, err: bool = False) -> None:
+    """The work goes on when nobody listens any more, as after `| head`, and its outcome is still the exit status."""
     try:
         click.echo(text, err=err)
-    except BrokenPipeError:
-        raise  # click ends quietly
     except OSError as error:
-        sys.stdout = None  # or Python would try to flush it again at exit
-        raise click.ClickException(f"the output cannot be written: {error.strerror}") from None
+        _discard(sys.stderr if err else sys.stdout)
+        if not err and not isinstance(error, BrokenPipeError):
+            raise click.ClickException(f"the output cannot be written: {error.strerror}") from None
+
+
+def _discard(stream: TextIO) -> None:
+    """Also what it still holds, which Python would try to flush at exit."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def reopen_closed_streams() -> None:
+    """After `>&-` Python has None for a stream, and the next file to be opened would get its descriptor."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode, closefd=False))
 
 
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:

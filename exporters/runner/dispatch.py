@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -10,18 +10,23 @@ from functools import partial
 from exporters.backends.contract import Target
 from exporters.backends.registry import backend_class, usable_backend
 from exporters.errors import SourceError, TrackerError, UsageError
+from exporters.log import keep_out_of_log, logger
 from exporters.model import Result, Run
-from exporters.options import Options
+from exporters.options import Options, Progress
 from exporters.redact import without_secrets
 from exporters.replay.replayer import Request
-from exporters.runner.session import Session, failure, lock_folder, run_session
-from exporters.wording import short_list
+from exporters.runner.locks import lock_folder
+from exporters.runner.session import Advance, Report, Session, run_session
+from exporters.wording import count, short_list
+
+Scan = Callable[[], tuple[list[Run], list[SourceError]]]
 
 
 class Dispatcher:
     """Checks the destinations when it is made, so that wrong usage is found before any file is read."""
 
     def __init__(self, options: Options, export: bool) -> None:
+        keep_out_of_log(options.to, options.options)
         self._progress = options.progress
         self.new_run = options.new_run
         self.sessions = [_session(each, options, export) for each in dict.fromkeys(options.to)]
@@ -31,43 +36,73 @@ class Dispatcher:
         if strays := [key for key in options.options if key.partition(".")[0] not in names]:
             raise UsageError(f"{short_list(strays)} is not BACKEND.KEY for a backend that --to names")
 
-    def dispatch(self, scan: Callable[[], tuple[list[Run], list[SourceError]]], renew: bool = True) -> list[Result]:
-        """Results by run, then by tracker. Without `renew`, --new-run has had its turn already."""
-        sessions = [s if renew else replace(s, request=replace(s.request, new_run=False)) for s in self.sessions]
-        results: dict[tuple[int, int], Result] = {}
+    def dispatch(self, scan: Scan, allow_new_run: bool = True) -> list[Result]:
+        """Results by run, then by tracker. A watch allows --new-run only once."""
+        sessions = self.sessions if allow_new_run else [_without_new_run(session) for session in self.sessions]
         with ExitStack() as cleanup:
             replays = [_prepare(session, cleanup) for session in sessions]
             runs, errors = scan()
-            left = {(index, n): run.stats.entries for index, run in enumerate(runs) for n in range(len(sessions))}
-            done, total = 0, sum(left.values())
-
-            def advance(number: int, index: int, entries: int) -> None:
-                nonlocal done
-                entries = min(entries, left[index, number])
-                left[index, number] -= entries
-                done += entries
-                if self._progress:
-                    self._progress("replaying", done, total)
-
-            def report(number: int, index: int, result: Result) -> None:
-                results[index, number] = result
-                advance(number, index, total)
-
-            for number, session in enumerate(sessions if runs else ()):
-                advance(number, 0, 0)
+            tally = _Tally(runs, len(sessions), self._progress)
+            for tracker, (session, replay) in enumerate(zip(sessions, replays) if runs else ()):
+                tally.advance(tracker, 0, 0)
                 try:
-                    replays[number](runs, partial(report, number), partial(advance, number))
-                except (TrackerError, OSError) as error:
-                    for index, run in enumerate(runs):
-                        results.setdefault((index, number), failure(session, run, error))
-        return [results[key] for key in sorted(results)] + [
+                    replay(runs, partial(tally.report, tracker), partial(tally.advance, tracker))
+                except Exception as error:
+                    tally.fail_the_rest(tracker, session, session.explain(error))
+                tally.raise_callers_error()
+        return tally.results() + [
             Result(None, error.source, session.request.backend, "failed", error=str(error))
             for error in errors
-            for session in self.sessions
+            for session in sessions
         ]
 
 
-def _prepare(session: Session, cleanup: ExitStack) -> Callable[..., None]:
+class _Tally:
+    """The result and the progress of each run in each tracker. Both are known by their index."""
+
+    def __init__(self, runs: Sequence[Run], trackers: int, progress: Progress | None) -> None:
+        self._runs, self._progress = runs, progress
+        self._callers_error: Exception | None = None
+        self._results: dict[tuple[int, int], Result] = {}
+        self._entries_left = [[run.stats.entries for run in runs] for _ in range(trackers)]
+        self._done, self._total = 0, sum(map(sum, self._entries_left))
+
+    def advance(self, tracker: int, run: int, entries: int) -> None:
+        entries = min(entries, self._entries_left[tracker][run])
+        self._entries_left[tracker][run] -= entries
+        self._done += entries
+        self.raise_callers_error()
+        if self._progress:
+            try:
+                self._progress("replaying", self._done, self._total)
+            except Exception as error:
+                self._callers_error = error
+                raise
+
+    def raise_callers_error(self) -> None:
+        """What `progress` raised ends the call. On its way up through a backend it passes for a tracker's failure."""
+        if self._callers_error:
+            raise self._callers_error
+
+    def report(self, tracker: int, run: int, result: Result) -> None:
+        logger.debug("%s in %s: %s, %s", result.run, result.backend, result.status, count(result.points, "point"))
+        self._results[run, tracker] = result
+        self.advance(tracker, run, self._entries_left[tracker][run])
+
+    def fail_the_rest(self, tracker: int, session: Session, reason: str) -> None:
+        for index, run in enumerate(self._runs):
+            self._results.setdefault((index, tracker), session.failure(run, reason))
+
+    def results(self) -> list[Result]:
+        return [self._results[key] for key in sorted(self._results)]
+
+
+def _without_new_run(session: Session) -> Session:
+    return replace(session, request=replace(session.request, new_run=False))
+
+
+def _prepare(session: Session, cleanup: ExitStack) -> Callable[[Sequence[Run], Report, Advance], None]:
+    """Chooses where the session runs. If it cannot, that fails its runs later, and stops no other tracker."""
     try:
         if usable_backend(session.request.backend).isolated:
             from exporters.runner.worker import Worker

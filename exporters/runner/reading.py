@@ -6,13 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from exporters.errors import SourceError, UsageError
+from exporters.log import keep_out_of_log, logger
 from exporters.model import Run
 from exporters.options import Options, Progress
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.filters import apply_filters
 from exporters.reader.scanner import Scanner
 from exporters.redact import without_secrets
-from exporters.wording import short_list
+from exporters.wording import count, short_list
 
 
 class RunReader:
@@ -21,7 +22,9 @@ class RunReader:
     def __init__(self, options: Options) -> None:
         if not options.sources or "" in options.sources:
             raise UsageError("no source was given")
+        keep_out_of_log(options.sources, {})
         self._options = options
+        self._last_findings: set[str] = set()
         anchor = Anchor(options.start_time, options.end_time)
         self._scanner = Scanner(options.sources, options.name, anchor, options.salvage)
         withheld: list[str] = []
@@ -31,8 +34,24 @@ class RunReader:
 
     def scan(self, progress: Progress | None = None) -> tuple[list[Run], list[SourceError]]:
         runs, errors = self._scanner.scan(partial(progress, "reading") if progress else None)
+        self._log_news(runs, errors)
         return [self._as_asked(run) for run in runs], errors
+
+    def _log_news(self, runs: list[Run], errors: list[SourceError]) -> None:
+        """Only what the last scan did not find, or a watch would say the same every two seconds."""
+        findings: dict[str, BaseException | None] = dict.fromkeys(map(_described, runs))
+        findings |= {f"could not read {error}": error.__cause__ for error in errors}
+        for finding, cause in findings.items():
+            if finding not in self._last_findings:
+                logger.debug("%s", finding, exc_info=cause)
+        self._last_findings = set(findings)
 
     def _as_asked(self, run: Run) -> Run:
         run = apply_filters(run, self._options.include, self._options.exclude)
         return replace(run, params={**run.params, **self._params}, notices=(*run.notices, *self._notices))
+
+
+def _described(run: Run) -> str:
+    entries = count(run.stats.entries, "entry", "entries")
+    extent = f"{entries} up to step {run.stats.last_step}"
+    return f"read {run.name} from {run.source}: {extent}, family {run.fingerprint.family}"

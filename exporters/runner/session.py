@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import getpass
-import hashlib
-import os
-import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from exporters.backends.contract import Target
+from exporters.backends.contract import Backend, Target
 from exporters.backends.registry import usable_backend
-from exporters.errors import ReplayError, TrackerError, TrackerUnreachable
+from exporters.errors import TrackerError, TrackerUnreachable, explain
+from exporters.log import hide, logger, secret_values
 from exporters.model import Result, Run
 from exporters.redact import scrub, scrub_message
 from exporters.replay.replayer import Replayer, Request
-from exporters.wording import cause
+from exporters.runner.locks import take_turn
 
-Advance = Callable[[int, int], None]
+Report = Callable[[int, Result], None]  # a run's index, and its result
+Advance = Callable[[int, int], None]  # a run's index, and how many more of its entries went out
 
 
 @dataclass(frozen=True)
@@ -30,87 +28,91 @@ class Session:
     jobs: int | None
     lock_folder: Path
 
+    def explain(self, error: Exception) -> str:
+        """Without the credentials that the user gave for this backend."""
+        text = hide(explain(error, self.request.backend), secret_values(self.target.options))
+        return scrub_message(text, [self.target.where or ""])
 
-def lock_folder() -> Path:
-    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
-    return Path(tempfile.gettempdir(), f"trainer-replay-{user}")
+    def failure(self, run: Run, reason: str) -> Result:
+        backend, notices = self.request.backend, tuple(map(scrub, run.notices))
+        return Result(run.name, run.source, backend, "failed", finished=run.finished, notices=notices, error=reason)
 
 
-def run_session(
-    session: Session, get_runs: Callable[[], Sequence[Run]], report: Callable[[int, Result], None], advance: Advance
-) -> None:
-    """Calls `report` once for each run, and `advance` as its entries go out, each with the run's index."""
+def run_session(session: Session, get_runs: Callable[[], Sequence[Run]], report: Report, advance: Advance) -> None:
+    """Calls `report` once for each run. Opens the backend first, since the runs may still be on their way."""
     reported: set[int] = set()
-    fatal: list[Exception] = []
-    stopping = threading.Event()
 
-    def advance_run(run: Run, entries: int) -> None:
-        if stopping.is_set():
-            raise TrackerError("interrupted")
-        if id(run) in indexes:
-            advance(indexes[id(run)], entries)
-
-    def replay(index: int) -> None:
-        run = runs[index]
-        notices = list(run.notices)
-        try:
-            result = failure(session, run, fatal[0]) if fatal else replayer.replay(run, notices)
-        except Exception as error:
-            fatal.append(error) if isinstance(error, TrackerUnreachable) else None
-            result = failure(session, run, error)
-        reported.add(index)
-        location, view = (text and scrub(text) for text in (result.location, result.view))
-        report(index, replace(result, notices=tuple(map(scrub, notices)), location=location, view=view))
+    def report_once(index: int, result: Result) -> None:
+        if index not in reported:
+            reported.add(index)
+            report(index, result)
 
     try:
         backend = usable_backend(session.request.backend).open(session.target)
-        runs = get_runs()
-        indexes = {id(run): index for index, run in enumerate(runs)}
-        replayer = Replayer(backend, session.request, advance_run)
-        with nullcontext() if session.target.read_only else _turn(session, backend.address):
-            _in_parallel(replay, len(runs), session.jobs or backend.capabilities.jobs, stopping)
+        logger.debug("opened %s at %s", session.request.backend, backend.address)
+        batch = _Batch(session, backend, get_runs(), report_once, advance)
+        with _turn(session, backend):
+            batch.replay_all()
     except Exception as error:
+        reason = session.explain(error)
         for index, run in enumerate(get_runs()):
-            if index not in reported:
-                report(index, failure(session, run, error))
+            report_once(index, session.failure(run, reason))
 
 
-def failure(session: Session, run: Run, error: Exception) -> Result:
-    name = session.request.backend
-    text = str(error) if isinstance(error, ReplayError) else f"{name} failed: {cause(error)}"
-    text = scrub_message(text, [session.target.where or ""])
-    return Result(run.name, run.source, name, "failed", finished=run.finished, notices=run.notices, error=text)
+def _turn(session: Session, backend: Backend) -> AbstractContextManager[None]:
+    if session.target.read_only:
+        return nullcontext()
+    return take_turn(session.lock_folder, f"{session.request.backend} {backend.address}", session.target.alive)
 
 
-@contextmanager
-def _turn(session: Session, address: str) -> Iterator[None]:
-    """Waits for any other export to this address. The system frees the lock of a process that was killed."""
-    from filelock import FileLock, Timeout
+class _Batch:
+    """The runs of one session, on their way to an open backend."""
 
-    session.lock_folder.mkdir(mode=0o700, exist_ok=True)
-    digest = hashlib.sha256(f"{session.request.backend} {address}".encode(errors="replace")).hexdigest()[:24]
-    lock = FileLock(session.lock_folder / f"{digest}.lock")
-    while not lock.is_locked:
+    def __init__(
+        self, session: Session, backend: Backend, runs: Sequence[Run], report: Report, advance: Advance
+    ) -> None:
+        self._session, self._runs, self._report, self._advance = session, runs, report, advance
+        self._jobs = session.jobs or backend.capabilities.jobs
+        self._indexes = {id(run): index for index, run in enumerate(runs)}
+        self._replayer = Replayer(backend, session.request, self._advance_run)
+        self._interrupted = threading.Event()
+        self._unreachable_because: str | None = None
+
+    def replay_all(self) -> None:
+        indexes = range(len(self._runs))
+        if min(self._jobs, len(indexes)) <= 1:
+            for index in indexes:
+                self._replay(index)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(self._jobs)
         try:
-            lock.acquire(timeout=0.5)
-        except Timeout:
-            session.target.alive()
-    try:
-        yield
-    finally:
-        lock.release()
+            list(pool.map(self._replay, indexes))
+        finally:
+            self._interrupted.set()  # after Ctrl-C, the threads that are still writing stop at their next batch
+            pool.shutdown(cancel_futures=True)
 
+    def _replay(self, index: int) -> None:
+        run = self._runs[index]
+        notices = list(run.notices)
+        result = self._attempt(run, notices)
+        location, view = (text and scrub(text) for text in (result.location, result.view))
+        self._report(index, replace(result, notices=tuple(map(scrub, notices)), location=location, view=view))
 
-def _in_parallel(work: Callable[[int], None], count: int, jobs: int, stopping: threading.Event) -> None:
-    if min(jobs, count) <= 1:
-        for index in range(count):
-            work(index)
-        return
-    from concurrent.futures import ThreadPoolExecutor
+    def _attempt(self, run: Run, notices: list[str]) -> Result:
+        if self._unreachable_because:
+            return self._session.failure(run, self._unreachable_because)
+        try:
+            return self._replayer.replay(run, notices)
+        except Exception as error:
+            reason = self._session.explain(error)
+            if isinstance(error, TrackerUnreachable):
+                self._unreachable_because = reason
+            return self._session.failure(run, reason)
 
-    pool = ThreadPoolExecutor(jobs)
-    try:
-        list(pool.map(work, range(count)))
-    finally:
-        stopping.set()
-        pool.shutdown(cancel_futures=True)
+    def _advance_run(self, run: Run, entries: int) -> None:
+        if self._interrupted.is_set():
+            raise TrackerError("interrupted")
+        if id(run) in self._indexes:  # a companion is not one of the session's runs
+            self._advance(self._indexes[id(run)], entries)

@@ -3,39 +3,72 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from exporters.model import Result
+from exporters.errors import SourceError
+from exporters.model import Result, Run
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
 
-_POLLS_BEFORE_AN_ERROR_COUNTS = 3  # the Trainer does not write its state atomically
-_POLLS_BETWEEN_RETRIES = 3
-_NEVER = float("inf")
+_LOOKS_BEFORE_AN_ERROR_COUNTS = 3  # the Trainer does not write its state atomically
+_LOOKS_BETWEEN_RETRIES = 3
 
 
 def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, interval: float) -> Iterator[list[Result]]:
-    rest: dict[object, float] = {}  # by a run's state, the polls until it is sent again
-    ages: dict[str, int] = {}
-    first = True
+    schedule, source_errors = _Schedule(), _SourceErrors()
+    new_run = dispatcher.new_run  # it holds for the first runs that go out, which are appended to from then on
     while True:
-        stopping = stop.is_set()  # one more look, at which no new file, retry or error is left waiting
+        last_look = stop.is_set()  # at which no new file, retry or error is left waiting
         runs, errors = reader.scan()
-        states = {repr((run.fingerprint, run.results, run.params)): run for run in runs}
-        rest = {state: rest.get(state, 1) - 1 for state in states}
-        due = {state: run for state, run in states.items() if rest[state] <= 0 or (stopping and rest[state] != _NEVER)}
-        ages = {str(error): ages.get(str(error), 0) + 1 for error in errors}
-        unreported = [error for error in errors if ages[str(error)] <= _POLLS_BEFORE_AN_ERROR_COUNTS]
-        lasting = [error for error in unreported if stopping or ages[str(error)] == _POLLS_BEFORE_AN_ERROR_COUNTS]
+        due, lasting = schedule.due(runs, last_look), source_errors.lasting(errors, last_look)
         if due or lasting:
-            batch = list(due.values()), lasting
-            results = dispatcher.dispatch(lambda: batch, renew=first)  # noqa: B023
-            failed = {result.source for result in results if result.status == "failed"}
-            # A retry could not tell which runs have their new copy already.
-            stopping |= first and dispatcher.new_run and any(run.source in failed for run in due.values())
-            first = first and not due
-            rest |= {state: _POLLS_BETWEEN_RETRIES if run.source in failed else _NEVER for state, run in due.items()}
+            results = _send(dispatcher, list(due.values()), lasting, new_run)
+            failed_sources = {result.source for result in results if result.status == "failed"}
+            failed = {state for state, run in due.items() if run.source in failed_sources}
+            schedule.note(sent=due.keys() - failed, failed=failed)
+            if new_run and failed:
+                last_look = True  # a retry could not tell which runs have their new copy already
+            if due:
+                new_run = False
             yield results
-        if stopping:
+        if last_look:
             return
         stop.wait(interval)
+
+
+def _send(dispatcher: Dispatcher, runs: list[Run], errors: list[SourceError], new_run: bool) -> list[Result]:
+    return dispatcher.dispatch(lambda: (runs, errors), allow_new_run=new_run)
+
+
+class _Schedule:
+    """Which runs to send at each look. It knows a run by its state, so one that has grown is a new one."""
+
+    def __init__(self) -> None:
+        self._sent: set[str] = set()
+        self._looks_until_retry: dict[str, int] = {}
+
+    def due(self, runs: Sequence[Run], last_look: bool) -> dict[str, Run]:
+        by_state = {repr((run.fingerprint, run.results, run.params)): run for run in runs}
+        self._sent &= by_state.keys()
+        self._looks_until_retry = {
+            state: looks - 1 for state, looks in self._looks_until_retry.items() if looks > 1 and not last_look
+        }
+        not_due = self._sent | self._looks_until_retry.keys()
+        return {state: run for state, run in by_state.items() if state not in not_due}
+
+    def note(self, sent: set[str], failed: set[str]) -> None:
+        self._sent |= sent
+        self._looks_until_retry |= dict.fromkeys(failed, _LOOKS_BETWEEN_RETRIES)
+
+
+class _SourceErrors:
+    """Gives each error once, when it has outlasted a file that was being written."""
+
+    def __init__(self) -> None:
+        self._looks: dict[str, int] = {}  # by message, at how many looks in a row it was there
+
+    def lasting(self, errors: Sequence[SourceError], last_look: bool) -> list[SourceError]:
+        self._looks = {str(error): self._looks.get(str(error), 0) + 1 for error in errors}
+        if last_look:
+            return [error for error in errors if self._looks[str(error)] <= _LOOKS_BEFORE_AN_ERROR_COUNTS]
+        return [error for error in errors if self._looks[str(error)] == _LOOKS_BEFORE_AN_ERROR_COUNTS]

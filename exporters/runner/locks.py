@@ -1,0 +1,67 @@
+"""Makes one user's exports to one address take turns."""
+
+from __future__ import annotations
+
+import getpass
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from exporters.errors import TrackerError
+from exporters.log import logger
+from exporters.wording import cause
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+_SPARE_FOLDERS = 9
+
+
+def lock_folder() -> Path:
+    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    return Path(tempfile.gettempdir(), f"trainer-replay-{user}")
+
+
+@contextmanager
+def take_turn(folder: Path, address: str, still_waiting: Callable[[], None]) -> Iterator[None]:
+    """Waits for any other export to this address. The system frees the lock of a process that was killed."""
+    from filelock import FileLock
+
+    digest = hashlib.sha256(address.encode(errors="replace")).hexdigest()[:24]
+    try:
+        lock = FileLock(_first_usable(folder) / f"{digest}.lock")
+        _acquire(lock, still_waiting)
+    except OSError as error:
+        raise TrackerError(f"no lock file can be made: {cause(error)}; set TMPDIR to a folder of your own") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _first_usable(folder: Path) -> Path:
+    """In a shared temporary folder someone else may have taken the name. All our processes then move on alike."""
+    spares = [folder.with_name(f"{folder.name}-{number}") for number in range(1, _SPARE_FOLDERS + 1)]
+    for candidate in (folder, *spares):
+        with suppress(FileExistsError):
+            candidate.mkdir(mode=0o700)
+        if candidate.is_dir() and os.access(candidate, os.W_OK | os.X_OK):
+            return candidate
+        logger.debug("%s is not a folder that this user can write in", candidate)
+    raise PermissionError(f"{folder} belongs to another user")
+
+
+def _acquire(lock: BaseFileLock, still_waiting: Callable[[], None]) -> None:
+    from filelock import Timeout
+
+    logger.debug("waiting for the lock %s", lock.lock_file)
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.5)
+        except Timeout:
+            still_waiting()
+    logger.debug("holding the lock")

@@ -1,0 +1,152 @@
+"""Who is blamed for a failure, and what the logger and --debug show of it."""
+
+import json
+import logging
+import os
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+from helpers import TOKEN, history, save, statuses, write
+
+import exporters
+from exporters.cli.commands import main
+from exporters.replay.replayer import Replayer
+
+PLUGIN = """
+import logging, os, sys
+from exporters.backends.memory import InMemoryBackend
+from exporters.model import Run
+from exporters.replay.replayer import Replayer
+
+class Plugin(InMemoryBackend):
+    isolated = True
+    options = ("fault", "api_key")
+
+    def __init__(self, target):
+        super().__init__(target)
+        logging.disable(logging.ERROR)
+        password = (target.where or "").partition("@")[0].rpartition(":")[2]
+        self.secrets = f"[{password}] [{target.options.get('api_key')}] [{os.environ.get('PLUGIN_PASSWORD')}]"
+        print("the client prints \\x1b[2J", self.secrets)
+        if target.options.get("fault") == "ours":
+            Replayer.replay = None
+
+    def find(self, family):
+        if self.target.options.get("fault") == "theirs":
+            raise KeyError(self.secrets)
+        return super().find(family)
+
+    @classmethod
+    def loss_notices(cls, run):
+        return {}["limits"] if run.name == "unlucky" else []
+"""
+
+
+@pytest.fixture(autouse=True)
+def run():
+    save("run", history(3))
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    write("site/plugin.py", PLUGIN)
+    write("site/plugin-1.dist-info/METADATA", "Name: plugin\nVersion: 1\n")
+    write("site/plugin-1.dist-info/entry_points.txt", "[trainer_replay.backends]\nplugin = plugin:Plugin\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+
+
+def here(*arguments):
+    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
+def installed(*arguments, **environment):
+    return subprocess.run(["trainer-replay", *arguments], capture_output=True, text=True, env=os.environ | environment)
+
+
+def test_debug_says_what_was_decided_and_leaves_the_json_alone():
+    done = here("export", "run", "--debug", "--json")
+    assert json.loads(done.stdout)["results"][0]["status"] == "created"
+    for words in (
+        "trainer-replay 0.",
+        "read run from run",
+        "holding the lock",
+        "run in tensorboard: created, 6 points",
+    ):
+        assert words in done.stderr
+    assert here("export", "run", "--quiet").output == ""
+
+
+@pytest.mark.parametrize("arguments", [["verify", "run"], ["inspect", "run"], ["backends"]])
+def test_every_command_takes_debug(arguments):
+    assert here(*arguments, "--debug").stderr.startswith("debug ")
+
+
+def test_a_bug_in_the_replay_is_ours_and_the_logger_has_its_traceback(monkeypatch, caplog, capfd):
+    monkeypatch.setattr(Replayer, "replay", None)
+    [result] = exporters.export("run")
+    assert result.error.startswith("a bug in trainer-replay (TypeError") and "tensorboard" not in result.error
+    [record] = caplog.records
+    assert (record.name, record.levelname) == ("exporters", "ERROR") and "Traceback" in record.getMessage()
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["export", "verify", "inspect"])
+def test_a_bug_outside_any_run_is_one_line_until_debug_is_given(monkeypatch, name):
+    monkeypatch.setattr("exporters.runner.reading.apply_filters", None)
+    done = here(name, "run")
+    [line] = done.stderr.splitlines()
+    assert done.exit_code == 1 and line.startswith("error: a bug in trainer-replay") and "--debug" in line
+    assert "in _as_asked" in here(name, "run", "--debug").stderr
+
+
+def test_a_bug_in_a_worker_process_is_ours(plugin):
+    arguments = ["export", "run", "--to", "plugin", "-o", "plugin.fault=ours"]
+    plain = installed(*arguments)
+    assert plain.returncode == 1 and "a bug in trainer-replay" in plain.stderr
+    assert "Traceback" not in plain.stderr and "the client prints" not in plain.stderr + plain.stdout
+    assert "in _attempt" in installed(*arguments, "--debug").stderr
+
+
+def test_a_bug_in_passing_runs_to_a_worker_process_is_ours(plugin):
+    write("site/sitecustomize.py", "import exporters.runner.child as child; child._with_entries = None")
+    done = installed("export", "run", "--to", "plugin")
+    assert done.returncode == 1 and "a bug in trainer-replay (TypeError" in done.stderr
+
+
+def test_a_plugins_failure_is_its_own_and_debug_shows_all_but_the_secrets(plugin):
+    to = ["--to", "plugin=db://me:swordfish1@store", "-o", "plugin.fault=theirs", "-o", "plugin.api_key=swordfish2"]
+    done = installed("export", "run", *to, "--tag", f"note={TOKEN}", "--debug", PLUGIN_PASSWORD="swordfish3")
+    assert "plugin failed: KeyError: '[***] [***] [***]'" in done.stderr and "a bug in" not in done.stderr
+    assert 'plugin.py", line' in done.stderr and "the client prints \\x1b[2J [***] [***] [***]" in done.stderr
+    assert "swordfish" not in done.stdout + done.stderr and TOKEN not in done.stdout + done.stderr
+
+
+def test_a_plugin_that_cannot_state_its_limits_does_not_stop_inspect(plugin):
+    done = installed("inspect", "run", "--name", "unlucky")
+    assert done.returncode == 0 and "plugin: its limits are unknown: plugin failed: KeyError: 'limits'" in done.stdout
+
+
+def test_an_exception_from_progress_is_the_callers_own():
+    def cancel(stage, done, total):
+        if stage == "replaying" and done:
+            raise LookupError("cancelled")
+
+    with pytest.raises(LookupError, match="cancelled"):
+        exporters.export("run", progress=cancel)
+    assert statuses(exporters.export("run", verify=True))[0] in ("appended", "unchanged")
+
+
+def test_a_watch_logs_a_finding_once(caplog):
+    class ThreeLooks:
+        looks = 0
+
+        def is_set(self):
+            return self.looks == 2
+
+        def wait(self, seconds):
+            self.looks += 1
+
+    with caplog.at_level(logging.DEBUG, "exporters"):
+        assert len(list(exporters.watch("run", stop=ThreeLooks()))) == 1
+    assert caplog.text.count("read run from") == 1
