@@ -3,50 +3,85 @@
 from __future__ import annotations
 
 import marshal
+import os
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
 
 from exporters.model import Entry
+from exporters.wording import cause
 
 _VALUES_PER_CHUNK = 30_000
 _BYTES_IN_MEMORY = 1 << 20
 
 
+class SpoolError(OSError):
+    """The temporary folder failed, which is no fault of the file being read."""
+
+
+class _Extent(NamedTuple):
+    offset: int
+    size: int
+
+
 class Spool:
-    """One nameless temporary file, shared by many histories so that an archive needs one descriptor."""
+    """One nameless temporary file, shared by many histories so that an archive needs one descriptor.
+
+    The first chunks stay in memory, and the file has no buffer, so a write that fails harms no earlier chunk.
+    """
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+        self._file: IO[bytes] | None = None
+        self._room_in_memory = _BYTES_IN_MEMORY
         self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
 
     def store(self, entries: Iterable[Entry]) -> SpooledEntries:
         return self.store_chunks(chunks(entries))
 
     def store_chunks(self, packed: Iterable[bytes]) -> SpooledEntries:
-        extents = []
-        for chunk in packed:
-            with self._lock:
-                extents.append((self._file.seek(0, 2), self._file.write(chunk)))
-        return SpooledEntries(self, extents)
+        return SpooledEntries(self, [self._keep(chunk) for chunk in packed])
 
-    def load(self, offset: int, size: int) -> bytes:
-        with self._lock:
-            self._file.seek(offset)
-            return self._file.read(size)
+    def load(self, kept: bytes | _Extent) -> bytes:
+        if isinstance(kept, bytes):
+            return kept
+        with self._using_file() as file:
+            file.seek(kept.offset)
+            return file.read(kept.size)
+
+    def _keep(self, chunk: bytes) -> bytes | _Extent:
+        if len(chunk) <= self._room_in_memory:
+            self._room_in_memory -= len(chunk)
+            return chunk
+        with self._using_file() as file:
+            offset, written = file.seek(0, os.SEEK_END), 0
+            while written < len(chunk):
+                written += file.write(chunk[written:])
+        return _Extent(offset, written)
+
+    @contextmanager
+    def _using_file(self) -> Iterator[IO[bytes]]:
+        try:
+            with self._lock:
+                if self._file is None:
+                    self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                    weakref.finalize(self, self._file.close)
+                yield self._file
+        except OSError as error:
+            advice = "make room there, or set TMPDIR to another folder"
+            raise SpoolError(f"the temporary folder cannot be used ({cause(error)}); {advice}") from error
 
 
 class SpooledEntries:
-    def __init__(self, spool: Spool, extents: list[tuple[int, int]]) -> None:
+    def __init__(self, spool: Spool, kept: list[bytes | _Extent]) -> None:
         self._spool = spool
-        self._extents = extents
+        self._kept = kept
 
     def __iter__(self) -> Iterator[Entry]:
-        for extent in self._extents:
-            yield from map(Entry._make, marshal.loads(self._spool.load(*extent)))
+        for chunk in self._kept:
+            yield from map(Entry._make, marshal.loads(self._spool.load(chunk)))
 
 
 def chunks(entries: Iterable[Entry]) -> Iterator[bytes]:

@@ -22,10 +22,11 @@ class RunningChecksums:
     _loss_crc: int = 0
 
     @classmethod
-    def of_closings(cls, checksums: Sequence[int]) -> RunningChecksums:
+    def of_closings(cls, checksums: Sequence[int], first_entry: bytes) -> RunningChecksums:
         """A run shorter than its logging interval has only closing entries, so nothing else tells it from others."""
         entries = b"".join(checksum.to_bytes(ENTRY_CHECKSUM_BYTES, "big") for checksum in checksums)
-        return cls(_digest(entries[:ENTRY_CHECKSUM_BYTES]), bytearray(entries))
+        family = _digest(closing_checksum(first_entry).to_bytes(ENTRY_CHECKSUM_BYTES, "big"))
+        return cls(family, bytearray(entries))
 
     @property
     def entry_count(self) -> int:

@@ -19,7 +19,9 @@ from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged
 from exporters.reader.formats.normalize import Normalizer, with_numbers
 from exporters.reader.formats.text import refuse_lookalikes
 from exporters.reader.limits import CutShort
-from exporters.reader.sources.locations import Location, reading
+from exporters.reader.sources.failures import reading
+from exporters.reader.sources.locations import Location
+from exporters.reader.sources.steady import open_steady
 from exporters.spool import Spool
 from exporters.streams import Stream
 from exporters.wording import count
@@ -47,6 +49,7 @@ class History:
     checksums: RunningChecksums = field(default_factory=RunningChecksums)
     fields: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
+    first_entry: bytes = b""  # as it is packed for the family
     last_step: int = -1
     last_loss_step: int = 0
     loss_area: float = 0.0  # each loss times the steps that it stands for
@@ -94,7 +97,7 @@ def load_history(place: Location, spool: Spool, salvage: bool) -> History:
 
 
 def _parse(place: Location, spool: Spool, salvage: bool) -> History:
-    with place.open() as file:
+    with open_steady(place) as file:
         head = file.read(HEAD_BYTES)
         format = format_of(head)
         if not format.recognises(head):
@@ -124,6 +127,7 @@ def _scan(logged: Iterable[Logged], history: History) -> Iterator[Entry]:
     seen_train_loss = False
     for item, elapsed, known_summary in logged:
         step, metrics, keys, values, packed = normalize(item)
+        history.first_entry = history.first_entry or normalize.first_entry_for_identity()
         time_ms = NO_TIME if elapsed is None else round(elapsed * 1000)
         history.has_times = history.has_times or elapsed is not None
         history.counts_tokens = history.counts_tokens or any(map(metrics.get, TOKEN_COUNTERS))
@@ -166,7 +170,8 @@ def _as_logged(entry: Entry) -> Logged:
 
 def _promote_closings(history: History) -> None:
     history.entries = [closing.entry._replace(closing=False) for closing in history.closings]
-    history.checksums = RunningChecksums.of_closings([closing.checksum for closing in history.closings])
+    checksums = [closing.checksum for closing in history.closings]
+    history.checksums = RunningChecksums.of_closings(checksums, history.first_entry)
     history.last_step = history.entries[-1].step
     history.closings = []
     history.only_closings = True

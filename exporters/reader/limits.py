@@ -10,6 +10,7 @@ MAX_SIDE_FILE_VALUES = 500_000
 TOO_DEEP = f"it nests deeper than the limit of {MAX_DEPTH} levels"
 TOO_LARGE = f"one of its entries or fields is larger than the limit of {MAX_ENTRY_BYTES >> 20} MB"
 TOO_MANY_SERIES = f"it has more than the limit of {MAX_SERIES:,} series"
+NOT_A_FILE = "it is not a regular file"
 
 
 class Malformed(ValueError):

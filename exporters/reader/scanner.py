@@ -3,19 +3,64 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 from exporters.errors import SourceError
+from exporters.log import logger
 from exporters.model import Run
 from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side_files
 from exporters.reader.history import History, load_history
+from exporters.reader.limits import NOT_A_FILE
 from exporters.reader.runs.assemble import assemble
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.folders import attach_folder_files, version_of, without_idle
-from exporters.reader.runs.group import ParsedFile, group
+from exporters.reader.runs.group import ParsedFile, RunFiles, group
 from exporters.reader.runs.naming import name_runs
-from exporters.reader.sources.discover import LOG_NAMES, SourceFile, discover
-from exporters.reader.sources.locations import Location, StandardInput, reading
+from exporters.reader.sources.cache import ParseCache, Parsed
+from exporters.reader.sources.discover import (
+    LOG_NAMES,
+    STATE_NAME,
+    SourceFile,
+    Unread,
+    checkpoint_step,
+    discover,
+    output_folder_of,
+)
+from exporters.reader.sources.failures import Missing, ReadFailure, Refused, reading
+from exporters.reader.sources.locations import Location, StandardInput
 from exporters.spool import Spool
+
+Progress = Callable[[int, int], None]
+Scan = tuple[list[Run], list[SourceError]]
+
+
+@dataclass
+class _Look:
+    """What the sources held at one time."""
+
+    files: dict[SourceFile, Parsed[History]] = field(default_factory=dict)
+    logs_beside: dict[SourceFile, Parsed[History]] = field(default_factory=dict)  # of files that were named directly
+    unread: list[Unread] = field(default_factory=list)
+
+    @property
+    def broken(self) -> list[tuple[SourceFile, SourceError]]:
+        return [(file, each.content) for file, each in self.files.items() if isinstance(each.content, SourceError)]
+
+    @property
+    def versions(self) -> object:
+        files = [(file, parsed.version) for file, parsed in (self.files | self.logs_beside).items()]
+        return files, [str(each.error) for each in self.unread]
+
+    def add(self, file: SourceFile, parsed: Parsed[History], is_guess: bool) -> None:
+        if is_guess and isinstance(parsed.content, Missing | Refused):
+            return
+        if isinstance(parsed.content, ReadFailure):
+            self.unread.append(Unread(parsed.content, file.place))
+        elif is_guess:
+            self.logs_beside[file] = parsed
+        else:
+            self.files[file] = parsed
 
 
 class Scanner:
@@ -26,74 +71,60 @@ class Scanner:
         self._name = name
         self._anchor = anchor
         self._salvage = salvage
-        self._parsed: dict[Location, tuple[object, tuple[History, float] | SourceError]] = {}
-        self._last: tuple[object, tuple[list[Run], list[SourceError]]] | None = None
+        self._cache: ParseCache[History] = ParseCache()
+        self._last_scan: Scan | None = None
+        self._last_versions: object = None
 
-    def scan(self, progress: Callable[[int, int], None] | None = None) -> tuple[list[Run], list[SourceError]]:
-        errors: list[SourceError] = []
-        files: dict[Location, SourceFile] = {}
+    def scan(self, progress: Progress | None = None) -> Scan:
+        look = self._look(progress)
+        if any(isinstance(each.error, Missing) for each in look.unread):
+            logger.debug("looking again, since the Trainer renames and deletes checkpoints as it goes")
+            look = self._look(progress)
+        # A single scan need not pay for the side files' versions.
+        versions = look.versions, self._last_scan and _side_versions(look.files)
+        if self._last_scan is None or versions != self._last_versions:
+            self._last_scan = _, errors = self._runs(look)
+            may_pass = any(isinstance(error, ReadFailure) for error in errors)
+            self._last_versions = None if may_pass else versions
+        return self._last_scan
+
+    def _look(self, progress: Progress | None) -> _Look:
+        look = _Look()
+        found: dict[Location, SourceFile] = {}
         for source in self._sources:
             for item in discover(source):
-                errors.append(item) if isinstance(item, SourceError) else files.setdefault(item.place, item)
-        beside = {
-            place: SourceFile(place, None)
-            for found in files.values()
-            if found.root is None and not isinstance(found.place, StandardInput)
-            for place in map(found.place.parent.child, LOG_NAMES)
-            if place not in files
-        }
-        earlier, self._parsed, spool = self._parsed, {}, Spool()
-        for done, place in enumerate((*files, *beside)):
+                if isinstance(item, Unread):
+                    look.unread.append(item)
+                else:
+                    found.setdefault(item.place, item)
+        guesses = _guess_logs(found)
+        parse = partial(load_history, spool=Spool(), salvage=self._salvage)
+        for done, (location, file) in enumerate((found | guesses).items()):
             if progress:
-                progress(done, len(files) + len(beside))
-            self._parsed[place] = self._parse(place, spool, earlier.get(place))
-        seen = ([(found, self._parsed[place][0]) for place, found in (files | beside).items()], list(map(str, errors)))
-        sides = self._last and _side_versions(files.values())  # a single scan need not pay for this
-        if self._last is None or self._last[0] != (seen, sides):
-            self._last = (seen, sides), self._runs(files.values(), beside.values(), errors)
-        return self._last[1]
+                progress(done, len(found) + len(guesses))
+            is_guess = location in guesses
+            was_named = file.root is None and not is_guess
+            if location.is_stream() and not was_named:  # nobody may ever write to it
+                look.add(file, Parsed(SourceError(location.label, NOT_A_FILE)), is_guess)
+            else:
+                look.add(file, self._cache.get(location, parse), is_guess)
+        self._cache.keep_only(found | guesses)
+        return look
 
-    def _parse(
-        self, place: Location, spool: Spool, earlier: tuple[object, tuple[History, float] | SourceError] | None
-    ) -> tuple[object, tuple[History, float] | SourceError]:
-        version = None
-        try:
-            with reading(place):
-                version = place.version()
-                if earlier is not None and earlier[0] == version:
-                    return earlier
-                modified = place.modified()
-            return version, (load_history(place, spool, self._salvage), modified)
-        except SourceError as error:
-            # Unlike bad content, a failure to read may pass.
-            return (None if error.__cause__ else version), error
-
-    def _runs(
-        self, files: Iterable[SourceFile], beside: Iterable[SourceFile], errors: list[SourceError]
-    ) -> tuple[list[Run], list[SourceError]]:
+    def _runs(self, look: _Look) -> Scan:
         sides: dict[Location, SideFiles] = {}
-        broken: list[tuple[SourceFile, SourceError]] = []
-
-        def members(founds: Iterable[SourceFile]) -> list[ParsedFile]:
-            good = []
-            for found in founds:
-                parsed, folder = self._parsed[found.place][1], found.place.parent
-                if isinstance(parsed, SourceError):
-                    broken.append((found, parsed))
-                    continue
-                if folder not in sides:
-                    piped = isinstance(found.place, StandardInput)
-                    sides[folder] = read_side_files(folder, frozenset() if piped else found.neighbours)
-                good.append(ParsedFile(found, parsed[0], sides[folder], parsed[1]))
-            return good
-
-        side_logs = members(beside)
-        broken.clear()  # these were only guesses
-        groups = without_idle(group(members(files), side_logs))
+        logs_beside = _with_side_files(look.logs_beside, sides)
+        groups = without_idle(group(_with_side_files(look.files, sides), logs_beside))
         groups.sort(key=lambda each: (each.head.found.output_folder.path, each.head.found.place.path))
-        errors = errors + attach_folder_files(groups, broken)
+        errors = [_with_consequence(each, groups) for each in look.unread]
+        errors += attach_folder_files(groups, look.broken)
+        all_sides = [*sides.values(), *(each.folder_side for each in groups if each.folder_side)]
+        errors += [failure for side in all_sides for failure in side.failures]
         runs = []
         for each, name in zip(groups, name_runs(groups, self._name)):
+            if any(_may_go_further(unread, each) for unread in look.unread):
+                logger.debug("held back the run in %s", each.head.found.place.label)
+                continue
             try:
                 with reading(each.head.found.place):
                     runs.append(assemble(each, name, self._anchor))
@@ -102,6 +133,45 @@ class Scanner:
         return runs, errors
 
 
+def _guess_logs(found: dict[Location, SourceFile]) -> dict[Location, SourceFile]:
+    """Where a log would be, beside each file that was named directly."""
+    named = [file.place for file in found.values() if file.root is None and not isinstance(file.place, StandardInput)]
+    logs = [location.parent.child(name) for location in named for name in LOG_NAMES]
+    return {log: SourceFile(log, None) for log in logs if log not in found}
+
+
+def _with_side_files(files: dict[SourceFile, Parsed[History]], sides: dict[Location, SideFiles]) -> list[ParsedFile]:
+    """The files whose content is good. `sides` keeps each folder's side files, so that they are read once."""
+    good = []
+    for file, parsed in files.items():
+        if isinstance(parsed.content, SourceError):
+            continue
+        folder = file.place.parent
+        if folder not in sides:
+            names = frozenset() if isinstance(file.place, StandardInput) else file.neighbours
+            sides[folder] = read_side_files(folder, names)
+        good.append(ParsedFile(file, parsed.content, sides[folder], parsed.modified))
+    return good
+
+
+def _may_go_further(unread: Unread, run: RunFiles) -> bool:
+    """Whether what could not be read may hold more of the run, which then must not pass for the whole."""
+    if unread.location is None:
+        return False
+    is_file = unread.location.name in (STATE_NAME, *LOG_NAMES)
+    folder = unread.location.parent if is_file else unread.location
+    if output_folder_of(folder) not in run.folders:
+        return False
+    step = checkpoint_step(folder)
+    return step is None or step > run.head.history.last_step
+
+
+def _with_consequence(unread: Unread, groups: list[RunFiles]) -> SourceError:
+    if not any(_may_go_further(unread, each) for each in groups):
+        return unread.error
+    return ReadFailure(unread.error.source, f"{unread.error.cause}; its run was left out, as this may hold more of it")
+
+
 def _side_versions(files: Iterable[SourceFile]) -> dict[Location, object]:
-    folders = {folder for found in files for folder in (found.place.parent, found.output_folder)}
-    return {place: version_of(place) for folder in folders for place in map(folder.child, SIDE_FILES)}
+    folders = {folder for file in files for folder in (file.place.parent, file.output_folder)}
+    return {location: version_of(location) for folder in folders for location in map(folder.child, SIDE_FILES)}

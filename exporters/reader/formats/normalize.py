@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from exporters.model import Value
 from exporters.reader.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_SERIES, TOO_DEEP, TOO_MANY_SERIES, Malformed
-from exporters.redact import HIDDEN, has_secret_name, scrub
+from exporters.redact import HIDDEN, DistinctNames, has_secret_name, scrub, scrub_for_identity
 
 _NUMERIC_TEXT = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
 _PLAIN = {int, float}
@@ -41,6 +41,8 @@ class Normalizer:
     def __init__(self, remarks: Counter[str]) -> None:
         self.origins: dict[str, str] = {}  # each series, with the key in the file that it came from
         self._remarks = remarks
+        self._first: dict[str, Any] = {}
+        self._names = DistinctNames()
         self._step: int | None = None
         self._count = 0
         self._shape = lru_cache(256)(_shape)
@@ -51,6 +53,8 @@ class Normalizer:
         self._count += 1
         if not isinstance(logged, dict):
             raise Malformed(f"entry {self._count} of its history is not an object")
+        if self._count == 1:
+            self._first = dict(logged)
         step = self._step = self._read_step(logged)
         shape = self._shape(tuple(logged))
         values = shape.pick(logged)
@@ -70,6 +74,16 @@ class Normalizer:
                 self._register(key, key)
         return step, logged, shape.keys, values, packed
 
+    def first_entry_for_identity(self) -> bytes:
+        """The first entry's bytes to checksum, in a form that better redaction does not change."""
+        return _IdentityNormalizer(Counter())(dict(self._first))[-1]
+
+    def _text(self, text: str) -> str:
+        return _clean(text)
+
+    def _name(self, name: str) -> str:
+        return self._names.give(name, _clean(name))
+
     def _read_step(self, logged: dict[str, Any]) -> int:
         step = logged.pop("step", None)
         if step is None:
@@ -88,7 +102,7 @@ class Normalizer:
         flat: dict[str, Value] = {}
         for key in sorted(logged, key=lambda key: (isinstance(logged[key], dict | list), key)):
             for name, value in self._leaves(key, logged[key], 1):
-                name = _clean(name)
+                name = self._name(name)
                 while name in flat:
                     name += "_nested"
                     self._remarks[SAME_NAME] += 1
@@ -104,7 +118,7 @@ class Normalizer:
                 yield from self._leaves(f"{name}/{key}", item, depth + 1)
         elif isinstance(value, str):
             number = _number(value)
-            text = "" if number is not None else HIDDEN if value and has_secret_name(name) else _clean(value)
+            text = "" if number is not None else HIDDEN if value and has_secret_name(name) else self._text(value)
             if HIDDEN in text and text != value:
                 self._remarks[SECRET] += 1
             yield name, text if number is None else number
@@ -120,6 +134,14 @@ class Normalizer:
             if len(self.origins) >= MAX_SERIES:
                 raise Malformed(TOO_MANY_SERIES)
             self.origins[name] = origin
+
+
+class _IdentityNormalizer(Normalizer):
+    def _text(self, text: str) -> str:
+        return scrub_for_identity(_encodable(text))
+
+    def _name(self, name: str) -> str:
+        return self._text(name)
 
 
 def with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
@@ -141,12 +163,20 @@ def _shape(logged_keys: tuple[str, ...]) -> _Shape:
     joined = "\0".join(keys)
     pick = itemgetter(*keys) if len(keys) > 1 else lambda logged: tuple(logged.values())
     checksum = zlib.crc32(joined.encode(errors="backslashreplace"))
-    return _Shape(keys, pick, struct.Struct(f"<qI{len(keys)}d").pack, checksum, all(_clean(k) == k for k in keys))
+    return _Shape(keys, pick, struct.Struct(f"<qI{len(keys)}d").pack, checksum, all(map(_needs_no_cleaning, keys)))
+
+
+def _needs_no_cleaning(key: str) -> bool:
+    return HIDDEN not in key and key == _clean(key) == scrub_for_identity(key)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 @lru_cache(4096)
 def _clean_short(text: str) -> str:
-    return scrub(text.encode(errors="backslashreplace").decode())
+    return scrub(_encodable(text))
 
 
 def _clean(text: str) -> str:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from exporters.reader.limits import MAX_SIDE_FILE_BYTES, MAX_SIDE_FILE_VALUES, Malformed
+from exporters.wording import cause
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = ("INT", "LONG", "FLOAT", "UNICODE", "STRING")
@@ -23,21 +24,28 @@ class Instance:
 
 def read_arguments(data: bytes) -> dict[str, Any]:
     if data.startswith(b"PK"):  # torch.save writes a zip; PaddleNLP writes a bare pickle
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            member = next((item for item in archive.infolist() if item.filename.endswith("data.pkl")), None)
-            if member is None or member.file_size > MAX_SIDE_FILE_BYTES:
-                raise Malformed("it holds no pickle of a sensible size")
-            data = archive.read(member)
+        data = _unzip(data)
     stream = io.BytesIO(data)
     for _ in range(4):  # torch's older format puts three pickles of its own first
         try:
             top = _walk(stream)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
             break
         fields = top.state if isinstance(top, Instance) else top
         if isinstance(fields, dict) and "protocol_version" not in fields:
             return fields
     raise Malformed("it is not a pickle of training arguments")
+
+
+def _unzip(data: bytes) -> bytes:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            member = next((item for item in archive.infolist() if item.filename.endswith("data.pkl")), None)
+            if member is not None and member.file_size <= MAX_SIDE_FILE_BYTES:
+                return archive.read(member)
+    except Exception as error:  # zipfile raises a dozen types, and in memory each is about the content
+        raise Malformed(f"it is a damaged zip file ({cause(error)})") from None
+    raise Malformed("it holds no pickle of a sensible size")
 
 
 def _walk(stream: io.BytesIO) -> Any:
@@ -78,24 +86,35 @@ def _result(name: str, argument: Any, operands: list[Any]) -> Any:
         return operands[0]
     if name in ("SETITEM", "SETITEMS", "DICT", "EMPTY_DICT"):
         target, *items = operands if name.startswith("SET") else [{}, *operands]
-        if isinstance(target, Instance) and not isinstance(target.state, dict):  # an OrderedDict
-            target.state = {}
-        pairs = target.state if isinstance(target, Instance) else target
-        pairs.update((key, value) for key, value in zip(items[::2], items[1::2]) if isinstance(key, str | int))
-        return target
+        return _with_items(target, items)
     if any(kind in name for kind in _BUILDS_LIST):
         return operands
     if name == "REDUCE":
-        function, arguments = operands
-        if function.state == "getattr":  # an enum pickled by name
-            return Instance(str(arguments[-1]).lower() if isinstance(arguments[-1], str) else None)
-        if function.state.endswith("Path") and all(isinstance(part, str) for part in arguments):
-            return Instance("/".join(arguments).replace("//", "/"))
-        return Instance(arguments[0] if len(arguments) == 1 else None)
+        return _stand_in_for_call(*operands)
     if name == "BUILD":
-        if isinstance(operands[1], dict) and "_value_" not in operands[1]:
-            operands[0].state = operands[1]
-        return operands[0]
+        return _with_state(*operands)
     if name in ("GLOBAL", "STACK_GLOBAL"):
         return Instance((argument or operands[1]).split()[-1])
     return operands[0] if name == "DUP" else Instance()
+
+
+def _with_items(target: Any, items: list[Any]) -> Any:
+    if isinstance(target, Instance) and not isinstance(target.state, dict):  # an OrderedDict
+        target.state = {}
+    pairs = target.state if isinstance(target, Instance) else target
+    pairs.update((key, value) for key, value in zip(items[::2], items[1::2]) if isinstance(key, str | int))
+    return target
+
+
+def _with_state(target: Any, state: Any) -> Any:
+    if isinstance(state, dict) and "_value_" not in state:  # an enum has its value already
+        target.state = state
+    return target
+
+
+def _stand_in_for_call(function: Any, arguments: Any) -> Instance:
+    if function.state == "getattr":  # an enum pickled by name
+        return Instance(str(arguments[-1]).lower() if isinstance(arguments[-1], str) else None)
+    if function.state.endswith("Path") and all(isinstance(part, str) for part in arguments):
+        return Instance("/".join(arguments).replace("//", "/"))
+    return Instance(arguments[0] if len(arguments) == 1 else None)

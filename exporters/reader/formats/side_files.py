@@ -8,14 +8,24 @@ import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from exporters.errors import SourceError
+from exporters.log import logger
 from exporters.reader.formats.pickle_walk import Instance, read_arguments
-from exporters.reader.limits import MAX_DEPTH, MAX_SIDE_FILE_BYTES, MAX_SIDE_FILE_VALUES, TOO_DEEP, Malformed
-from exporters.reader.sources.locations import Location, reading
-from exporters.redact import without_secrets
+from exporters.reader.limits import (
+    MAX_DEPTH,
+    MAX_SIDE_FILE_BYTES,
+    MAX_SIDE_FILE_VALUES,
+    NOT_A_FILE,
+    TOO_DEEP,
+    Malformed,
+)
+from exporters.reader.sources.failures import Missing, ReadFailure, Refused, retrying
+from exporters.reader.sources.locations import Location
+from exporters.reader.sources.steady import open_steady
+from exporters.redact import scrub_for_identity, without_secrets
 
 ARGUMENTS = "training_args.bin"
 RESULTS = "all_results.json"
@@ -35,6 +45,7 @@ class SideFiles:
     contents: dict[str, dict[str, Any]] = field(default_factory=dict)
     withheld: dict[str, list[str]] = field(default_factory=dict)  # by file, the fields that held a secret
     problems: dict[str, str] = field(default_factory=dict)
+    failures: list[ReadFailure] = field(default_factory=list)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -42,21 +53,45 @@ class SideFiles:
 
 
 def read_side_files(folder: Location, names: frozenset[str] | None) -> SideFiles:
+    """`names` are those in the folder. Without them, each side file is a guess."""
     side = SideFiles()
     for name in SIDE_FILES:
         if names is not None and name not in names:
             continue
-        place = folder.child(name)
+        location = folder.child(name)
         try:
-            with reading(place), place.open() as file:
-                data = b""
-                while len(data) <= MAX_SIDE_FILE_BYTES and (more := file.read(1 << 20)):
-                    data += more
-                side.contents[name], side.withheld[name] = _parse(name, data)
+            side.contents[name], side.withheld[name] = retrying(location, partial(_read, location))
         except SourceError as error:
-            if not isinstance(error.__cause__, FileNotFoundError):
-                side.problems[name] = f"left out {error}"
+            logger.debug("skipped %s", error)
+            if isinstance(error, Missing) or (names is None and isinstance(error, Refused)):
+                continue
+            side.problems[name] = f"left out {error}"
+            if isinstance(error, ReadFailure):
+                side.failures.append(error)
     return side
+
+
+def _read(location: Location) -> tuple[dict[str, Any], list[str]]:
+    if location.is_stream() or (location.is_local and location.is_folder()):
+        raise Malformed(NOT_A_FILE)
+    logger.debug("reading %s", location.label)
+    # A server sends so small a file in one answer, so a second look would only add requests.
+    with open_steady(location) if location.is_local else location.open() as file:
+        data = b""
+        while len(data) <= MAX_SIDE_FILE_BYTES and (more := file.read(1 << 20)):
+            data += more
+        return _parse(location.name, data)
+
+
+def _load_json(data: bytes) -> Any:
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise Malformed(TOO_DEEP) from None
+    except UnicodeError:
+        raise
+    except ValueError as error:
+        raise Malformed(f"it is not valid JSON ({error})") from None
 
 
 @lru_cache(8)  # every checkpoint of a run holds the same bytes
@@ -67,8 +102,8 @@ def _parse(name: str, data: bytes) -> tuple[dict[str, Any], list[str]]:
         raise Malformed("it is a Git LFS pointer")
     if name == ARGUMENTS:
         fields = read_arguments(data)
-        fields = {key: fields[key] for key in fields if not str(key).startswith("_") and key not in _RUNTIME_STATE}
-    elif not isinstance(fields := json.loads(data), dict):
+        fields = {key: fields[key] for key in fields if not _as_text(key).startswith("_") and key not in _RUNTIME_STATE}
+    elif not isinstance(fields := _load_json(data), dict):
         raise Malformed("it is not a JSON object")
     withheld: list[str] = []
     return without_secrets(to_strict_json(fields), withheld), withheld
@@ -86,20 +121,27 @@ def to_strict_json(fields: Mapping[Any, Any]) -> dict[str, Any]:
         if isinstance(value, Instance):
             return convert(value.state, depth + 1)
         if isinstance(value, Mapping):
-            return {convert(str(key), depth): convert(item, depth + 1) for key, item in value.items()}
+            return {convert(_as_text(key), depth): convert(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [convert(item, depth + 1) for item in value]
         if isinstance(value, float) and not math.isfinite(value):
             return json.dumps(value)
         if value is None or isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1000):
             return value
-        return str(value).encode(errors="backslashreplace").decode()
+        return _as_text(value)
 
     return dict(convert(fields, 0))
+
+
+def _as_text(value: Any) -> str:
+    try:
+        return str(value).encode(errors="backslashreplace").decode()
+    except ValueError:
+        raise Malformed("it holds a number with thousands of digits") from None
 
 
 def traits(params: Mapping[str, Any]) -> dict[str, int]:
     known = {name: params[name] for name in _TRAITS if params.get(name) not in (None, "")}
     # A resumed run names its own checkpoint as the model.
     known = {name: value for name, value in known.items() if not re.search(r"checkpoint-\d+", str(value))}
-    return {name: zlib.crc32(str(value).encode()) for name, value in known.items()}
+    return {name: zlib.crc32(scrub_for_identity(str(value)).encode()) for name, value in known.items()}

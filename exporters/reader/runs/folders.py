@@ -12,7 +12,8 @@ from exporters.reader.formats.side_files import SideFiles, read_side_files
 from exporters.reader.history import UnrelatedFile
 from exporters.reader.runs.group import RunFiles
 from exporters.reader.sources.discover import LOG_NAMES, STATE_NAME, SourceFile
-from exporters.reader.sources.locations import Location, reading
+from exporters.reader.sources.failures import reading
+from exporters.reader.sources.locations import Location
 from exporters.wording import short_list
 
 

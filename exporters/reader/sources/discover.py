@@ -7,18 +7,22 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from exporters.errors import SourceError
-from exporters.reader.sources.locations import Location, RemoteLocation, StandardInput, reading
+from exporters.log import logger
+from exporters.reader.sources.failures import Missing, ReadFailure, retrying
+from exporters.reader.sources.locations import Location, RemoteLocation, StandardInput
 from exporters.redact import scrub
 from exporters.wording import cause
 
 STATE_NAME = "trainer_state.json"
 LOG_NAMES = ("trainer_log.jsonl", "logging.jsonl")
 _LIKE_STATE_NAME = re.compile(r"(?!\.).*trainer_state.*\.json(\.txt)?", re.IGNORECASE)
-_CHECKPOINT = re.compile(r"(tmp-)?checkpoint[-_]\d+|last-checkpoint")
+_CHECKPOINT = re.compile(r"(tmp-)?checkpoint[-_](?P<step>\d+)|last-checkpoint")
 _ARCHIVE = re.compile(r"\.(?:(zip)|tar|tgz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hub", "http": "http", "https": "http"}
+_SKIPPED_FOLDERS = (".git", "__MACOSX")
 _MAX_FOLDER_DEPTH = 64  # a web server that follows a link loop has folders without end
 
 
@@ -30,33 +34,55 @@ class SourceFile:
 
     @property
     def output_folder(self) -> Location:
-        folder = self.place.parent
-        return folder.parent if _CHECKPOINT.fullmatch(folder.name) else folder
+        return output_folder_of(self.place.parent)
 
 
-def discover(source: str) -> Iterator[SourceFile | SourceError]:
+@dataclass(frozen=True)
+class Unread:
+    """A source, folder or file of which nothing is known."""
+
+    error: SourceError
+    location: Location | None = None
+
+
+def output_folder_of(folder: Location) -> Location:
+    return folder.parent if _CHECKPOINT.fullmatch(folder.name) else folder
+
+
+def checkpoint_step(folder: Location) -> int | None:
+    match = _CHECKPOINT.fullmatch(folder.name)
+    return int(match["step"]) if match and match["step"] else None
+
+
+def discover(source: str) -> list[SourceFile | Unread]:
     try:
-        places = _resolve(source)
+        locations = _resolve(source)
     except SourceError as error:
-        yield error
-        return
-    found_any = False
-    for place in places:
-        try:
-            with reading(place):
-                is_folder = place.is_folder()
-        except SourceError as error:
-            found_any = True
-            yield error
-            continue
-        for item in _walk(place) if is_folder else [SourceFile(place, None)]:
-            found_any = True
-            yield item
-    if not found_any:
+        return [Unread(error)]
+    found = [item for location in locations for item in _search(location)]
+    found += _closed_to_pattern(source)
+    if not found:
         looked_for = f"{STATE_NAME}, {' and '.join(LOG_NAMES)} at any depth"
-        yield SourceError(
-            scrub(source), f"no run found; looked for {looked_for} (give a file of another name directly)"
-        )
+        reason = f"no run found; looked for {looked_for} (give a file of another name directly)"
+        return [Unread(SourceError(scrub(source), reason))]
+    for item in found:
+        if isinstance(item, SourceFile):
+            logger.debug("found %s", item.place.label)
+        else:
+            logger.debug("could not search %s", item.error)
+    return found
+
+
+def _search(location: Location) -> Iterator[SourceFile | Unread]:
+    try:
+        is_folder = retrying(location, location.is_folder)
+    except SourceError as error:
+        yield Unread(error, None if isinstance(error, Missing) else location)
+        return
+    if is_folder:
+        yield from _walk(location)
+    else:
+        yield SourceFile(location, None)
 
 
 def _resolve(source: str) -> list[Location]:
@@ -65,15 +91,34 @@ def _resolve(source: str) -> list[Location]:
     if "://" in source:
         return _remote(source)
     path = os.path.expanduser(source)
-    is_pattern = glob.escape(path) != path and not os.path.lexists(path)
-    places = []
-    for match in sorted(glob.glob(path, recursive=True)) if is_pattern else [path]:
+    locations = []
+    for match in sorted(glob.glob(path, recursive=True)) if _is_local_pattern(path) else [path]:
         is_archive = _ARCHIVE.search(match) and os.path.isfile(match)
-        places += _remote(match) if is_archive else [Location(os.path.abspath(match), match)]
-    return places
+        locations += _remote(match) if is_archive else [Location(os.path.abspath(match), match)]
+    return locations
+
+
+def _is_local_pattern(path: str) -> bool:
+    return "://" not in path and glob.escape(path) != path and not os.path.lexists(path)
+
+
+def _closed_to_pattern(source: str) -> Iterator[Unread]:
+    """The folders on a pattern's way that may not be entered, which `glob` passes over in silence."""
+    pattern = os.path.expanduser(source)
+    if not _is_local_pattern(pattern):
+        return
+    for beginning in filter(_is_local_pattern, map(str, PurePath(pattern).parents)):
+        for match in sorted(glob.glob(beginning + os.sep, recursive=True)):
+            if not os.access(match, os.X_OK):
+                folder = Location(os.path.abspath(match), os.path.normpath(match))
+                yield Unread(ReadFailure(folder.label, "it cannot be read: Permission denied"), folder)
 
 
 def _remote(url: str) -> list[Location]:
+    return retrying(Location(url, scrub(url)), lambda: _expand(_connect(url)))
+
+
+def _connect(url: str) -> RemoteLocation:
     import fsspec
 
     label = scrub(url)
@@ -82,39 +127,49 @@ def _remote(url: str) -> list[Location]:
     options = {"tar": {"compression": "gzip"}} if without_query.lower().endswith(".tgz") else {}
     if "::" not in url and (archive := _ARCHIVE.search(without_query)):
         url = f"{'zip' if archive[1] else 'tar'}://::{url}"
-    with reading(Location(url, label)):
-        try:
-            filesystem, path = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
-        except ImportError as error:
-            extra = _EXTRAS.get(url.rpartition("::")[2].partition("://")[0])
-            advice = f"; it comes with the extra trainer-replay[{extra}]" if extra else ""
-            raise SourceError(label, f"a package is missing ({cause(error)}){advice}") from None
-        place = RemoteLocation(path, label, url, filesystem).at(path)
-        if not path and "::" in url and filesystem.ls("", detail=False) == ["."]:  # made by `tar -C FOLDER .`
-            return [place.at(".")]
-        is_pattern = "*" in path.partition("?")[0] if place.is_http else glob.escape(path) != path
-        if is_pattern and not filesystem.exists(path):
-            return [place.at(match) for match in sorted(filesystem.glob(path))]
-        return [place]
+    try:
+        filesystem, path = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
+    except ImportError as error:
+        extra = _EXTRAS.get(url.rpartition("::")[2].partition("://")[0])
+        advice = f"; it comes with the extra trainer-replay[{extra}]" if extra else ""
+        raise SourceError(label, f"a package is missing ({cause(error)}){advice}") from None
+    return RemoteLocation(path, label, url, filesystem)
 
 
-def _walk(root: Location) -> Iterator[SourceFile | SourceError]:
+def _expand(given: RemoteLocation) -> list[Location]:
+    path, filesystem = given.path, given.filesystem
+    if not path and "::" in given.origin and filesystem.ls("", detail=False) == ["."]:  # made by `tar -C FOLDER .`
+        return [given.at(".")]
+    is_pattern = "*" in path.partition("?")[0] if given.is_http else glob.escape(path) != path
+    if is_pattern and not filesystem.exists(path):
+        return [given.at(match) for match in sorted(filesystem.glob(path))]
+    return [given.at(path)]
+
+
+def _walk(root: Location) -> Iterator[SourceFile | Unread]:
     visited = set()
     waiting = [(root, 0)]
     for folder, depth in waiting:  # breadth first, so that a folder is met under its shortest name
         if (real := folder.real()) in visited or depth > _MAX_FOLDER_DEPTH:
+            logger.debug("skipped %s: searched already, or too deep", folder.label)
             continue
         visited.add(real)
         try:
-            with reading(folder):
-                children = sorted(folder.children(), key=lambda child: (child[0].is_link(), child[0].path))
+            children = retrying(folder, folder.children)
         except SourceError as error:
-            yield error
+            yield Unread(error, folder)
             continue
-        names = frozenset(place.name for place, _ in children)
-        for place, is_folder in children:
-            if is_folder:
-                if place.name not in (".git", "__MACOSX"):
-                    waiting.append((place, depth + 1))
-            elif place.name in LOG_NAMES or _LIKE_STATE_NAME.fullmatch(place.name):
-                yield SourceFile(place, root, names)
+        children.sort(key=lambda child: (child[0].is_link(), child[0].path))
+        names = frozenset(child.name for child, _ in children)
+        for child, is_folder in children:
+            if child.name in _SKIPPED_FOLDERS:
+                logger.debug("skipped %s", child.label)
+            elif is_folder or _is_unreachable_checkpoint(child):
+                waiting.append((child, depth + 1))
+            elif child.name in LOG_NAMES or _LIKE_STATE_NAME.fullmatch(child.name):
+                yield SourceFile(child, root, names)
+
+
+def _is_unreachable_checkpoint(location: Location) -> bool:
+    """A link to a disk that is not mounted, say. Listing it gives the error."""
+    return checkpoint_step(location) is not None and location.is_broken_link()

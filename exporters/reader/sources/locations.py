@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import os
 import posixpath
+import stat
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 from urllib.parse import unquote
 
-from exporters.errors import SourceError
-from exporters.reader.limits import Malformed
 from exporters.redact import scrub
-from exporters.wording import cause
+
+# What filesystems call the thing that changes with a file's content, best first.
+_VERSION_KEYS = (
+    *("ETag", "etag", "generation", "blob_id", "CRC", "Content-MD5", "Digest"),
+    *("Last-Modified", "LastModified", "last_modified", "mtime", "modificationTime", "updated", "created"),
+)
 
 
 @dataclass(frozen=True)
 class Location:
-    """A local file or folder. Two places are equal when they are the same file, however it was spelled."""
+    """A local file or folder. Two are equal when they are the same file, however it was spelled."""
 
     path: str
     label: str = field(compare=False)  # how messages name it
+    is_local: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -44,6 +48,17 @@ class Location:
     def is_link(self) -> bool:
         return os.path.islink(self.path)
 
+    def is_broken_link(self) -> bool:
+        return self.is_link() and not os.path.exists(self.path)
+
+    def is_stream(self) -> bool:
+        """A pipe or a device: it can be read only once, and opening it may wait for ever."""
+        try:
+            mode = os.stat(self.path).st_mode
+        except (OSError, ValueError):
+            return False  # opening it will say why
+        return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+
     def real(self) -> object:
         """Equal for all routes to one folder, so that a walk ends even if links form a loop."""
         return os.path.realpath(self.path)
@@ -59,9 +74,15 @@ class Location:
         return open(self.path, "rb")
 
     def version(self) -> object:
-        """Changes when the content does."""
+        """Changes when the content does. None for a stream, which has only one."""
+        if self.is_stream():
+            return None
         status = os.stat(self.path)
-        return status.st_size, status.st_mtime_ns, status.st_ino
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+    def fresh_version(self) -> object:
+        """The version now, whatever a listing said earlier."""
+        return self.version()
 
     def modified(self) -> float:
         return os.stat(self.path).st_mtime
@@ -74,8 +95,8 @@ class StandardInput(Location):
     def open(self) -> AbstractContextManager[IO[bytes]]:
         return nullcontext(sys.stdin.buffer)
 
-    def version(self) -> object:
-        return None
+    def is_stream(self) -> bool:
+        return True
 
     def modified(self) -> float:
         return time.time()
@@ -85,7 +106,8 @@ class StandardInput(Location):
 class RemoteLocation(Location):
     origin: str = ""  # the URL that `filesystem` was made for: two archives can hold the same path
     filesystem: Any = field(default=None, compare=False)
-    listed: Any = field(default=None, compare=False)  # what the folder's listing said of it, which saves a request
+    info: dict[str, Any] = field(default_factory=dict, compare=False)  # the last that was heard, to save a request
+    is_local: ClassVar[bool] = False
 
     @property
     def is_http(self) -> bool:
@@ -110,10 +132,12 @@ class RemoteLocation(Location):
         path = path.rstrip("/")
         _, chained, container = self.origin.partition("::")
         label = scrub(f"{container}/{path}".rstrip("/") if chained else self.filesystem.unstrip_protocol(path))
-        return RemoteLocation(path, label, self.origin, self.filesystem, listed)
+        return RemoteLocation(path, label, self.origin, self.filesystem, dict(listed or {}))
 
     def _info(self) -> dict[str, Any]:
-        return dict(self.listed or self.filesystem.info(self.path))
+        if not self.info:
+            self.info.update(self.filesystem.info(self.path))
+        return self.info
 
     def is_folder(self) -> bool:
         if self.is_http:  # a web server shows a folder as a page of links
@@ -121,6 +145,9 @@ class RemoteLocation(Location):
         return not self.path or self._info()["type"] == "directory"
 
     def is_link(self) -> bool:
+        return False
+
+    def is_stream(self) -> bool:
         return False
 
     def real(self) -> object:
@@ -140,7 +167,13 @@ class RemoteLocation(Location):
         return file
 
     def version(self) -> object:
-        return repr(sorted(self._info().items()))
+        info = self._info()
+        return info.get("size"), next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
+
+    def fresh_version(self) -> object:
+        self.info.clear()
+        self.filesystem.invalidate_cache(self.path)
+        return self.version()
 
     def modified(self) -> float:
         info = self._info()
@@ -151,22 +184,3 @@ class RemoteLocation(Location):
         if isinstance(stamp, datetime):
             return stamp.timestamp()
         return stamp if isinstance(stamp, int | float) else time.time()
-
-
-@contextmanager
-def reading(place: Location) -> Iterator[None]:
-    """Turns whatever goes wrong into one sentence about `place`. Each remote filesystem has exceptions of its own."""
-    try:
-        yield
-    except SourceError:
-        raise
-    except Malformed as error:
-        raise SourceError(place.label, scrub(str(error))) from None
-    except UnicodeError as error:
-        raise SourceError(place.label, "it is not UTF-8 or UTF-16 text; save it as UTF-8") from error
-    except FileNotFoundError as error:
-        # fsspec says "not found" of any HTTP failure, and keeps the real one as the cause.
-        reason = f" ({scrub(cause(error.__cause__))})" if error.__cause__ else ""
-        raise SourceError(place.label, f"no such file or folder{reason}") from error
-    except Exception as error:
-        raise SourceError(place.label, f"it cannot be read: {scrub(cause(error))}") from error

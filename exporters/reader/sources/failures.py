@@ -1,0 +1,118 @@
+"""Tells a read that failed from a file whose content is bad, and tries again where that can help.
+
+A plain `SourceError` is about content. A `ReadFailure` says nothing of the content, so no other file may stand in.
+"""
+
+from __future__ import annotations
+
+import lzma
+import tarfile
+import time
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from typing import TypeVar
+
+from exporters.errors import SourceError, is_our_bug, report_bug
+from exporters.log import logger
+from exporters.reader.limits import Malformed
+from exporters.reader.sources.locations import Location
+from exporters.redact import scrub
+from exporters.spool import SpoolError
+from exporters.wording import cause
+
+RETRY_PAUSES_SECONDS = (0.25, 1.0)
+
+_DAMAGED_ARCHIVE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+_LASTING = (PermissionError, IsADirectoryError, NotADirectoryError, ValueError, ImportError, MemoryError)
+
+T = TypeVar("T")
+
+
+class ReadFailure(SourceError):
+    """The content was not seen."""
+
+
+class Missing(ReadFailure):
+    """There is no such file."""
+
+
+class Refused(ReadFailure):
+    """A server will not show the file. Many say the same of a file that is not there."""
+
+
+class PassingFailure(ReadFailure):
+    """Another try may succeed."""
+
+
+@contextmanager
+def reading(location: Location) -> Iterator[None]:
+    """Turns whatever goes wrong into one sentence about `location`."""
+    try:
+        yield
+    except SourceError:
+        raise
+    except Exception as error:
+        raise _explain(error, location) from error
+
+
+def retrying(location: Location, read: Callable[[], T]) -> T:
+    """Like `reading`, but calls `read` again after a failure that may pass."""
+    for pause in RETRY_PAUSES_SECONDS:
+        try:
+            with reading(location):
+                return read()
+        except PassingFailure as failure:
+            logger.debug("trying again in %s s: %s", pause, failure)
+            time.sleep(pause)
+    with reading(location):
+        return read()
+
+
+def _explain(error: Exception, location: Location) -> SourceError:
+    label = location.label
+    if isinstance(error, Malformed):
+        return SourceError(label, scrub(str(error)))
+    if isinstance(error, UnicodeError):
+        return SourceError(label, "it is not UTF-8 or UTF-16 text; save it as UTF-8")
+    if isinstance(error, _DAMAGED_ARCHIVE):
+        return SourceError(label, f"it cannot be read: {scrub(cause(error))}")
+    if isinstance(error, SpoolError):
+        return ReadFailure(label, cause(error))
+    if is_our_bug(error):
+        return ReadFailure(label, report_bug(error))
+    # fsspec says "not found" of any HTTP failure, and keeps the real one as the cause.
+    original = (error.__cause__ or error) if isinstance(error, FileNotFoundError) else error
+    reason = scrub(cause(original))
+    if _means_absent(error, original):
+        return Missing(label, "no such file or folder" + ("" if original is error else f" ({reason})"))
+    return _kind_of_failure(original, location)(label, f"it cannot be read: {reason}")
+
+
+def _means_absent(error: Exception, original: BaseException) -> bool:
+    if (status := _http_status(original)) is not None:
+        return status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
+    if isinstance(original, FileNotFoundError):
+        return True
+    got_no_answer = isinstance(original, OSError) or type(original).__module__.startswith(("aiohttp", "asyncio"))
+    return isinstance(error, FileNotFoundError) and not got_no_answer
+
+
+def _kind_of_failure(error: BaseException, location: Location) -> type[ReadFailure]:
+    status = _http_status(error)
+    if status is not None and status >= HTTPStatus.BAD_REQUEST:
+        is_busy = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+        return PassingFailure if is_busy or status >= HTTPStatus.INTERNAL_SERVER_ERROR else Refused
+    if isinstance(error, PermissionError) and not location.is_local:
+        return Refused
+    if isinstance(error, _LASTING) or location.is_stream():
+        return ReadFailure
+    return PassingFailure
+
+
+def _http_status(error: BaseException) -> int | None:
+    """As aiohttp has it, or as the Hub's client does."""
+    status = getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
+    return status if isinstance(status, int) else None
