@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import json
 import math
-import os
-import subprocess
-import sys
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from exporters.api import export, read, verify
-from exporters.backends import Details, StoredRun
-from exporters.backends.registry import usable_backend
-from exporters.model import Entry, Result
-from exporters.options import Options
-from exporters.replay.replayer import Replayer
-from exporters.runner.dispatch import Dispatcher
+import pytest
+
+from exporters.api import export, verify
+from exporters.faulty_export import INJECTED, Faults, export_with
+from exporters.model import Result
 
 __all__ = ["BackendContract"]
 
 _Destination = Mapping[str, Any]
-_KILLED = 99
+_WRITING_METHODS = ("create", "save", "write", "commit")
 
 
 class BackendContract:
     """Subclass this with a `destination` fixture: the keyword arguments that point `export` at an empty place."""
+
+    @pytest.fixture
+    def delete_run(self) -> Callable[[Result], None]:
+        """Override this with a function that deletes a result's run, as a user of the tracker would."""
+        pytest.skip("there is no delete_run fixture")
 
     def test_round_trip(self, destination: _Destination, tmp_path: Path) -> None:
         closing = [{"step": 50, "train_loss": 0.5, "train_runtime": 60.0}, {"step": 50, "eval_loss": 0.25}]
@@ -62,6 +61,28 @@ class BackendContract:
             _expect(export(source, name="same", **destination), "created", 16)
         _expect(verify(sources, **destination), "verified", 16)
 
+    def test_other_axes(self, destination: _Destination, tmp_path: Path) -> None:
+        history = [entry | {"num_tokens": entry["step"] * 2**31} for entry in _history(20)]
+        source = _save(tmp_path, history[:10])
+        _expect(export(source, x_axis="tokens", **destination), "created")
+        _expect(verify(source, x_axis="tokens", **destination), "verified")
+        source = _save(tmp_path, history)
+        _expect(export(source, x_axis="epoch", verify=True, **destination), "appended")
+
+    def test_a_deleted_run(
+        self, destination: _Destination, tmp_path: Path, delete_run: Callable[[Result], None]
+    ) -> None:
+        source = _save(tmp_path, _history(5))
+        [first] = export(source, **destination)
+        _expect([first], "created", 15)
+        delete_run(first)
+        _expect(verify(source, **destination), "differs")
+        [again] = export(source, **destination)
+        if again.status == "skipped":  # the tracker remembers the run, so only the user can ask for it back
+            [again] = export(source, new_run=True, **destination)
+        _expect([again], "created", 15)
+        _expect(verify(source, **destination), "verified", 15)
+
     def test_killed_before_the_first_point(self, destination: _Destination, tmp_path: Path) -> None:
         _kill_and_resume(destination, tmp_path, 0)
 
@@ -71,17 +92,54 @@ class BackendContract:
     def test_killed_just_before_complete(self, destination: _Destination, tmp_path: Path) -> None:
         _kill_and_resume(destination, tmp_path, 100)
 
+    def test_killed_while_appending(self, destination: _Destination, tmp_path: Path) -> None:
+        """Only the record that `save` stored tells the next export that some of the new points are there."""
+        _expect(export(_save(tmp_path, _history(40)), **destination), "created", 120)
+        source = _save(tmp_path, _history(100))
+        _export_and_die(source, destination, 20)
+        _expect(export(source, verify=True, **destination), "appended", 120)
+
+    @pytest.mark.parametrize("method", _WRITING_METHODS)
+    def test_a_lost_reply(self, destination: _Destination, tmp_path: Path, method: str) -> None:
+        source = _source_that_needs(method, destination, tmp_path)
+        _export_and_fail(Faults(lose_reply_of=method), source, destination)
+        _expect(export(source, verify=True, **destination), "unchanged" if method == "commit" else "appended")
+
+    @pytest.mark.parametrize("method", _WRITING_METHODS)
+    def test_a_full_disk(self, destination: _Destination, tmp_path: Path, method: str) -> None:
+        """A backend that needs no disk may succeed. None may claim a success that it did not have."""
+        pytest.importorskip("resource")
+        source = _source_that_needs(method, destination, tmp_path)
+        # A `save` that failed in silence does its harm only if no `commit` follows.
+        faults = Faults(fill_disk_during=method, kill_after=5 if method == "save" else None)
+        outcome = export_with(faults, source, destination)
+        [again] = export(source, verify=True, **destination)
+        assert again.ok, f"the next export got {again.status}: {again.error}"
+        if outcome.status not in ("failed", "killed"):
+            _expect([again], "unchanged")
+
+    def test_an_error_from_the_entries_is_passed_on(self, destination: _Destination, tmp_path: Path) -> None:
+        source = _save(tmp_path, _history(20))
+        _export_and_fail(Faults(break_source_after=10), source, destination)
+        _expect(export(source, verify=True, **destination), "appended")
+
     def test_verify_sees_what_never_arrived(self, destination: _Destination, tmp_path: Path) -> None:
         source = _save(tmp_path, _history(100))
         _export_and_die(source, destination, 99)
         [result] = verify(source, **destination)
         assert result.status == "differs" and "3 differences" in str(result.error), result
 
-    def test_dry_run_and_verify_create_nothing(self, destination: _Destination, tmp_path: Path) -> None:
+    def test_dry_run_and_verify_create_nothing(
+        self, destination: _Destination, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        monkeypatch.chdir(tmp_path)
         source = _save(tmp_path, _history(5))
+        paths_before = set(tmp_path.rglob("*"))
         _expect(export(source, dry_run=True, **destination), "created", 15)
         [result] = verify(source, **destination)
         assert (result.status, result.run_id) == ("differs", None), result
+        new_paths = set(tmp_path.rglob("*")) - paths_before
+        assert not new_paths, f"a dry run or verify created {sorted(map(str, new_paths))}"
 
 
 def _history(steps: int) -> list[dict[str, Any]]:
@@ -96,7 +154,10 @@ def _save(folder: Path, history: list[dict[str, Any]]) -> Path:
 
 
 def _expect(results: list[Result], status: str, points: int | None = None) -> None:
-    assert results and all(each.status == status and points in (None, each.points) for each in results), results
+    assert results, "there is no result"
+    for result in results:
+        assert result.status == status, f"expected {status}, got {result.status}: {result.error or result}"
+        assert points in (None, result.points), f"expected {points} points, got {result.points}"
 
 
 def _kill_and_resume(destination: _Destination, folder: Path, entries_sent: int) -> None:
@@ -106,27 +167,18 @@ def _kill_and_resume(destination: _Destination, folder: Path, entries_sent: int)
     _expect(verify(source, **destination), "verified", 300)
 
 
+def _source_that_needs(method: str, destination: _Destination, folder: Path) -> Path:
+    """A source whose export calls `method`. Only a run that is there already gets a `save` before its points."""
+    if method == "save":
+        _expect(export(_save(folder, _history(10)), **destination), "created", 30)
+    return _save(folder, _history(20))
+
+
 def _export_and_die(source: Path, destination: _Destination, entries_sent: int) -> None:
-    arguments = json.dumps([source, dict(destination), entries_sent], default=str)
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(source.parent)}
-    child = subprocess.run([sys.executable, "-m", __name__, arguments], env=environment)
-    assert child.returncode == _KILLED, "the export failed before it could be interrupted"
+    outcome = export_with(Faults(kill_after=entries_sent), source, destination)
+    assert outcome.status == "killed", f"the export ended before it could be interrupted: {outcome}"
 
 
-def _die_while_writing(source: str, destination: _Destination, entries_sent: int) -> None:
-    """Ends the process as SIGKILL does: no handler runs and no buffer is flushed."""
-    [session] = Dispatcher(Options.checked(destination), export=True).sessions
-    backend = usable_backend(session.request.backend).open(session.target)
-    write = backend.write
-
-    def write_some(run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
-        if entries_sent:
-            write(run, islice(entries, entries_sent), details, x_axis)
-        os._exit(_KILLED)
-
-    backend.write = write_some  # type: ignore[method-assign]
-    Replayer(backend, session.request, lambda run, entries: None).replay(read(source)[0], [])
-
-
-if __name__ == "__main__":
-    _die_while_writing(*json.loads(sys.argv[1]))
+def _export_and_fail(faults: Faults, source: Path, destination: _Destination) -> None:
+    outcome = export_with(faults, source, destination)
+    assert outcome.status == "failed" and INJECTED in str(outcome.error), f"the failure was not passed on: {outcome}"

@@ -71,3 +71,16 @@ def test_a_fault_of_the_companion_is_said_to_be_the_companions(tensorboard):
     assert (absent.status, narrower.status) == ("differs", "failed")
     assert all(result.error.startswith("its companion run-by-epoch") for result in (absent, narrower))
     assert statuses(tensorboard.export(path, x_axis="step")) == ["unchanged"]
+
+
+@pytest.mark.parametrize("lost", ["*.hparams", "*.trainer-replay", "*tfevents*"])
+def test_repairing_a_lost_event_file_keeps_the_tags_and_params(tensorboard, lost):
+    tensorboard.export(path := save("run", history(5)), tags={"team": "nlp"}, params={"seed": 1})
+    before = tensorboard.only_run()
+    for file in (tensorboard.folder / "run").glob(lost):
+        file.unlink()
+    assert tensorboard.export(path, verify=True)[0].ok
+    after = tensorboard.only_run()
+    assert after == before and after.tags == {"team": "nlp"}
+    assert b"nlp" in after.raw.Tensors("tags/text_summary")[-1].tensor_proto.string_val[0]
+    assert statuses(tensorboard.verify(path, tags={"team": "nlp"})) == ["verified"]

@@ -2,13 +2,17 @@
 
 import csv
 import json
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from exporters import Entry
-from exporters.backends import Backend, Details, NewRun, Point, Record, StoredRun, Target
+from exporters.backends import Backend, Details, Entry, NewRun, Point, Record, StoredRun, Target
+
+# A spreadsheet runs a cell that starts like this. Apostrophes before it count, so that quoting can be undone.
+_FORMULA = re.compile(r"'*[-+=@\t\r\n]")
+_LONGEST_CELL = 2**31 - 1
 
 
 class CsvBackend(Backend):
@@ -53,16 +57,18 @@ class CsvBackend(Backend):
                 writer.writerow(["run", "step", "time_ms", "metric", "value", "text"])
             for entry in entries:
                 for metric, value in entry.metrics.items():
-                    cells = ("", value) if isinstance(value, str) else (value, "")
-                    writer.writerow([run.name, entry.step, entry.time_ms, metric, *cells])
+                    cells = ("", _quoted(value)) if isinstance(value, str) else (value, "")
+                    writer.writerow([_quoted(run.name), entry.step, entry.time_ms, _quoted(metric), *cells])
         partial.replace(table)
         self._save_note(run.id, note | {"details": vars(details)})
 
     def read(self, run: StoredRun) -> Iterator[Point]:
+        csv.field_size_limit(_LONGEST_CELL)  # by default the module refuses text that it wrote itself
         if (table := self._folder / f"{run.id}.csv").exists():
             with table.open(newline="", encoding="utf-8") as file:
                 for row in csv.DictReader(file, delimiter=self._note(run.id)["delimiter"]):
-                    yield Point(row["metric"], int(row["step"]), float(row["value"]) if row["value"] else row["text"])
+                    value = float(row["value"]) if row["value"] else _unquoted(row["text"])
+                    yield Point(_unquoted(row["metric"]), int(row["step"]), value)
 
     def _stored(self, run_id: str) -> StoredRun:
         note, table = self._note(run_id), self._folder / f"{run_id}.csv"
@@ -76,3 +82,11 @@ class CsvBackend(Backend):
         partial = self._folder / f"{run_id}.partial"
         partial.write_text(json.dumps(note))
         partial.replace(partial.with_suffix(".json"))
+
+
+def _quoted(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _unquoted(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
