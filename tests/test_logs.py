@@ -108,6 +108,18 @@ def test_a_log_keeps_the_results_that_its_summary_lacks_or_rounds(summary, with_
     assert series(run, "train_loss") == [(2, summary.get("train_loss", 1 / 3))]
 
 
+def test_a_summary_without_values_is_known_by_its_step_however_that_is_written():
+    run = read_one(write_log("run", (1.0, {"loss": 1}), (2.0, {"epoch": 1}), total=2.0))
+    assert [entry.summary for entry in run.entries] == [False, True]
+
+
+def test_a_log_that_is_cut_inside_a_character_keeps_its_whole_lines():
+    log = save_log("run", history(2))
+    log.write_bytes(log.read_bytes() + '{"current_steps": 3, "note": "损'.encode()[:-1])
+    run = read_one(log)
+    assert series(run, "loss") == losses(history(2)) and noticed(run, "cut short")
+
+
 def test_entries_without_a_value_make_no_run():
     write_log("runs/prediction", (5, {}), (10, {}), total=10)
     save("runs/state", [{"step": 1}, {"step": 2, "loss": None}])

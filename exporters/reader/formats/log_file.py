@@ -77,7 +77,7 @@ class LogParser:
                 self.remarks[RANKS] += 1
                 continue
             # LLaMA-Factory logs the summary with all of its values left out.
-            summary = _BOOKKEEPING.issuperset(metrics) and step.isdecimal() and int(step) == planned
+            summary = _BOOKKEEPING.issuperset(metrics) and _is_last(step, planned)
             yield Logged({**metrics, "step": step}, _seconds(line.get("elapsed_time")), summary)
 
     def _objects(self) -> Iterator[dict[str, Any]]:
@@ -104,6 +104,11 @@ def _metrics(line: dict[str, Any]) -> dict[str, Any]:
     if "lr" in metrics and "learning_rate" not in metrics:
         metrics["learning_rate"] = metrics.pop("lr")
     return metrics
+
+
+def _is_last(step: str, planned: object) -> bool:
+    whole = step.removesuffix(".0")
+    return whole.isdecimal() and int(whole) == planned
 
 
 def _lines(text: Iterator[str]) -> Iterator[tuple[str, bool]]:

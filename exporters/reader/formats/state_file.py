@@ -43,10 +43,6 @@ class StateParser:
             if isinstance(problem, CutShort):
                 self.fields.pop(self._last_key, None)  # a number that was cut arrives before the error does
             raise problem from None
-        except UnicodeDecodeError as error:
-            if error.reason in ("unexpected end of data", "truncated data"):
-                raise CutShort from None
-            raise
 
     def _document(self, events: Events) -> Iterator[Logged]:
         if next(events)[0] != "start_map":

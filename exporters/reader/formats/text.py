@@ -13,8 +13,10 @@ def decoded(chunks: Iterator[bytes]) -> Iterator[str]:
     """Every line ends in a line feed, however it was saved."""
     head = next(chunks, b"")
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    for text in codecs.iterdecode(chain([head], chunks), json.detect_encoding(head)):
-        yield newlines.decode(text)
+    # Half a character at the end is never decoded: the parser finds that the text is cut short.
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(head))()
+    for chunk in chain([head], chunks):
+        yield newlines.decode(decoder.decode(chunk))
     yield newlines.decode("", final=True)
 
 
