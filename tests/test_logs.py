@@ -141,12 +141,18 @@ def test_another_programs_log_is_passed_over_unless_it_is_all_there_is(content):
             exporters.read(source)
 
 
-@pytest.mark.parametrize("content", ['{"loss": 1, "tick": 1}\n{"loss": 2, "tick": 2}\n', "version https://git-lfs"])
+@pytest.mark.parametrize("content", ['{"loss": 1, "tick": 1}\n' * 2, "version https://git-lfs", "\0" * 8])
 def test_a_log_that_may_be_a_trainings_is_not_passed_over(content):
     save("project/run", history(2))
     write("project/other/logging.jsonl", content)
     with pytest.raises(exporters.SourceError, match=r"logging\.jsonl"):
         exporters.read("project")
+
+
+def test_a_log_of_nonsense_beside_a_run_is_mentioned():
+    save("run", history(2))
+    write("run/trainer_log.jsonl", "nonsense")
+    assert noticed(read_one("run"), "trainer_log.jsonl")
 
 
 def test_a_logs_entry_without_a_count_is_not_on_the_token_axis():

@@ -4,6 +4,7 @@ from exporters.reader.formats import log_file, state_file
 from exporters.reader.formats.contract import Format
 
 FORMATS = (log_file.FORMAT, state_file.FORMAT)  # asked in this order
+LOG_NAMES = tuple(name for each in FORMATS if each.is_appended for name in each.file_names)
 
 
 def format_of(head: bytes) -> Format:

@@ -33,7 +33,9 @@ def _recognises(head: bytes) -> bool:
 
 
 def _is_unrelated(head: bytes) -> bool:
-    return not _TRAINING_KEY.search(head_text(head))
+    text = head_text(head)
+    is_wiped = "\0" in text  # a crash can leave a file full of zeros
+    return not (is_wiped or _TRAINING_KEY.search(text))
 
 
 class _RankRepeats:

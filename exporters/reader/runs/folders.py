@@ -8,10 +8,11 @@ from contextlib import suppress
 
 from exporters.errors import SourceError
 from exporters.log import logger
+from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import SideFiles, read_side_files
 from exporters.reader.history import UnrelatedFile
 from exporters.reader.runs.group import RunFiles
-from exporters.reader.sources.discover import LOG_NAMES, STATE_NAME, SourceFile
+from exporters.reader.sources.discover import STATE_NAME, SourceFile
 from exporters.reader.sources.failures import reading
 from exporters.reader.sources.locations import Location
 from exporters.wording import short_list
@@ -52,11 +53,11 @@ def attach_folder_files(groups: list[RunFiles], broken: list[tuple[SourceFile, S
     fruitful = {file.found.root for run in groups for file in (*run.members, *run.logs)} - {None}
     errors = []
     for found, error in broken:
-        if isinstance(error, UnrelatedFile) and found.root in fruitful:
-            logger.info("passed over %s", error)
-        elif stand_ins := [run for run in living[found.output_folder] if _can_stand_in(run, found)]:
+        if stand_ins := [run for run in living[found.output_folder] if _can_stand_in(run, found)]:
             for run in stand_ins:
                 run.notices.append(f"fell back to {run.head.found.place.label}, leaving out {error}")
+        elif isinstance(error, UnrelatedFile) and found.root in fruitful:
+            logger.info("passed over %s", error)
         else:
             errors.append(error)
     return errors

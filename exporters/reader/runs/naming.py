@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from exporters.reader.formats import LOG_NAMES
 from exporters.reader.runs.group import RunFiles
-from exporters.reader.sources.discover import LOG_NAMES
 from exporters.reader.sources.locations import Location, StandardInput
 from exporters.redact import scrub
 
