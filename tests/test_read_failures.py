@@ -21,7 +21,7 @@ from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.scanner import Scanner
 from exporters.reader.sources import failures
-from exporters.reader.sources.locations import Location
+from exporters.reader.sources.locations import Location, RemoteLocation
 
 NEWEST = "out/checkpoint-3/trainer_state.json"
 
@@ -66,9 +66,9 @@ def fail_to_open(monkeypatch, ending, error, times=99):
     monkeypatch.setattr(Location, "open", failing)
 
 
-def write_during_reads(monkeypatch, *writes):
+def write_during_reads(monkeypatch, *writes, kind=Location):
     """Each of `writes` happens in one reading of a history, after its first bytes."""
-    original, waiting = Location.open, list(writes)
+    original, waiting = kind.open, list(writes)
 
     class Interrupted:
         def __init__(self, file):
@@ -85,7 +85,7 @@ def write_during_reads(monkeypatch, *writes):
         with original(location) as file:
             yield Interrupted(file)
 
-    monkeypatch.setattr(Location, "open", opening)
+    monkeypatch.setattr(kind, "open", opening)
 
 
 @pytest.mark.parametrize("path", [NEWEST, "checkpoint-3/", "out/", "config.json"])
@@ -211,6 +211,31 @@ def test_a_file_rewritten_during_the_read_is_read_again(monkeypatch, new_loss):
     os.utime(save("out", level(0.25)), (1e9, 1e9))
     write_during_reads(monkeypatch, lambda: save("out", level(new_loss)))
     assert series(read_one("out"), "loss") == losses(level(new_loss))
+
+
+def test_an_archive_rewritten_during_the_read_is_read_again(monkeypatch):
+    def pack(loss):
+        save("out", level(loss))
+        return shutil.make_archive("runs", "tar", ".", "out")
+
+    archive = pack(0.25)
+    os.utime(archive, (1e9, 1e9))
+    write_during_reads(monkeypatch, lambda: pack(0.75), kind=RemoteLocation)
+    assert series(read_one(archive), "loss") == losses(level(0.75))
+
+
+def test_a_file_rewritten_on_a_server_is_read_again(monkeypatch):
+    save("out", level(0.25))
+    write_during_reads(monkeypatch, lambda: save("out", level(0.125)), kind=RemoteLocation)
+    with WebServer() as server:
+        assert series(read_one(f"{server.url}/out/"), "loss") == losses(level(0.125))
+
+
+def test_a_pattern_on_a_server_does_not_pass_over_a_failure(checkpoints):
+    with WebServer() as server:
+        server.fault = lambda request: request.path.rstrip("/").endswith("checkpoint-3") and (503, b"")
+        steps, [error] = outcome(scanner(f"{server.url}/out/*/trainer_state.json"))
+    assert steps == [] and "503" in error
 
 
 def test_a_file_that_never_holds_still_is_an_error(monkeypatch):

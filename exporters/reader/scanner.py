@@ -27,7 +27,7 @@ from exporters.reader.sources.discover import (
     discover,
     output_folder_of,
 )
-from exporters.reader.sources.failures import Missing, ReadFailure, Refused, reading
+from exporters.reader.sources.failures import Missing, Outdated, ReadFailure, Refused, reading
 from exporters.reader.sources.locations import Location, StandardInput
 from exporters.spool import Spool
 
@@ -77,8 +77,8 @@ class Scanner:
 
     def scan(self, progress: Progress | None = None) -> Scan:
         look = self._look(progress)
-        if any(isinstance(each.error, Missing) for each in look.unread):
-            logger.debug("looking again, since the Trainer renames and deletes checkpoints as it goes")
+        if any(isinstance(each.error, Missing | Outdated) for each in look.unread):
+            logger.debug("looking again, since what was found has been renamed, deleted or replaced")
             look = self._look(progress)
         # A single scan need not pay for the side files' versions.
         versions = look.versions, self._last_scan and _side_versions(look.files)

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from exporters.errors import SourceError
 from exporters.log import logger
 from exporters.reader.sources.failures import Missing, ReadFailure, retrying
-from exporters.reader.sources.locations import Location, RemoteLocation, StandardInput
+from exporters.reader.sources.locations import Location, OpenedArchive, RemoteLocation, StandardInput
 from exporters.redact import scrub
 from exporters.wording import cause
 
@@ -122,6 +122,7 @@ def _connect(url: str) -> RemoteLocation:
     import fsspec
 
     label = scrub(url)
+    local_archive = None if "://" in url else OpenedArchive(Location(url, label))
     without_query = url.partition("?")[0]
     # fsspec infers the other compressions from the name.
     options = {"tar": {"compression": "gzip"}} if without_query.lower().endswith(".tgz") else {}
@@ -133,7 +134,7 @@ def _connect(url: str) -> RemoteLocation:
         extra = _EXTRAS.get(url.rpartition("::")[2].partition("://")[0])
         advice = f"; it comes with the extra trainer-replay[{extra}]" if extra else ""
         raise SourceError(label, f"a package is missing ({cause(error)}){advice}") from None
-    return RemoteLocation(path, label, url, filesystem)
+    return RemoteLocation(path, label, url, filesystem, archive=local_archive)
 
 
 def _expand(given: RemoteLocation) -> list[Location]:

@@ -39,6 +39,10 @@ class Missing(ReadFailure):
     """There is no such file."""
 
 
+class Outdated(ReadFailure):
+    """What a search found no longer holds."""
+
+
 class Refused(ReadFailure):
     """A server will not show the file. Many say the same of a file that is not there."""
 

@@ -84,6 +84,10 @@ class Location:
         """The version now, whatever a listing said earlier."""
         return self.version()
 
+    def is_outdated(self) -> bool:
+        """Whether it must be searched for anew before it can be read."""
+        return False
+
     def modified(self) -> float:
         return os.stat(self.path).st_mtime
 
@@ -102,11 +106,23 @@ class StandardInput(Location):
         return time.time()
 
 
+class OpenedArchive:
+    """A local archive. fsspec reads its table of contents once, and that fits only the version of that time."""
+
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self._version = location.version()
+
+    def has_changed(self) -> bool:
+        return self._location.version() != self._version
+
+
 @dataclass(frozen=True)
 class RemoteLocation(Location):
     origin: str = ""  # the URL that `filesystem` was made for: two archives can hold the same path
     filesystem: Any = field(default=None, compare=False)
     info: dict[str, Any] = field(default_factory=dict, compare=False)  # the last that was heard, to save a request
+    archive: OpenedArchive | None = field(default=None, compare=False)
     is_local: ClassVar[bool] = False
 
     @property
@@ -132,7 +148,7 @@ class RemoteLocation(Location):
         path = path.rstrip("/")
         _, chained, container = self.origin.partition("::")
         label = scrub(f"{container}/{path}".rstrip("/") if chained else self.filesystem.unstrip_protocol(path))
-        return RemoteLocation(path, label, self.origin, self.filesystem, dict(listed or {}))
+        return RemoteLocation(path, label, self.origin, self.filesystem, dict(listed or {}), self.archive)
 
     def _info(self) -> dict[str, Any]:
         if not self.info:
@@ -174,6 +190,9 @@ class RemoteLocation(Location):
         self.info.clear()
         self.filesystem.invalidate_cache(self.path)
         return self.version()
+
+    def is_outdated(self) -> bool:
+        return self.archive is not None and self.archive.has_changed()
 
     def modified(self) -> float:
         info = self._info()

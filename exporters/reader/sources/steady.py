@@ -10,7 +10,7 @@ from typing import IO, cast
 
 from exporters.errors import SourceError
 from exporters.reader.limits import Malformed
-from exporters.reader.sources.failures import PassingFailure
+from exporters.reader.sources.failures import Outdated, PassingFailure
 from exporters.reader.sources.locations import Location
 
 _CHUNK_BYTES = 1 << 20
@@ -47,6 +47,9 @@ def open_steady(location: Location) -> Iterator[IO[bytes]]:
         if location.fresh_version() != version:  # what seemed bad may be half of each version
             raise rewritten from None
         raise
+    finally:
+        if location.is_outdated():
+            raise Outdated(location.label, "its archive changed while it was being read; try again")
     if location.fresh_version() != version and not _begins_with(location, witness):
         raise rewritten
 
