@@ -8,6 +8,8 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 from helpers import TOKEN, history, save, statuses, write
+from loopback import Proxy, dead_server
+from wandb_server import KEY
 
 import exporters
 from exporters.cli.commands import main
@@ -150,3 +152,22 @@ def test_a_watch_logs_a_finding_once(caplog):
     with caplog.at_level(logging.DEBUG, "exporters"):
         assert len(list(exporters.watch("run", stop=ThreeLooks()))) == 1
     assert caplog.text.count("read run from") == 1
+
+
+def test_a_bug_in_the_reader_is_not_blamed_on_the_file(monkeypatch):
+    monkeypatch.setattr("exporters.reader.scanner.assemble", None)
+    [result] = exporters.export("run")
+    assert "a bug in trainer-replay (TypeError" in result.error and "cannot be read" not in result.error
+
+
+def test_debug_hides_a_key_that_wandb_echoes(wandb):
+    wandb.server.fault = lambda request: (401, {"message": f"bad key {KEY}"})
+    done = installed("export", "run", "--debug", "--timeout", "8", *wandb.arguments)
+    assert done.returncode == 1 and "Traceback" in done.stderr and KEY not in done.stdout + done.stderr
+
+
+def test_debug_hides_a_password_that_mlflow_echoes():
+    with dead_server() as nowhere, Proxy(nowhere) as server:
+        server.fault = lambda request: (401, {"error_code": "UNAUTHENTICATED", "message": "bad key swordfish"})
+        done = installed("export", "run", "--debug", "--to", f"mlflow={server.url.replace('://', '://me:swordfish@')}")
+    assert done.returncode == 1 and "bad key ***" in done.stderr and "swordfish" not in done.stdout + done.stderr
