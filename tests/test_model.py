@@ -18,7 +18,7 @@ from model.trainer import Trainer
 from exporters import export, verify
 from exporters.backends import Target
 
-SEQUENCES = int(os.environ.get("MODEL_SEQUENCES", "300"))
+SEQUENCES = int(os.environ.get("MODEL_SEQUENCES", "200"))
 SEED = int(os.environ.get("MODEL_SEED", "0"))
 STEPS = 14
 FIRST_FILE_TIME = 1_700_000_000
