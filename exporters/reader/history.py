@@ -49,7 +49,7 @@ class History:
     checksums: RunningChecksums = field(default_factory=RunningChecksums)
     fields: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
-    first_entry: bytes = b""  # as it is packed for the family
+    first_entry: bytes = b""  # packed for the family, if it is a closing one
     last_step: int = -1
     last_loss_step: int = 0
     loss_area: float = 0.0  # each loss times the steps that it stands for
@@ -127,7 +127,6 @@ def _scan(logged: Iterable[Logged], history: History) -> Iterator[Entry]:
     seen_train_loss = False
     for item, elapsed, known_summary in logged:
         step, metrics, keys, values, packed = normalize(item)
-        history.first_entry = history.first_entry or normalize.first_entry_for_identity()
         time_ms = NO_TIME if elapsed is None else round(elapsed * 1000)
         history.has_times = history.has_times or elapsed is not None
         history.counts_tokens = history.counts_tokens or any(map(metrics.get, TOKEN_COUNTERS))
@@ -136,6 +135,8 @@ def _scan(logged: Iterable[Logged], history: History) -> Iterator[Entry]:
         seen_train_loss |= "train_loss" in metrics
         if summary or (step == closing_step and not trains):
             closing_step = step
+            if not history and not history.closings:
+                history.first_entry = normalize.first_entry_for_identity()
             checksum = closing_checksum(packed, 0 if summary else history.closings[-1].checksum)
             history.closings.append(Closing(len(history), checksum, Entry(step, time_ms, keys, values, summary, True)))
             continue

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from exporters.errors import SourceError
 from exporters.log import logger
@@ -98,7 +97,11 @@ class Scanner:
                 else:
                     found.setdefault(item.place, item)
         guesses = _guess_logs(found)
-        parse = partial(load_history, spool=Spool(), salvage=self._salvage)
+        spool = Spool()
+
+        def parse(location: Location) -> History:
+            return load_history(location, spool, self._salvage)
+
         for done, (location, file) in enumerate((found | guesses).items()):
             if progress:
                 progress(done, len(found) + len(guesses))

@@ -66,8 +66,7 @@ class Normalizer:
             logged = self._flatten(logged)
             shape = self._shape(tuple(logged))
             values = shape.pick(logged)
-            packed = shape.pack(step, shape.checksum, *(0 if isinstance(value, str) else value for value in values))
-            packed += b"".join(b"%d:%s\0" % (i, v.encode()) for i, v in enumerate(values) if isinstance(v, str))
+            packed = _pack_with_texts(step, shape, values)
         if shape is not self._registered:
             self._registered = shape
             for key in shape.keys:
@@ -76,7 +75,11 @@ class Normalizer:
 
     def first_entry_for_identity(self) -> bytes:
         """The first entry's bytes to checksum, in a form that better redaction does not change."""
-        return _IdentityNormalizer(Counter())(dict(self._first))[-1]
+        frozen, logged = _IdentityNormalizer(Counter()), dict(self._first)
+        step = frozen._read_step(logged)
+        flat = frozen._flatten(logged)
+        shape = _shape(tuple(flat))
+        return _pack_with_texts(step, shape, shape.pick(flat))
 
     def _text(self, text: str) -> str:
         return _clean(text)
@@ -166,8 +169,13 @@ def _shape(logged_keys: tuple[str, ...]) -> _Shape:
     return _Shape(keys, pick, struct.Struct(f"<qI{len(keys)}d").pack, checksum, all(map(_needs_no_cleaning, keys)))
 
 
+def _pack_with_texts(step: int, shape: _Shape, values: tuple[Value, ...]) -> bytes:
+    numbers = shape.pack(step, shape.checksum, *(0 if isinstance(value, str) else value for value in values))
+    return numbers + b"".join(b"%d:%s\0" % (i, v.encode()) for i, v in enumerate(values) if isinstance(v, str))
+
+
 def _needs_no_cleaning(key: str) -> bool:
-    return HIDDEN not in key and key == _clean(key) == scrub_for_identity(key)
+    return HIDDEN not in key and key == _clean(key)
 
 
 def _encodable(text: str) -> str:

@@ -42,8 +42,7 @@ class Location:
         return Location(os.path.join(self.path, name), os.path.normpath(os.path.join(self.label, name)))
 
     def is_folder(self) -> bool:
-        os.stat(self.path)
-        return os.path.isdir(self.path)
+        return stat.S_ISDIR(os.stat(self.path).st_mode)
 
     def is_link(self) -> bool:
         return os.path.islink(self.path)
@@ -54,10 +53,9 @@ class Location:
     def is_stream(self) -> bool:
         """A pipe or a device: it can be read only once, and opening it may wait for ever."""
         try:
-            mode = os.stat(self.path).st_mode
+            return _is_stream(os.stat(self.path))
         except (OSError, ValueError):
             return False  # opening it will say why
-        return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
 
     def real(self) -> object:
         """Equal for all routes to one folder, so that a walk ends even if links form a loop."""
@@ -75,9 +73,9 @@ class Location:
 
     def version(self) -> object:
         """Changes when the content does. None for a stream, which has only one."""
-        if self.is_stream():
-            return None
         status = os.stat(self.path)
+        if _is_stream(status):
+            return None
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
     def fresh_version(self) -> object:
@@ -92,6 +90,10 @@ class Location:
         return os.stat(self.path).st_mtime
 
 
+def _is_stream(status: os.stat_result) -> bool:
+    return not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
+
+
 class StandardInput(Location):
     def is_folder(self) -> bool:
         return False
@@ -101,6 +103,9 @@ class StandardInput(Location):
 
     def is_stream(self) -> bool:
         return True
+
+    def version(self) -> object:
+        return None
 
     def modified(self) -> float:
         return time.time()
