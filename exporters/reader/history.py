@@ -41,7 +41,7 @@ class Closing(NamedTuple):
 
 @dataclass(eq=False)
 class History:
-    place: Location
+    location: Location
     format: Format
     precision: Precision  # the format's, until another file's entries are joined on
     entries: Iterable[Entry] = ()  # without the closing ones
@@ -82,30 +82,30 @@ class History:
                 yield from closings[position]
 
 
-def load_history(place: Location, spool: Spool, salvage: bool) -> History:
-    with reading(place):
-        history = _parse(place, spool, salvage)
+def load_history(location: Location, spool: Spool, salvage: bool) -> History:
+    with reading(location):
+        history = _parse(location, spool, salvage)
         if history.format.is_appended:
             history = _on_last_branch(history, spool)
     if history.cut_short and not history and not history.closings:
-        raise SourceError(place.label, "it is cut short before its first whole entry")
+        raise SourceError(location.label, "it is cut short before its first whole entry")
     if not history.origins:  # entries without a value make no run
-        return History(place, history.format, history.precision, fields=history.fields, remarks=history.remarks)
+        return History(location, history.format, history.precision, fields=history.fields, remarks=history.remarks)
     if not history:
         _promote_closings(history)
     return history
 
 
-def _parse(place: Location, spool: Spool, salvage: bool) -> History:
-    with open_steady(place) as file:
+def _parse(location: Location, spool: Spool, salvage: bool) -> History:
+    with open_steady(location) as file:
         head = file.read(HEAD_BYTES)
         format = format_of(head)
         if not format.recognises(head):
             refuse_lookalikes(head)
-            if is_namesake(place.name, head):
-                raise UnrelatedFile(place.label, "it holds nothing of a training" if head.strip() else "it is empty")
+            if is_namesake(location.name, head):
+                raise UnrelatedFile(location.label, "it holds nothing of a training" if head.strip() else "it is empty")
         parser = format.parse(chain([head], iter(partial(file.read, HEAD_BYTES), b"")))
-        history = History(place, format, format.precision)
+        history = History(location, format, format.precision)
         history.entries = spool.store(_scan(_salvaged(parser, history) if salvage else parser, history))
     history.fields = with_numbers(parser.fields)
     history.remarks += parser.remarks
@@ -155,12 +155,12 @@ def _on_last_branch(whole: History, spool: Spool) -> History:
     kept = LastBranch(Stream(whole.in_order))
     if kept.is_whole_file:
         return whole
-    branch = History(whole.place, whole.format, whole.precision, fields=whole.fields, cut_short=whole.cut_short)
+    branch = History(whole.location, whole.format, whole.precision, fields=whole.fields, cut_short=whole.cut_short)
     branch.entries = spool.store(_scan(map(_as_logged, kept), branch))
     branch.origins = {key: whole.origins.get(key, key) for key in branch.origins}
     branch.remarks = whole.remarks
     lost = len(whole) + len(whole.closings) - len(branch) - len(branch.closings)
-    branch.notices = (f"left out {count(lost, 'line')} of {whole.place.name} whose steps were trained again",)
+    branch.notices = (f"left out {count(lost, 'line')} of {whole.location.name} whose steps were trained again",)
     return branch
 
 

@@ -55,7 +55,7 @@ class _Look:
         if is_guess and isinstance(parsed.content, Missing | Refused):
             return
         if isinstance(parsed.content, ReadFailure):
-            self.unread.append(Unread(parsed.content, file.place))
+            self.unread.append(Unread(parsed.content, file.location))
         elif is_guess:
             self.logs_beside[file] = parsed
         else:
@@ -95,7 +95,7 @@ class Scanner:
                 if isinstance(item, Unread):
                     look.unread.append(item)
                 else:
-                    found.setdefault(item.place, item)
+                    found.setdefault(item.location, item)
         guesses = _guess_logs(found)
         spool = Spool()
 
@@ -118,7 +118,7 @@ class Scanner:
         sides: dict[Location, SideFiles] = {}
         logs_beside = _with_side_files(look.logs_beside, sides)
         groups = without_idle(group(_with_side_files(look.files, sides), logs_beside))
-        groups.sort(key=lambda each: (each.head.found.output_folder.path, each.head.found.place.path))
+        groups.sort(key=lambda each: (each.head.found.output_folder.path, each.head.found.location.path))
         errors = [_with_consequence(each, groups) for each in look.unread]
         errors += attach_folder_files(groups, look.broken)
         all_sides = [*sides.values(), *(each.folder_side for each in groups if each.folder_side)]
@@ -126,10 +126,10 @@ class Scanner:
         runs = []
         for each, name in zip(groups, name_runs(groups, self._name)):
             if any(_may_go_further(unread, each) for unread in look.unread):
-                logger.debug("held back the run in %s", each.head.found.place.label)
+                logger.debug("held back the run in %s", each.head.found.location.label)
                 continue
             try:
-                with reading(each.head.found.place):
+                with reading(each.head.found.location):
                     runs.append(assemble(each, name, self._anchor))
             except SourceError as error:
                 errors.append(error)
@@ -138,7 +138,9 @@ class Scanner:
 
 def _guess_logs(found: dict[Location, SourceFile]) -> dict[Location, SourceFile]:
     """Where a log would be, beside each file that was named directly."""
-    named = [file.place for file in found.values() if file.root is None and not isinstance(file.place, StandardInput)]
+    named = [
+        file.location for file in found.values() if file.root is None and not isinstance(file.location, StandardInput)
+    ]
     logs = [location.parent.child(name) for location in named for name in LOG_NAMES]
     return {log: SourceFile(log, None) for log in logs if log not in found}
 
@@ -149,9 +151,9 @@ def _with_side_files(files: dict[SourceFile, Parsed[History]], sides: dict[Locat
     for file, parsed in files.items():
         if isinstance(parsed.content, SourceError):
             continue
-        folder = file.place.parent
+        folder = file.location.parent
         if folder not in sides:
-            names = frozenset() if isinstance(file.place, StandardInput) else file.neighbours
+            names = frozenset() if isinstance(file.location, StandardInput) else file.neighbours
             sides[folder] = read_side_files(folder, names)
         good.append(ParsedFile(file, parsed.content, sides[folder], parsed.modified))
     return good
@@ -176,5 +178,5 @@ def _with_consequence(unread: Unread, groups: list[RunFiles]) -> SourceError:
 
 
 def _side_versions(files: Iterable[SourceFile]) -> dict[Location, object]:
-    folders = {folder for file in files for folder in (file.place.parent, file.output_folder)}
+    folders = {folder for file in files for folder in (file.location.parent, file.output_folder)}
     return {location: version_of(location) for folder in folders for location in map(folder.child, SIDE_FILES)}

@@ -61,7 +61,7 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
         metrics[TOKENS] = ""
     return Run(
         name=name,
-        source=head.found.place.label,
+        source=head.found.location.label,
         entries=entries,
         metrics=metrics,
         params=params,

@@ -18,10 +18,10 @@ from exporters.reader.sources.locations import Location
 from exporters.wording import short_list
 
 
-def version_of(place: Location) -> object:
+def version_of(location: Location) -> object:
     """None if the file is not there."""
-    with suppress(SourceError), reading(place):
-        return place.version()
+    with suppress(SourceError), reading(location):
+        return location.version()
     return None
 
 
@@ -29,7 +29,7 @@ def without_idle(groups: list[RunFiles]) -> list[RunFiles]:
     """A checkpoint saved before anything was logged is no run of its own, unless its folder has no other."""
     busy = {folder for each in groups if each.head.history for folder in each.folders}
     idle = {
-        member.found.output_folder if member.found.root else member.found.place: RunFiles([member], {})
+        member.found.output_folder if member.found.root else member.found.location: RunFiles([member], {})
         for each in groups
         if not each.head.history
         for member in each.members
@@ -55,7 +55,7 @@ def attach_folder_files(groups: list[RunFiles], broken: list[tuple[SourceFile, S
     for found, error in broken:
         if stand_ins := [run for run in living[found.output_folder] if _can_stand_in(run, found)]:
             for run in stand_ins:
-                run.notices.append(f"fell back to {run.head.found.place.label}, leaving out {error}")
+                run.notices.append(f"fell back to {run.head.found.location.label}, leaving out {error}")
         elif isinstance(error, UnrelatedFile) and found.root in fruitful:
             logger.info("passed over %s", error)
         else:
@@ -68,7 +68,7 @@ def _take_side_files_of_folder(run: RunFiles) -> None:
     found = run.head.found
     folder = found.output_folder
     was_searched = found.root is not None and len(folder.path) >= len(found.root.path)
-    if was_searched and all(member.found.place.parent != folder for member in run.members):
+    if was_searched and all(member.found.location.parent != folder for member in run.members):
         run.folder_side = read_side_files(folder, None)
 
 
@@ -76,7 +76,7 @@ def _disown_doubtful_side_files(run: RunFiles, living: Mapping[Location, list[Ru
     for member in run.members:
         if member.history.format.owns_side_files or not member.side.contents:
             continue
-        if len(living[member.found.output_folder]) > 1 or version_of(member.found.place.parent.child(STATE_NAME)):
+        if len(living[member.found.output_folder]) > 1 or version_of(member.found.location.parent.child(STATE_NAME)):
             run.notices.append(f"left out {short_list(member.side.contents)}, which may be of a state file's run")
             member.side = SideFiles()
 
@@ -86,7 +86,7 @@ def _can_stand_in(run: RunFiles, broken: SourceFile) -> bool:
         return False
     if not run.head.history or run.head.history.format.is_appended:
         return False
-    if broken.place.name in LOG_NAMES:
+    if broken.location.name in LOG_NAMES:
         return True
     # Two states side by side in an output folder need not be of one run.
-    return any(place.parent != broken.output_folder for place in (broken.place, run.head.found.place))
+    return any(location.parent != broken.output_folder for location in (broken.location, run.head.found.location))

@@ -65,6 +65,6 @@ def _ending_of(log: History, history: History) -> list[Closing]:
 
 def _notices(state: History, log: History, added: int) -> Iterator[str]:
     if added:
-        yield f"{count(added, 'entry', 'entries')} after step {state.last_step} came from {log.place.name}"
+        yield f"{count(added, 'entry', 'entries')} after step {state.last_step} came from {log.location.name}"
     if unused := [key for key in log.origins if key not in state.origins]:
         yield f"up to step {state.last_step} the state file is used, without the log's {short_list(unused)}"

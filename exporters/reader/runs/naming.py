@@ -35,10 +35,12 @@ def _natural_name(group: RunFiles) -> tuple[str, Location]:
     run_name = params.get("run_name")
     if isinstance(run_name, str) and run_name and run_name != params.get("output_dir"):  # the Trainer's default
         return run_name, folder
-    if isinstance(found.place, StandardInput):
-        return found.place.name, folder
-    if found.place.name not in LOG_NAMES and not re.match(r"(?i)trainer_state( ?\(\d+\)| copy)?\.", found.place.name):
-        return found.place.name.rpartition(".")[0] or found.place.name, folder
+    if isinstance(found.location, StandardInput):
+        return found.location.name, folder
+    if found.location.name not in LOG_NAMES and not re.match(
+        r"(?i)trainer_state( ?\(\d+\)| copy)?\.", found.location.name
+    ):
+        return found.location.name.rpartition(".")[0] or found.location.name, folder
     parts = [folder.name or "run"]
     while found.root is not None and len(folder.parent.path) > len(found.root.path):
         folder = folder.parent

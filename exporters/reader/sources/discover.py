@@ -28,13 +28,13 @@ _MAX_FOLDER_DEPTH = 64  # a web server that follows a link loop has folders with
 
 @dataclass(frozen=True)
 class SourceFile:
-    place: Location
+    location: Location
     root: Location | None  # the folder that the user gave; None if they named this very file
     neighbours: frozenset[str] | None = None  # the names in its folder, if that was listed
 
     @property
     def output_folder(self) -> Location:
-        return output_folder_of(self.place.parent)
+        return output_folder_of(self.location.parent)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def discover(source: str) -> list[SourceFile | Unread]:
         return [Unread(SourceError(scrub(source), reason))]
     for item in found:
         if isinstance(item, SourceFile):
-            logger.debug("found %s", item.place.label)
+            logger.debug("found %s", item.location.label)
         else:
             logger.debug("could not search %s", item.error)
     return found
