@@ -145,7 +145,6 @@ def crashing_backend(monkeypatch):
     monkeypatch.syspath_prepend(Path("site").absolute())
 
 
-@pytest.mark.skipif("MODEL_SEQUENCES" not in os.environ, reason="it finds faults that are not mended yet")
 def test_no_sequence_of_training_exports_and_crashes_loses_doubles_or_mixes_points(crashing_backend):
     limits = settings(
         max_examples=SEQUENCES,

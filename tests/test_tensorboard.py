@@ -66,10 +66,11 @@ def test_text_is_not_rendered_as_markdown(tensorboard):
 def test_a_fault_of_the_companion_is_said_to_be_the_companions(tensorboard):
     tensorboard.export(path := save("run", [{**entry, "grad_norm": 1} for entry in history(3)]))
     [absent] = tensorboard.verify(path, x_axis="epoch")
-    tensorboard.export(path, x_axis="epoch", include="loss")
-    [narrower] = tensorboard.export(path)
-    assert (absent.status, narrower.status) == ("differs", "failed")
-    assert all(result.error.startswith("its companion run-by-epoch") for result in (absent, narrower))
+    tensorboard.export(path, x_axis="epoch")
+    (tensorboard.folder / "run-by-epoch/trainer-replay.json").write_text("")
+    [damaged] = tensorboard.export(path)
+    assert (absent.status, damaged.status) == ("differs", "failed")
+    assert all(result.error.startswith("its companion run-by-epoch") for result in (absent, damaged))
     assert statuses(tensorboard.export(path, x_axis="step")) == ["unchanged"]
 
 

@@ -86,12 +86,14 @@ def test_the_odd_runs(kind, request):
     assert again.count("unchanged") == 14 and repr(tracker.runs().keys()) == repr(runs.keys())
 
 
-def test_filters_keep_the_axes_and_a_wider_one_is_refused(tracker):
+def test_filters_keep_the_axes_and_a_wider_one_sends_the_rest(tracker):
     path = save("run", [{"step": 1, "epoch": 0.5, "loss": 1, "kl": 2, "eval_a": 3, "eval_b": 4, "num_tokens": 5}])
     assert statuses(tracker.export(path, include=["loss", "eval_*"], exclude="eval_b")) == ["created"]
     assert set(tracker.only_run().series) == set(map(tracker.name, ["epoch", "loss", "eval_a", "tokens_seen"]))
-    [wider] = tracker.export(path)
-    assert wider.status == "failed" and "--new-run" in wider.error
+    [wider] = tracker.export(path, verify=True)
+    assert wider.status == "appended"
+    assert [tracker.only_run().series[tracker.name(key)] for key in ("loss", "kl")] == [[(1, 1)], [(1, 2)]]
+    assert statuses(tracker.export(path) + tracker.export(path, include="kl")) == ["unchanged"] * 2
 
 
 def test_a_run_without_the_axis_keeps_step(tensorboard):

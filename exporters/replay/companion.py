@@ -1,31 +1,61 @@
 """The same run with epochs or tokens for steps, for a tracker that can only draw by step."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from exporters.model import AXIS_KEYS, Entry, Run
+from exporters.model import AXIS_KEYS, EPOCH, Entry, Run
+from exporters.precision import EXACT
 from exporters.streams import Stream, history_stats
 
 _STEPS_PER_UNIT = {"epoch": 1000, "tokens": 1}
 EXPLANATIONS = {"epoch": "thousandths of an epoch", "tokens": "tokens"}
+_UNPLACED = "\0entries of a log"  # counts as a filtered series, so that an export that has them reads the points
 
 
 def companion(run: Run, axis: str, name: str, copy: int) -> Run:
-    def entries() -> Iterator[Entry]:
+    """Its steps must not depend on which file gave an entry, so entries that a log cannot place are left out."""
+    trusts_logs = axis != "epoch" or not _has_rounded_epochs(run)
+
+    def along_axis(entries: Iterable[Entry]) -> Iterator[Entry]:
         step = None
-        for entry in run.entries:
-            value = entry.metrics.get(AXIS_KEYS[axis])
-            if isinstance(value, int | float) and 0 <= value * _STEPS_PER_UNIT[axis] < 2**63:
-                step = round(value * _STEPS_PER_UNIT[axis])
+        for entry in entries:
+            own_step = _step_on_axis(entry, axis)
+            if run.precision.is_rough_at(entry.step):
+                step = own_step if trusts_logs else None
+            elif own_step is not None:
+                step = own_step
             yield entry._replace(step=0, keys=(), values=()) if step is None else entry._replace(step=step)
 
+    unfiltered = Stream(lambda: along_axis(run.unfiltered or run.entries))
+    stats = history_stats(unfiltered)
     family = hashlib.sha256(f"{run.fingerprint.family} {axis} {copy}".encode()).hexdigest()[:16]
     return replace(
         run,
         name=f"{name}-by-{axis}",
-        entries=Stream(entries),
-        notices=(),
+        entries=Stream(lambda: along_axis(run.entries)),
+        unfiltered=unfiltered,
+        metrics={key: origin for key, origin in run.metrics.items() if key in stats.keys},
+        omitted=run.omitted if trusts_logs else (*run.omitted, _UNPLACED),
+        notices=()
+        if trusts_logs
+        else ("the log rounds its epochs, so its entries are left out of the chart by epoch",),
         fingerprint=replace(run.fingerprint, family=family),
-        stats=history_stats(entries()),
+        precision=EXACT if run.precision.is_exact or not trusts_logs else replace(run.precision, from_step=0),
+        stats=stats,
+        timed=True,  # its steps are no measure of time
     )
+
+
+def _step_on_axis(entry: Entry, axis: str) -> int | None:
+    value = entry.metrics.get(AXIS_KEYS[axis])
+    if isinstance(value, int | float) and 0 <= value * _STEPS_PER_UNIT[axis] < 2**63:
+        return round(value * _STEPS_PER_UNIT[axis])
+    return None
+
+
+def _has_rounded_epochs(run: Run) -> bool:
+    if run.precision.is_exact:
+        return False
+    epochs = (entry.metrics.get(EPOCH) for entry in run.entries if run.precision.is_rough_at(entry.step))
+    return bool(run.precision.relative) or all(each == round(each, 2) for each in epochs if isinstance(each, float))

@@ -1,73 +1,126 @@
-"""Decides what to send, and what the record will then say."""
+"""Decides what to send, and what the record will then say. It asks the tracker nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from exporters.backends.contract import Details, StoredRun
-from exporters.model import TOKENS, Entry, Run
-from exporters.replay.identity import continues, state_marks
-from exporters.replay.record import Ledger
-from exporters.replay.view import View
+from exporters.backends.contract import Details
+from exporters.model import AXIS_KEYS, TOKENS, Entry, Run
+from exporters.replay import evidence
+from exporters.replay.match import Match
+from exporters.replay.record import (
+    Claim,
+    RunRecord,
+    TrainingProgress,
+    closings_digest,
+    digest,
+    name_digest,
+    point_checksum,
+    sampled,
+)
+from exporters.replay.timing import dated, extended_clock
 from exporters.streams import Stream
 from exporters.wording import short_list
 
 
 @dataclass(frozen=True)
 class Plan:
-    entries: Iterable[Entry]  # to send
-    sends: bool
-    pending: Ledger  # saved before anything is sent
-    final: Ledger  # saved last
+    creates: bool
+    appends: bool  # points, or the end of an interrupted export
+    writes: bool  # anything at all
+    entries: Iterable[Entry]
+    details: Details
+    record: RunRecord  # once all is stored
+    takes_over: bool  # from an export that did not end, and so may still be running
+    notices: tuple[str, ...]
 
 
-def make_plan(view: View, stored: StoredRun | None, x_axis: str) -> Plan:
-    run, held = view.run, view.ledger
-    ours = run.fingerprint
-    closings = dict(zip(ours.closing_checksums, run.stats.closing_steps))
-    new_closings = {mark for mark in closings if mark not in held.closings or mark in held.unsure}
-    grows = continues(ours, held) and len(ours.entry_checksums.packed) > 4 * held.entries
-
-    # The record alone says what is missing, unless that could overlap what the tracker has. Then the points decide.
-    if stored is not None and (
-        stored.damaged
-        or not held.complete
-        or view.mixed
-        or (TOKENS in run.metrics and TOKENS not in held.names)
-        or (new_closings and (held.unsure or view.foreign_steps or held.mixed or not continues(ours, held)))
-        or (grows and view.foreign_steps and run.stats.revisited)
-    ):
-        found, _ = view.compare(stored)
-        lacking = Stream(lambda: view.missing(found))
-    elif grows or new_closings:
-        lacking = Stream(lambda: _after(view, held.entries, new_closings))
-    else:
-        lacking = Stream(lambda: iter(()))
-    sends = any(entry.values for entry in lacking)
-
-    pending = _claim(view, closings) if sends or stored is None or not held.complete or view.mixed else held
-    traits = {**ours.traits, **held.traits}
-    pending = replace(pending, x_axis=x_axis, reach=max(held.reach, reach(run)), traits=traits)
-    if sends and (held.complete or (pending.tip, pending.notes) != (held.tip, held.notes)):
-        # Otherwise this resumes the very same export, and so gives each point the time it would have had.
-        end_ms, squeeze = _timing(view, lacking)
-        pending = replace(pending, end_ms=end_ms, squeeze=squeeze)
-    covers = len(state_marks(view.run)) >= len(held.marks) and len(ours.loss_checksums.packed) >= len(held.losses)
-    final = replace(
-        pending,
-        complete=covers or (held.complete and not (stored and stored.damaged)),
-        unsure=[mark for mark in held.unsure if mark not in closings],
+def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) -> Plan:
+    run, held, stored = match.source.run, match.record, match.target.stored
+    notices = _remarks(match)
+    progress = TrainingProgress.of(run)
+    details = _merge_details(stored.details, wanted, progress >= held.progress, notices)
+    was_whole = held.complete and not stored.damaged
+    complete = was_whole or evidence.reaches_the_end(run, held)
+    appends = match.lacks_points or complete != held.complete
+    record = replace(
+        _claimed(match) if appends or creates else held,
+        complete=complete,
+        traits={**run.fingerprint.traits, **held.traits},
+        progress=max(held.progress, progress),
+        x_axis=_axis(run, held, x_axis, notices),
     )
-    pending = replace(pending, complete=False, unsure=sorted({*held.unsure, *new_closings}))
-    return Plan(Stream(lambda: _retimed(lacking, run, pending)), sends, pending, final)
+    if not appends and not creates and (added := _added(stored.details, details)):
+        notices.append(f"added or updated {short_list(added)}")
+    return Plan(
+        creates=creates,
+        appends=appends,
+        writes=creates or appends or record.x_axis != held.x_axis or details != stored.details,
+        entries=Stream(lambda: dated(match.lacking(), run, record.clock)) if match.lacks_points else (),
+        details=details,
+        record=record,
+        takes_over=not creates and not held.complete,
+        notices=tuple(notices),
+    )
 
 
-def reach(run: Run) -> list[int]:
-    return [run.results["final_step"], int(run.finished), int("train_runtime" in run.results)]
+def _claimed(match: Match) -> RunRecord:
+    """The record of the run once it has the source's points too."""
+    source, held = match.source, match.record
+    run, losses = source.run, source.run.fingerprint.loss_checksums
+    clock, end_ms = extended_clock(run, held, Stream(match.lacking))
+    last_held_step = match.comparison.last_held_step if match.comparison else -1
+    revisited = run.stats.revisited | ({held.first_revisited} if held.first_revisited is not None else set())
+    record = replace(
+        held,
+        last_step=max(held.last_step, last_held_step, run.stats.highest_step),
+        first_revisited=min(revisited, default=None),
+        precision=held.precision.coarsest(run.precision),
+        pieced=held.pieced or not _plainly_continues(run, held),
+        clock=clock,
+        end_ms=end_ms,
+        notes=held.noting(source.names_to_record, (point_checksum(*point) for point in source.closing_points())),
+    )
+    # An interrupted export may not have stored what it claimed, and the next source need not continue that.
+    if held.complete and len(losses) < held.loss_count:
+        return record
+    entries = run.fingerprint.entry_checksums
+    claim = Claim(
+        entry_checksums={len(entries): entries[len(entries)]} if entries else {},
+        closings=closings_digest(run, run.stats.highest_step),
+        omitted=digest(run.omitted),
+        has_tokens=TOKENS in run.metrics,
+    )
+    return replace(record, claim=claim, loss_checksums=sampled(losses))
 
 
-def merge_details(held: Details, wanted: Details, is_newest: bool, notices: list[str]) -> Details:
+def _plainly_continues(run: Run, held: RunRecord) -> bool:
+    """Whether the run ends up as one export of this source would have left it."""
+    if held.last_step < 0:
+        return True
+    claim = held.claim
+    is_longer = len(run.fingerprint.entry_checksums) >= claim.entry_count
+    same_series = claim.omitted == digest(run.omitted) and claim.has_tokens == (TOKENS in run.metrics)
+    keeps_the_ending = claim.closings in ("", closings_digest(run, held.last_step))
+    return is_longer and same_series and keeps_the_ending and evidence.shares_its_entries(run, held)
+
+
+def _remarks(match: Match) -> list[str]:
+    source, held = match.source, match.record
+    run, comparison, remarks = source.run, match.comparison, []
+    if held.name != name_digest(run.name):
+        remarks.append(f"a run keeps the name that it was created with, so it is not renamed to {run.name}")
+    if renamed := [f"{key} as {name}" for key, name in source.newly_renamed.items()]:
+        remarks.append(f"so that no metric overwrites another, stored {short_list(renamed)}")
+    if comparison and held.precision != run.precision and not evidence.shares_its_entries(run, held):
+        remarks.append("a log and a state file both describe this run; what the tracker had from either stays")
+    if comparison and (remark := source.backend.capabilities.hole_remark) and comparison.fills_holes:
+        remarks.append(remark)
+    return remarks
+
+
+def _merge_details(held: Details, wanted: Details, is_newest: bool, notices: list[str]) -> Details:
     """Params never change; tags are the user's latest word; results are those of the furthest source."""
     if changed := [key for key, value in wanted.params.items() if held.params.get(key, value) != value]:
         notices.append(f"params cannot change, so the tracker keeps its earlier {short_list(changed)}")
@@ -77,62 +130,13 @@ def merge_details(held: Details, wanted: Details, is_newest: bool, notices: list
     return Details({**wanted.params, **held.params}, {**held.tags, **wanted.tags}, results)
 
 
-def _after(view: View, held_entries: int, new_closings: set[int]) -> Iterator[Entry]:
-    closing_marks = iter(view.run.fingerprint.closing_checksums)
-    position = 0
-    for entry in view.entries():
-        position += not entry.closing
-        is_new = next(closing_marks) in new_closings if entry.closing else position > held_entries
-        yield entry if is_new else Entry(entry.step, entry.time_ms, (), ())
+def _added(held: Details, merged: Details) -> list[str]:
+    pairs = [(held.params, merged.params), (held.tags, merged.tags), (held.results, merged.results)]
+    return [key for old, new in pairs for key, value in new.items() if key not in old or old[key] != value]
 
 
-def _claim(view: View, closings: dict[int, int]) -> Ledger:
-    run, held = view.run, view.ledger
-    ours, found = run.fingerprint, run.stats
-    claimed = replace(
-        held,
-        mixed=held.mixed or view.mixed,
-        marks=max(held.marks, state_marks(view.run), key=len),
-        losses=max(held.losses, ours.loss_checksums.packed, key=len),
-        notes=held.notes_with(view.names, set(run.omitted), closings),
-        last_step=max(held.last_step, found.last_step),
-        state_step=max(held.state_step, min(found.last_step, run.precision.from_step - 1)),
-        back_to=min(found.revisited | ({held.back_to} if held.back_to is not None else set()), default=None),
-    )
-    if continues(ours, held) or (
-        claimed.marks == state_marks(view.run) and claimed.losses == ours.loss_checksums.packed
-    ):
-        return replace(
-            claimed, entries=len(ours.entry_checksums.packed) // 4, tip=ours.entry_checksums.packed[-4:].hex()
-        )
-    # No one source is what the tracker now holds, so none can plainly continue it.
-    return replace(claimed, tip="mixed") if (claimed.marks, claimed.losses) != (held.marks, held.losses) else claimed
-
-
-def _timing(view: View, lacking: Iterable[Entry]) -> tuple[int, float]:
-    """Where the source's clock ends in the tracker, and how much it is squeezed, so that times go on rising."""
-    run, floor = view.run, view.ledger.end_ms
-    end_ms, before_ms = run.stats.end_ms, run.start_ms
-    for index, entry in enumerate(lacking):
-        if entry.values and not (view.mixed and entry.step < view.ledger.last_step):
-            if entry.time_ms > floor:
-                break
-            room = end_ms - floor - (run.stats.entries - index)
-            if room > 0 and not run.timed:  # the file's time is better evidence than one second a step
-                return end_ms, room / (end_ms - entry.time_ms)
-            return end_ms + floor - before_ms, 1.0
-        before_ms = entry.time_ms
-    return max(end_ms, floor), 1.0
-
-
-def _retimed(entries: Iterable[Entry], run: Run, ledger: Ledger) -> Iterator[Entry]:
-    source_end, last = run.stats.end_ms, run.stats.entries - 1
-    for index, entry in enumerate(entries):
-        if not entry.values:
-            continue
-        if ledger.squeeze != 1:
-            time_ms = ledger.end_ms - int((source_end - entry.time_ms) * ledger.squeeze) - (last - index)
-            entry = entry._replace(time_ms=time_ms)
-        elif ledger.end_ms != source_end:
-            entry = entry._replace(time_ms=entry.time_ms + ledger.end_ms - source_end)
-        yield entry
+def _axis(run: Run, held: RunRecord, asked: str | None, notices: list[str]) -> str:
+    if asked in AXIS_KEYS and AXIS_KEYS[asked] not in run.metrics:
+        notices.append(f"the run has no {asked} axis, so its charts stay by {held.x_axis}")
+        return held.x_axis
+    return asked or held.x_axis

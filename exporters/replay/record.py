@@ -1,100 +1,143 @@
-"""Our record of a run in a tracker. docs/stored-format.md is its specification."""
+"""What we note in a tracker about a run. `codec` stores it, and docs/stored-format.md specifies it."""
 
 from __future__ import annotations
 
-import base64
-import gzip
-import json
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from exporters.errors import TrackerError
+from exporters.checksums import Checksums
+from exporters.model import Run, Value
+from exporters.precision import EXACT, Precision
+from exporters.streams import comparable
 
-VERSION = 1
-_HEAD = "record"
-_STREAMS = ("marks", "losses", "notes")
-_PAGE_BYTES = 3750  # 5,000 characters of base64: the longest tag value that every MLflow takes
+_NAME_CHARACTERS = 300  # all that format 1 kept
+
+
+class TrainingProgress(NamedTuple):
+    """Orders the sources of a run, so that an older one keeps off newer results."""
+
+    final_step: int = -1
+    finished: bool = False
+    has_summary: bool = False
+
+    @classmethod
+    def of(cls, run: Run) -> TrainingProgress:
+        return cls(run.results["final_step"], run.finished, "train_runtime" in run.results)
+
+
+class ClockSpan(NamedTuple):
+    """How one export dated the entries from a step on: `origin_ms` plus `scale` times their elapsed time."""
+
+    from_step: int
+    origin_ms: int
+    scale: float = 1.0
+    by_step: bool = False  # the source had no clock, so a step took a second, whatever later files say
 
 
 @dataclass(frozen=True)
-class Ledger:
-    """What a run in a tracker holds, or will hold once it is complete."""
+class Claim:
+    """The source that a run holds, or will hold once its record is complete."""
 
-    name: str  # as asked for; the tracker's may have a suffix
+    entry_checksums: Mapping[int, int] = field(default_factory=dict)  # by count; usually only the last
+    closings: str = ""  # a digest of its closing entries
+    omitted: str = ""  # a digest of the series that a filter kept out
+    has_tokens: bool = False
+
+    @property
+    def entry_count(self) -> int:
+        return _highest_count(self.entry_checksums)
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """Other sources can have added to a run, so it may hold more than its claim, though nothing past `last_step`."""
+
+    name: str = ""  # a digest of the name that was asked for
+    id_prefix: str = ""  # of the id that it was created with
     copy: int = 0  # counts --new-run
     traits: Mapping[str, int] = field(default_factory=dict)
     complete: bool = False
-    unsure: list[int] = field(default_factory=list)  # closing entries whose export was interrupted
-    entries: int = 0  # with `tip`, their last mark: the history that a plain append continues
-    tip: str = ""
-    mixed: bool = False  # a log and a state file have both given points for the same steps
+    writer: str = ""  # a random token of the export that wrote last
+    claim: Claim = Claim()
+    loss_checksums: Mapping[int, int] = field(default_factory=dict)  # by count; usually at 1, 2, 4 ... and the end
     last_step: int = -1
-    state_step: int = -1
-    back_to: int | None = None  # the lowest step that the history comes back to
-    reach: list[int] = field(default_factory=list)  # orders the sources, so that an older one keeps off newer results
+    first_revisited: int | None = None  # the lowest step that the history comes back to
+    precision: Precision = EXACT  # of the coarsest source
+    pieced: bool = False  # from several sources or filters, so it is not point for point what one export would write
+    progress: TrainingProgress = field(default_factory=TrainingProgress)
+    clock: tuple[ClockSpan, ...] = ()
     end_ms: int = 0
-    squeeze: float = 1.0
     x_axis: str = "step"
-    # These three only ever grow, so an old head with newer pages is still a true record.
-    marks: bytes = b""
-    losses: bytes = b""
-    notes: bytes = b""
+    # These only ever grow, and keep their order, so an old head with newer pages is still a true record.
+    notes: tuple[Note, ...] = ()
 
-    @cached_property
-    def _noted(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in gzip.decompress(self.notes).splitlines()]
+    @property
+    def loss_count(self) -> int:
+        return _highest_count(self.loss_checksums)
 
-    @cached_property
+    @property
     def names(self) -> dict[str, str]:
-        """Each exported series, with its name in the tracker."""
-        return {key: name for note in self._noted for key, name in note["names"].items()}
+        """The series that have an unusual name in the tracker."""
+        return {key: name for note in self.notes for key, name in note.names.items()}
 
-    @cached_property
-    def omitted(self) -> set[str]:
-        """Series that a filter has kept out of some entries."""
-        return {key for note in self._noted for key in note["omitted"]}
+    @property
+    def closing_points(self) -> set[int]:
+        return {point for note in self.notes for point in note.closing_points}
 
-    @cached_property
-    def closings(self) -> dict[int, int]:
-        """The step of each closing entry, by its checksum."""
-        return {mark: step for note in self._noted for mark, step in note["closings"]}
+    @property
+    def closing_steps(self) -> set[int]:
+        return {step for note in self.notes for step in note.closing_steps}
 
-    def notes_with(self, names: Mapping[str, str], omitted: set[str], closings: Mapping[int, int]) -> bytes:
-        note = {
-            "names": {key: name for key, name in names.items() if key not in self.names},
-            "omitted": sorted(omitted - self.omitted),
-            "closings": [pair for pair in closings.items() if pair[0] not in self.closings],
-        }
-        line = json.dumps(note, separators=(",", ":")).encode() + b"\n"
-        return self.notes + (gzip.compress(line, 6, mtime=0) if any(note.values()) else b"")
+    def noting(self, names: Mapping[str, str], closing_points: Iterable[int]) -> tuple[Note, ...]:
+        """The notes, and one more if any of this is new."""
+        known = self.names
+        note = Note(
+            names={key: name for key, name in names.items() if key not in known},
+            closing_points=tuple(sorted(set(closing_points) - self.closing_points)),
+        )
+        return self.notes if note == Note() else (*self.notes, note)
 
-    def to_pages(self) -> dict[str, str]:
-        pages = {}
-        head = {"version": VERSION} | {each.name: getattr(self, each.name) for each in fields(self)}
-        for stream in _STREAMS:
-            data = getattr(self, stream)
-            head[stream] = len(data)
-            for number, start in enumerate(range(0, len(data), _PAGE_BYTES)):
-                pages[f"{stream}_{number}"] = base64.b64encode(data[start : start + _PAGE_BYTES]).decode()
-        return pages | {_HEAD: json.dumps(head, separators=(",", ":"))}
 
-    @classmethod
-    def from_pages(cls, pages: Mapping[str, str], run_name: str) -> Ledger:
-        try:
-            head = json.loads(pages[_HEAD])
-            if head.pop("version") > VERSION:
-                raise TrackerError(f"run {run_name} was exported by a newer trainer-replay; upgrade to go on with it")
-            for stream in _STREAMS:
-                size = head[stream]
-                numbers = range(-(-size // _PAGE_BYTES))
-                head[stream] = b"".join(base64.b64decode(pages[f"{stream}_{number}"]) for number in numbers)[:size]
-                if len(head[stream]) != size:
-                    raise ValueError(stream)
-            ledger = cls(**head)
-            _ = ledger.names
-        except (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, zlib.error) as error:
-            raise TrackerError(f"our record in run {run_name} is damaged, so what it holds is unknown") from error
-        return ledger
+@dataclass(frozen=True)
+class Note:
+    """What one export added."""
+
+    names: Mapping[str, str] = field(default_factory=dict)
+    closing_points: tuple[int, ...] = ()  # see `point_checksum`
+    closing_steps: tuple[int, ...] = ()  # format 1 knew closing entries only by their steps
+
+
+def digest(items: Iterable[object]) -> str:
+    """Of a set. Empty for the empty one."""
+    text = "\0".join(sorted(set(map(str, items))))
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}" if text else ""
+
+
+def name_digest(name: str) -> str:
+    return digest([name[:_NAME_CHARACTERS]])
+
+
+def closings_digest(run: Run, through_step: int) -> str:
+    closings = zip(run.fingerprint.closing_checksums, run.stats.closing_steps)
+    return digest(checksum for checksum, step in closings if step <= through_step)
+
+
+def point_checksum(name: str, step: int, stored_value: Value) -> int:
+    """Three bytes. It only ever excuses a value that the tracker holds, so a collision loses nothing."""
+    value = stored_value if isinstance(stored_value, str) else comparable(float(stored_value) + 0.0)
+    return zlib.crc32(f"{name}\0{step}\0{value}".encode(errors="replace")) & 0xFFFFFF
+
+
+def sampled_counts(total: int) -> list[int]:
+    """1, 2, 4, 8 ... and the total."""
+    return [2**power for power in range((total - 1).bit_length())] + [total] if total else []
+
+
+def sampled(checksums: Mapping[int, int]) -> dict[int, int]:
+    return {count: checksums[count] for count in sampled_counts(_highest_count(checksums))}
+
+
+def _highest_count(checksums: Mapping[int, int]) -> int:
+    return len(checksums) if isinstance(checksums, Checksums) else max(checksums, default=0)

@@ -4,67 +4,105 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterator
-from itertools import compress
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
 
-from exporters.backends.contract import Details, StoredRun
-from exporters.model import SUMMARY_KEYS
-from exporters.replay.compare import Difference
-from exporters.replay.identity import state_marks
-from exporters.replay.plan import reach
-from exporters.replay.view import View
-from exporters.streams import comparable
+from exporters.backends.contract import Details
+from exporters.model import SUMMARY_KEYS, Run
+from exporters.replay import evidence
+from exporters.replay.compare import Comparison, Difference
+from exporters.replay.family import TrackerRun
+from exporters.replay.record import RunRecord, TrainingProgress
 from exporters.wording import count
 
 _SHOWN = 5
 
 
-def verdict(view: View, stored: StoredRun, wanted: Details) -> tuple[str | None, int]:
-    """A sentence on the first differences, or None, and how many values were compared."""
-    found, compared = view.compare(stored)
-    total, first = 0, []
-    for (name, _), difference in found.items():
-        for fault in _faults(view, name, difference):
+class Fault(NamedTuple):
+    step: int
+    text: str
+
+
+def verdict(comparison: Comparison, target: TrackerRun, wanted: Details) -> str | None:
+    """A sentence on the first faults, or None."""
+    source = comparison.source
+    in_series = (
+        fault
+        for (name, _), difference in comparison.differences.items()
+        if name in source.wanted
+        for fault in _series_faults(comparison, target.record, name, difference)
+    )
+    return describe(chain(in_series, _summary_faults(source.run, target, wanted)))
+
+
+def describe(faults: Iterable[Fault]) -> str | None:
+    total = 0
+
+    def counted() -> Iterator[Fault]:
+        nonlocal total
+        for fault in faults:
             total += 1
-            first.append(fault)
-            if len(first) > 1000:
-                first = heapq.nsmallest(_SHOWN, first)
-    if view.ledger.reach == reach(view.run) and not view.foreign_steps and view.run.stats.closing_steps:
-        for key in SUMMARY_KEYS:
-            if (
-                key in wanted.results
-                and key in view.run.metrics
-                and stored.details.results.get(key) != wanted.results[key]
-            ):
-                total += 1
-                held = stored.details.results.get(key, "missing")
-                first.append((view.ledger.reach[0], f"{key} in the summary is {held}, not {wanted.results[key]}"))
-    shown = "; ".join(text for _, text in heapq.nsmallest(_SHOWN, first))
-    return (f"{count(total, 'difference')}: {shown}{'; ...' * (total > _SHOWN)}" if total else None), compared
+            yield fault
+
+    shown = "; ".join(fault.text for fault in heapq.nsmallest(_SHOWN, counted()))
+    return f"{count(total, 'difference')}: {shown}{'; ...' * (total > _SHOWN)}" if total else None
 
 
-def _faults(view: View, name: str, difference: Difference) -> Iterator[tuple[int, str]]:
-    ledger, ours = view.ledger, view.run.fingerprint
-    mixed = view.mixed or ledger.mixed
-    has_more = len(ledger.marks) > len(state_marks(view.run)) or 4 * ledger.entries > len(ours.entry_checksums.packed)
-    later = min(view.run.stats.last_step, math.inf if ledger.back_to is None else ledger.back_to)
+def surplus_faults(comparison: Comparison) -> Iterator[Fault]:
+    """What two writers leave: points twice, or the losses of two branches."""
+    source = comparison.source
+    for (name, _), difference in comparison.differences.items():
+        if name == source.loss or not source.backend.capabilities.keeps_rows:
+            yield from (_doubled(name, step) for step, _ in difference.doubled)
+    if source.loss and comparison.losses:
+        yield from (_extra(source.loss, step, value) for step, value in comparison.losses.extra)
 
-    # Another row at the same step repeats the axes and may repeat an evaluation, but never the training loss.
-    may_repeat = view.backend.capabilities.keeps_rows and name != view.names.get("loss")
 
-    others = dict(difference.extra)
-    for step, value in compress(difference.wanted, difference.missing):
-        if step in others:
-            yield step, f"{name} at step {step} is {others.pop(step)!r:.80}, not {value!r:.80}"
+def _series_faults(comparison: Comparison, record: RunRecord, name: str, difference: Difference) -> Iterator[Fault]:
+    source = comparison.source
+    extra = dict(difference.extra)
+    for step, value in difference.missing_points():
+        if step in extra:
+            yield Fault(step, f"{name} at step {step} is {extra.pop(step)!r:.80}, not {value!r:.80}")
         else:
-            yield step, f"{name} at step {step} is missing"
-    wanted = {(step, comparable(value)) for step, value in difference.wanted if step in others}
+            yield Fault(step, f"{name} at step {step} is missing")
+
+    is_loss = name == source.loss
+    is_only_source = evidence.is_the_claim(source.run, record) and not record.pieced
+    # Another row at the same step repeats the axes and may repeat an evaluation, but never the training loss.
+    if is_loss or is_only_source or not source.backend.capabilities.keeps_rows:
+        yield from (_doubled(name, step) for step, _ in difference.doubled)
+
+    judged_before = math.inf if is_only_source else _first_step_of_later_training(source.run, record)
+    closing_steps = set() if is_only_source else record.closing_steps
+    # A log and a state file have different entries, though never different losses.
+    others_may_add = record.pieced or not (is_only_source or source.run.precision.is_exact)
     for step, value in difference.extra:
-        if step not in others:
-            continue
-        from_elsewhere = step in view.foreign_steps or (has_more and step >= later)
-        if (step, comparable(value)) not in wanted:
-            if not (from_elsewhere or mixed):
-                yield step, f"{name} at step {step} has a value that the source lacks, {value!r:.80}"
-        elif not (may_repeat and (from_elsewhere or (mixed and name in view.axes))):
-            yield step, f"{name} at step {step} is doubled"
+        is_judged = step in extra and step < judged_before
+        if is_judged and (is_loss or not (others_may_add or step in closing_steps)):
+            yield _extra(name, step, value)
+
+
+def _first_step_of_later_training(run: Run, record: RunRecord) -> float:
+    """From here on, the run may rightly hold what a longer source added."""
+    revisited = math.inf if record.first_revisited is None else record.first_revisited
+    return min(run.stats.last_step, revisited)
+
+
+def _summary_faults(run: Run, target: TrackerRun, wanted: Details) -> Iterator[Fault]:
+    record, held = target.record, target.stored.details.results
+    is_furthest = record.progress == TrainingProgress.of(run)
+    if is_furthest and not record.pieced and evidence.is_the_claim(run, record) and run.stats.closing_steps:
+        for key in SUMMARY_KEYS:
+            if key in wanted.results and key in run.metrics and held.get(key) != wanted.results[key]:
+                text = f"{key} in the summary is {held.get(key, 'missing')}, not {wanted.results[key]}"
+                yield Fault(record.progress.final_step, text)
+
+
+def _doubled(name: str, step: int) -> Fault:
+    return Fault(step, f"{name} at step {step} is doubled")
+
+
+def _extra(name: str, step: int, value: object) -> Fault:
+    return Fault(step, f"{name} at step {step} has a value that the source lacks, {value!r:.80}")

@@ -1,0 +1,125 @@
+"""Carries out a plan: claim, write, commit.
+
+No tracker has compare-and-set, so two machines can append at once. Each puts a random token in its claim and looks
+for it again before it commits. Whoever finds another's compares the points, and fails if any is doubled.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from exporters.backends.contract import NewRun, Record
+from exporters.errors import TrackerError
+from exporters.log import logger
+from exporters.model import Entry
+from exporters.replay import codec
+from exporters.replay.compare import Comparison
+from exporters.replay.match import Match
+from exporters.replay.plan import Plan
+from exporters.replay.record import RunRecord
+from exporters.replay.verdict import describe, surplus_faults
+
+_PROGRESS_ENTRIES = 64
+
+
+class RecordChanged(Exception):
+    """Another machine has written to the run since the plan was made. Nothing was sent."""
+
+
+class Delivery:
+    """One plan on its way to one run."""
+
+    def __init__(self, match: Match, plan: Plan, advance: Callable[[int], None]) -> None:
+        self._source, self._target, self._plan, self._advance = match.source, match.target, plan, advance
+        self._backend, self._family = match.source.backend, match.source.run.fingerprint.family
+        self._record = replace(plan.record, writer=secrets.token_hex(4))
+        self._first_step: int | None = None
+        self.points = 0  # of the source's own, not counting the axis that we derive
+
+    def rehearse(self) -> None:
+        for _ in self._counted(self._plan.entries):
+            pass
+        self._target.rehearsed.append(self._plan.entries)
+        self._target.stored.details, self._target.stored.damaged = self._plan.details, False
+
+    def create(self, run_id: str) -> None:
+        claim = self._claim()
+        new = NewRun(run_id, self._target.stored.name, self._family, self._source.run.start_ms, claim)
+        self._target.stored = self._backend.create(new)
+        self._target.stored.record = claim
+        self._write_and_commit()
+
+    def append(self) -> None:
+        stored = self._target.stored
+        if self._backend.reread_record(stored, self._family).get(codec.HEAD) != stored.record.get(codec.HEAD):
+            raise RecordChanged
+        self._save_claim()
+        self._write_and_commit()
+
+    def _claim(self) -> Record:
+        return codec.encode(replace(self._record, complete=False))
+
+    def _save_claim(self) -> None:
+        claim = self._claim()
+        self._backend.save(self._target.stored, claim)
+        self._target.stored.record = claim
+
+    def _write_and_commit(self) -> None:
+        backend, stored, plan = self._backend, self._target.stored, self._plan
+        backend.write(stored, self._counted(plan.entries), plan.details, self._record.x_axis)
+        logger.debug("%s: wrote %d points to run %s", self._source.run.name, self.points, stored.name)
+        if backend.capabilities.append_refusal:
+            ours = self._source.run.fingerprint
+            pages = codec.with_every_checksum(codec.encode(self._record), ours.entry_checksums, ours.loss_checksums)
+        else:
+            self._look_for_another_writer()
+            pages = codec.encode(self._record)
+        backend.commit(stored, pages, self._record.end_ms)
+        stored.record, stored.details, stored.damaged = pages, plan.details, False
+        self._target.record = codec.decode(pages, stored.name) or self._record
+
+    def _look_for_another_writer(self) -> None:
+        stored = self._target.stored
+        current = codec.decode(self._backend.reread_record(stored, self._family), stored.name)
+        if current and current.writer != self._record.writer:
+            self._record = _with_rival(self._record, current)
+            self._save_claim()  # so that the other looks too, if it is still writing
+            self._refuse_doubles()
+        elif self._plan.takes_over:
+            self._refuse_doubles()
+
+    def _refuse_doubles(self) -> None:
+        if self._first_step is None:
+            return
+        comparison = Comparison(self._source, self._record, self._target.points(self._backend))
+        steps = range(self._first_step, self._source.run.stats.highest_step + 1)
+        if faults := describe(fault for fault in surplus_faults(comparison) if fault.step in steps):
+            raise TrackerError(
+                f"another export wrote to run {self._target.stored.name} at the same time, leaving {faults}. "
+                "Export from one machine at a time; --new-run makes a clean copy"
+            )
+
+    def _counted(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        own_values = lru_cache(256)(lambda keys: sum(key not in self._source.derived for key in keys))
+        for number, entry in enumerate(entries, 1):
+            if self._first_step is None:
+                self._first_step = entry.step
+            self.points += own_values(entry.keys)
+            if number % _PROGRESS_ENTRIES == 0:
+                self._advance(_PROGRESS_ENTRIES)
+            yield entry
+
+
+def _with_rival(ours: RunRecord, theirs: RunRecord) -> RunRecord:
+    """Incomplete, since the other export may not end well: the next one reads the points."""
+    return replace(
+        ours,
+        complete=False,
+        pieced=True,
+        last_step=max(ours.last_step, theirs.last_step),
+        precision=ours.precision.coarsest(theirs.precision),
+        notes=theirs.noting(ours.names, ours.closing_points),
+    )

@@ -1,0 +1,160 @@
+"""Writes a record as format 2, and reads every format. docs/stored-format.md specifies them."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from exporters.backends.contract import Record
+from exporters.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
+from exporters.errors import TrackerError
+from exporters.precision import EXACT, Precision
+from exporters.replay import format_1
+from exporters.replay.record import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled_counts
+
+VERSION = 2
+HEAD = "record"
+PAGE_CHARACTERS = 1000
+_POINT_CHECKSUM_BYTES = 3
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, zlib.error)
+
+
+def decode(pages: Record, run_name: str) -> RunRecord | None:
+    """None if the record is damaged."""
+    try:
+        head = json.loads(pages[HEAD])
+        if head["version"] > VERSION:
+            raise TrackerError(f"run {run_name} was exported by a newer trainer-replay; upgrade to go on with it")
+        return format_1.decode(head, pages) if head["version"] == 1 else _decode(head, pages)
+    except _DAMAGE:
+        return None
+
+
+def encode(record: RunRecord) -> Record:
+    """The head comes last, so that it is saved after the pages that it counts on."""
+    head = _encode_head(record)
+    notes = ",".join(_compact(_encode_note(note)) for note in record.notes)
+    whole = _compact(head | {"notes": json.loads(f"[{notes}]")})
+    if len(whole) <= PAGE_CHARACTERS:
+        return {HEAD: whole}
+    return _split("notes", notes) | {HEAD: _compact(head | {"notes": len(notes)})}
+
+
+def with_every_checksum(pages: Record, entries: Checksums, losses: Checksums) -> Record:
+    """For a tracker that cannot be read back, where nothing else can tell an earlier checkpoint from a fork."""
+    text = f"{_base64(entries.packed)} {_base64(losses.packed)}"
+    head = json.loads(pages[HEAD]) | {"checksums": len(text)}
+    return _split("checksums", text) | {**pages, HEAD: _compact(head)}
+
+
+def _encode_head(record: RunRecord) -> dict[str, Any]:
+    claim, precision = record.claim, record.precision
+    losses = [record.loss_checksums[count] for count in sampled_counts(record.loss_count)]
+    head = {
+        "version": VERSION,
+        "name": record.name,
+        "id": record.id_prefix,
+        "copy": record.copy,
+        "complete": record.complete,
+        "writer": record.writer,
+        "traits": dict(record.traits),
+        "entries": [claim.entry_count, claim.entry_checksums.get(claim.entry_count, 0)],
+        "closings": claim.closings,
+        "omitted": claim.omitted,
+        "tokens": claim.has_tokens,
+        "losses": [record.loss_count, _pack(losses, LOSS_CHECKSUM_BYTES)],
+        "last_step": record.last_step,
+        "pieced": record.pieced,
+        "progress": [int(part) for part in record.progress],
+        "clock": [[span.from_step, span.origin_ms, span.scale, int(span.by_step)] for span in record.clock],
+        "end_ms": record.end_ms,
+        "x_axis": record.x_axis,
+    }
+    if record.first_revisited is not None:
+        head["revisited"] = record.first_revisited
+    if not precision.is_exact:
+        head["rough"] = [precision.from_step, precision.absolute, precision.relative, precision.epoch]
+    return head
+
+
+def _decode(head: dict[str, Any], pages: Record) -> RunRecord:
+    entries, losses = _decode_checksums(head, pages)
+    notes = head["notes"]
+    if isinstance(notes, int):
+        notes = json.loads(f"[{_join('notes', notes, pages)}]")
+    final_step, finished, has_summary = head["progress"]
+    return RunRecord(
+        name=head["name"],
+        id_prefix=head["id"],
+        copy=int(head["copy"]),
+        complete=bool(head["complete"]),
+        writer=head["writer"],
+        traits=dict(head["traits"]),
+        claim=Claim(entries, head["closings"], head["omitted"], bool(head["tokens"])),
+        loss_checksums=losses,
+        last_step=int(head["last_step"]),
+        first_revisited=head.get("revisited"),
+        precision=Precision(*head["rough"]) if "rough" in head else EXACT,
+        pieced=bool(head["pieced"]),
+        progress=TrainingProgress(int(final_step), bool(finished), bool(has_summary)),
+        clock=tuple(ClockSpan(step, origin, scale, bool(by_step)) for step, origin, scale, by_step in head["clock"]),
+        end_ms=int(head["end_ms"]),
+        x_axis=head["x_axis"],
+        notes=tuple(map(_decode_note, notes)),
+    )
+
+
+def _decode_checksums(head: dict[str, Any], pages: Record) -> tuple[Mapping[int, int], Mapping[int, int]]:
+    if "checksums" in head:
+        entries, losses = map(b64decode, _join("checksums", head["checksums"], pages).split(" "))
+        return Checksums(entries, ENTRY_CHECKSUM_BYTES), Checksums(losses, LOSS_CHECKSUM_BYTES)
+    entry_count, last_checksum = head["entries"]
+    loss_count, packed = head["losses"]
+    samples = zip(sampled_counts(loss_count), _unpack(packed, LOSS_CHECKSUM_BYTES), strict=True)
+    return {int(entry_count): last_checksum} if entry_count else {}, dict(samples)
+
+
+def _encode_note(note: Note) -> dict[str, Any]:
+    parts = {
+        "names": dict(note.names),
+        "points": _pack(note.closing_points, _POINT_CHECKSUM_BYTES),
+        "steps": note.closing_steps,
+    }
+    return {key: part for key, part in parts.items() if part}
+
+
+def _decode_note(note: dict[str, Any]) -> Note:
+    points = _unpack(note.get("points", ""), _POINT_CHECKSUM_BYTES)
+    return Note(dict(note.get("names", {})), points, tuple(note.get("steps", ())))
+
+
+def _split(stream: str, text: str) -> dict[str, str]:
+    starts = range(0, len(text), PAGE_CHARACTERS)
+    return {f"{stream}_v2_{number}": text[start : start + PAGE_CHARACTERS] for number, start in enumerate(starts)}
+
+
+def _join(stream: str, length: int, pages: Record) -> str:
+    numbers = range(len(range(0, length, PAGE_CHARACTERS)))
+    text = "".join(pages[f"{stream}_v2_{number}"] for number in numbers)[:length]
+    if len(text) != length:
+        raise ValueError(f"{stream} is cut short")
+    return text
+
+
+def _pack(checksums: Iterable[int], width: int) -> str:
+    return _base64(b"".join(checksum.to_bytes(width, "big") for checksum in checksums))
+
+
+def _unpack(text: str, width: int) -> tuple[int, ...]:
+    return tuple(Checksums(b64decode(text), width).values())
+
+
+def _base64(data: bytes) -> str:
+    return b64encode(data).decode()
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))

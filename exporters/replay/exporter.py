@@ -1,0 +1,152 @@
+"""Brings a tracker's run up to date with a source: match, plan, apply."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from exporters.backends.contract import Backend, Details
+from exporters.errors import RunDeleted, TrackerError
+from exporters.log import logger
+from exporters.model import Run, Status
+from exporters.replay import evidence
+from exporters.replay.apply import Delivery, RecordChanged
+from exporters.replay.creation import new_run_id, run_to_create
+from exporters.replay.family import TrackerRun, find_family
+from exporters.replay.match import Match, best_match, cannot_change
+from exporters.replay.parting import closest, explain_parting
+from exporters.replay.plan import Plan, make_plan
+from exporters.replay.projection import ProjectedRun
+
+DELETED = "this run was deleted from the tracker; --new-run exports it again"
+_MOST_COPIES = 100
+_MOST_PLANS = 3  # for a run whose record keeps changing under us
+
+
+class Outcome(NamedTuple):
+    status: Status
+    target: TrackerRun | None = None
+    points: int = 0
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    details: Details
+    notices: list[str]
+    x_axis: str | None
+    new_run: bool = False
+    lowest_copy: int = 0
+
+
+class _Decision(NamedTuple):
+    match: Match
+    plan: Plan
+    new_id: str | None
+
+
+class Exporter:
+    """Safe for threads: one decides at a time in a family, and one writes at a time to a run."""
+
+    def __init__(self, backend: Backend, dry_run: bool, advance: Callable[[Run, int], None]) -> None:
+        self._backend, self._dry_run, self._advance = backend, dry_run, advance
+        self._families: dict[str, list[TrackerRun]] = {}
+        self._family_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def export(self, job: Job) -> Outcome:
+        for _ in range(_MOST_PLANS):
+            try:
+                return self._export_once(job)
+            except RecordChanged:
+                logger.debug("%s: the record has changed, so it is planned again", job.run.name)
+        raise TrackerError("another export keeps writing to this run; try again when it has ended")
+
+    def _export_once(self, job: Job) -> Outcome:
+        family = job.run.fingerprint.family
+        with self._family_locks[family]:
+            if family not in self._families:
+                self._families[family] = find_family(self._backend, family)
+            decision = self._decide(job, self._families[family])
+            if isinstance(decision, Outcome):
+                return decision
+            target = decision.match.target
+            target.busy.acquire()
+            # At once, so that no other history takes this run for its own beginning.
+            target.record = decision.plan.record
+        try:
+            return self._deliver(job, decision)
+        except RunDeleted:
+            self._families[family] = [each for each in self._families[family] if each is not target]
+        finally:
+            target.busy.release()
+        # Some trackers tell of a deleted run only by refusing its id.
+        if job.new_run and decision.plan.creates and target.record.copy < _MOST_COPIES:
+            return self._export_once(replace(job, lowest_copy=target.record.copy + 1))
+        job.notices.append(DELETED)
+        return Outcome("skipped")
+
+    def _decide(self, job: Job, relatives: list[TrackerRun]) -> _Decision | Outcome:
+        run = job.run
+        match = best_match(run, relatives, self._backend)
+        if match is None:
+            if not job.lowest_copy and (other := closest(run, relatives)):
+                job.notices.append(f"a separate run: {explain_parting(run, other, self._backend)}")
+            return self._decide_to_create(job, job.lowest_copy, relatives)
+        stored, record = match.target.stored, match.record
+        if job.new_run and (stored.deleted or record.complete or _was_written_twice(match)):
+            copies = [each.record.copy for each in relatives if not evidence.is_another_run(run, each.record)]
+            return self._decide_to_create(job, max(1 + max(copies), job.lowest_copy), relatives)
+        if stored.deleted:
+            job.notices.append(DELETED)
+            return Outcome("skipped", match.target)
+        plan = make_plan(match, job.details, job.x_axis, creates=False)
+        if not plan.writes:
+            job.notices.extend(plan.notices)
+            return Outcome("unchanged", match.target)
+        if refusal := self._backend.capabilities.append_refusal:
+            raise cannot_change(refusal)
+        return _Decision(match, plan, None)
+
+    def _decide_to_create(self, job: Job, copy: int, relatives: list[TrackerRun]) -> _Decision:
+        run_id = new_run_id(job.run, copy, relatives)
+        target = run_to_create(job.run, run_id, copy, relatives, self._backend)
+        match = Match(target, target.record, ProjectedRun(job.run, self._backend, {}))
+        plan = make_plan(match, job.details, job.x_axis, creates=True)
+        relatives.append(target)
+        return _Decision(match, plan, run_id)
+
+    def _deliver(self, job: Job, decision: _Decision) -> Outcome:
+        match, plan, new_id = decision
+        target = match.target
+        delivery = Delivery(match, plan, partial(self._advance, job.run))
+        logger.debug("%s: %s run %s", job.run.name, "creating" if new_id else "writing to", target.stored.name)
+        said = len(job.notices)
+        job.notices.extend(plan.notices)
+        target.failed = True
+        try:
+            if self._dry_run:
+                delivery.rehearse()
+            elif new_id:
+                delivery.create(new_id)
+            else:
+                delivery.append()
+        except (RecordChanged, RunDeleted) as reason:
+            del job.notices[said:]
+            if isinstance(reason, RecordChanged):
+                target.look_again(self._backend, job.run.fingerprint.family)
+                target.failed = False
+            raise
+        target.failed = False
+        status: Status = "created" if plan.creates else "appended" if plan.appends else "unchanged"
+        return Outcome(status, target, delivery.points)
+
+
+def _was_written_twice(match: Match) -> bool:
+    """An interrupted copy is finished, not made again, unless two writers have spoilt it."""
+    losses = match.comparison.losses if match.comparison else None
+    return bool(losses and losses.doubled)

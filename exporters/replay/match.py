@@ -1,0 +1,143 @@
+"""Which of a tracker's runs a source is, and what that run lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+from exporters.backends.contract import Backend
+from exporters.checksums import Checksums
+from exporters.errors import TrackerError
+from exporters.log import logger
+from exporters.model import Entry, Run
+from exporters.replay import evidence
+from exporters.replay.compare import Comparison
+from exporters.replay.family import TrackerRun
+from exporters.replay.projection import ProjectedRun
+from exporters.replay.record import RunRecord, point_checksum
+
+
+@dataclass(frozen=True)
+class Match:
+    target: TrackerRun
+    record: RunRecord  # as it was when the two were matched
+    source: ProjectedRun
+    comparison: Comparison | None = None  # if the record did not settle it
+
+    def lacking(self) -> Iterator[Entry]:
+        """One for each entry of the source, with only the values that the run lacks."""
+        return self.comparison.missing_entries() if self.comparison else self._after_the_claim()
+
+    @cached_property
+    def lacks_points(self) -> bool:
+        if self.comparison is None and evidence.is_the_claim(self.source.run, self.record):
+            return False
+        return any(entry.values for entry in self.lacking())
+
+    def _after_the_claim(self) -> Iterator[Entry]:
+        record = self.record
+        claimed, position = record.claim.entry_count, 0
+        for entry in self.source.entries():
+            position += not entry.closing
+            is_new = entry.step > record.last_step if entry.closing else position > claimed
+            yield entry if is_new else entry._replace(keys=(), values=())
+
+
+def best_match(run: Run, relatives: Iterable[TrackerRun], backend: Backend) -> Match | None:
+    """Living runs come before deleted ones, and the newest copy before earlier ones."""
+    candidates = [each for each in relatives if not evidence.is_another_run(run, each.record)]
+    candidates.sort(key=_precedence, reverse=True)
+    for _, equals in groupby(candidates, _precedence):
+        matches = [match for each in equals if (match := _examine(run, each, backend))]
+        if matches:
+            best = matches[0] if len(matches) == 1 else max(matches, key=_closeness)
+            if best.target.unreadable:
+                raise _damaged(best.target)
+            return best
+    return None
+
+
+def _precedence(candidate: TrackerRun) -> tuple[bool, bool, int]:
+    return not candidate.unreadable, not candidate.stored.deleted, candidate.record.copy
+
+
+def _closeness(match: Match) -> tuple[int, bool, bool]:
+    lacking = sum(len(entry.values) for entry in match.lacking())
+    return -lacking, evidence.is_the_claim(match.source.run, match.record), match.record.complete
+
+
+def _examine(run: Run, candidate: TrackerRun, backend: Backend) -> Match | None:
+    with candidate.busy:  # waits for a thread that is writing to it
+        if candidate.failed:
+            raise TrackerError(f"an export to a run with the same history, {candidate.stored.name}, has just failed")
+        source = ProjectedRun(run, backend, candidate.record.names)
+        reason = evidence.reason_to_read(run, candidate)
+        if reason is None:
+            return Match(candidate, candidate.record, source)
+        if candidate.stored.deleted:
+            return Match(candidate, candidate.record, source) if _is_vouched_for(run, candidate) else None
+        if backend.capabilities.append_refusal:
+            return _examine_without_points(source, candidate, backend.capabilities.append_refusal)
+        logger.debug("%s: reading the points of run %s, since %s", run.name, candidate.stored.name, reason)
+        comparison = Comparison(source, candidate.record, candidate.points(backend))
+        if parting_step(comparison, candidate) is not None:
+            return None
+        if _is_vouched_for(run, candidate) or comparison.shares_a_value:
+            return Match(candidate, candidate.record, source, comparison)
+        return None
+
+
+def _is_vouched_for(run: Run, candidate: TrackerRun) -> bool:
+    """Histories that start without a loss can be of one family and have nothing in common."""
+    record = candidate.record
+    return evidence.common_losses(run, record).agreeing > 0 or evidence.shares_its_entries(run, record)
+
+
+def parting_step(comparison: Comparison, candidate: TrackerRun) -> int | None:
+    """The first step at which the points show the source and the run to be two trainings."""
+    steps = [comparison.first_conflict, _first_loss_out_of_place(comparison, candidate)]
+    return min((step for step in steps if step is not None), default=None)
+
+
+def _first_loss_out_of_place(comparison: Comparison, candidate: TrackerRun) -> int | None:
+    """Two branches need not meet in a slot, since they can log at different steps."""
+    record, losses = candidate.record, comparison.losses
+    if losses is None or not losses.extra or not any(losses.missing):
+        return None
+    run = comparison.source.run
+    if evidence.common_losses(run, record).agreeing == len(run.fingerprint.loss_checksums):
+        return None  # every loss of the source is the run's, so what it lacks is a hole
+    missing_steps = [step for step, _ in losses.missing_points()]
+    first_extra = min(step for step, _ in losses.extra)
+    may_have_holes = not record.complete or candidate.stored.damaged
+    if may_have_holes and first_extra > max(missing_steps):
+        return None
+    return min(first_extra, *missing_steps)
+
+
+def _examine_without_points(source: ProjectedRun, candidate: TrackerRun, refusal: str) -> Match | None:
+    """Such a run's record keeps every checksum, and its entries are compared by those."""
+    run, record = source.run, candidate.record
+    if candidate.unreadable:
+        raise _damaged(candidate)
+    recorded = record.claim.entry_checksums
+    both_exact = run.precision.is_exact and record.precision.is_exact and isinstance(recorded, Checksums)
+    if both_exact and not evidence.shares_its_entries(run, record):
+        return None
+    if not _is_vouched_for(run, candidate):
+        return None
+    is_earlier = len(run.fingerprint.entry_checksums) <= record.claim.entry_count
+    ending = {point_checksum(*point) for point in source.closing_points()}
+    if is_earlier and both_exact and not record.claim.omitted and ending <= record.closing_points:
+        return Match(candidate, candidate.record, source)
+    raise cannot_change(refusal)
+
+
+def cannot_change(refusal: str) -> TrackerError:
+    return TrackerError(f"the run has grown or changed since it was exported, and {refusal}")
+
+
+def _damaged(candidate: TrackerRun) -> TrackerError:
+    return TrackerError(f"our record in run {candidate.stored.name} is damaged, so what it holds is unknown")

@@ -1,0 +1,75 @@
+"""A run as one tracker should hold it: under that tracker's names, and without what it cannot hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+
+from exporters.backends.common import numbered, sectioned
+from exporters.backends.contract import Backend, Point
+from exporters.model import AXIS_KEYS, Entry, Run
+from exporters.streams import distinct, keeping
+
+
+class ProjectedRun:
+    def __init__(self, run: Run, backend: Backend, recorded_names: Mapping[str, str]) -> None:
+        self.run, self.backend = run, backend
+        self._usual_names = {key: backend.metric_name(key, ()) for key in run.stats.keys if key not in recorded_names}
+        self.names = self._choose_names(recorded_names)
+        self.wanted = {self.names[key] for key in run.metrics}
+        self.axes = {self.names[key] for key in AXIS_KEYS.values() if key in run.metrics}
+        self.derived = {self.names[key] for key, origin in run.metrics.items() if not origin}
+        self.loss = self.names.get("loss")
+
+    def _choose_names(self, recorded: Mapping[str, str]) -> dict[str, str]:
+        """Recorded names never change. Then legal keys keep theirs, and the others take turns as they first appear."""
+        names = dict(recorded)
+        taken = set(names.values())
+        for key in sorted(self._usual_names, key=lambda key: not _is_plain(key, self._usual_names[key])):
+            names[key] = numbered(self.backend.metric_name(key, taken), taken)
+            taken.add(names[key])
+        return names
+
+    @property
+    def newly_renamed(self) -> dict[str, str]:
+        """The series that get another name than usual, because theirs was taken."""
+        usual = self._usual_names
+        return {key: self.names[key] for key in self.run.metrics if key in usual and self.names[key] != usual[key]}
+
+    @property
+    def names_to_record(self) -> dict[str, str]:
+        return unusual_names({key: self.names[key] for key in self.run.metrics})
+
+    def entries(self) -> Iterator[Entry]:
+        """One for each entry of the run, though it may be left with no values."""
+        return self._project(self.run.entries)
+
+    def unfiltered_entries(self) -> Iterator[Entry]:
+        """What a filter keeps out of the tracker can still show that a run there is another one."""
+        return self._project(self.run.unfiltered or self.run.entries)
+
+    def closing_points(self) -> Iterator[Point]:
+        for entry in self.run.stats.closing_news:
+            for key, value in zip(entry.keys, entry.values):
+                if key in self.run.metrics:
+                    name = self.names[key]
+                    yield Point(name, entry.step, self.backend.stored_value(name, value))
+
+    def _project(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        stats, capabilities = self.run.stats, self.backend.capabilities
+        rename = lru_cache(256)(lambda keys: tuple(self.names[key] for key in keys))
+        drops_text = bool(stats.last_text) and not capabilities.holds_text
+        for entry in entries if capabilities.keeps_rows else distinct(entries, stats.revisited):
+            if drops_text:
+                entry = keeping(entry, [not isinstance(value, str) for value in entry.values])
+            step, time_ms, keys, values, summary, closing = entry
+            yield Entry(step, time_ms, rename(keys), values, summary, closing)
+
+
+def unusual_names(names: Mapping[str, str]) -> dict[str, str]:
+    """Those that the record has to remember."""
+    return {key: name for key, name in names.items() if not _is_plain(key, name)}
+
+
+def _is_plain(key: str, name: str) -> bool:
+    return name in (key, sectioned(key))
