@@ -22,6 +22,7 @@ SEQUENCES = int(os.environ.get("MODEL_SEQUENCES", "200"))
 SEED = int(os.environ.get("MODEL_SEED", "0"))
 STEPS = 14
 FIRST_FILE_TIME = 1_700_000_000
+TRACKERS = ["points", "rows", "companion"]
 
 losses = st.integers(1, 3)
 ages = st.integers(0, 5)  # 0 is the newest
@@ -48,7 +49,7 @@ class Exports(RuleBasedStateMachine):
     def teardown(self):
         self.runs.clear()
 
-    @initialize(tracker=st.sampled_from(["points", "rows", "companion"]), losses=losses)
+    @initialize(tracker=st.sampled_from(TRACKERS), losses=losses)
     def start(self, tracker, losses):
         self.has_companions = tracker == "companion"
         self.options = {} if tracker == "points" else {f"crashing.{tracker}": "true"}
@@ -153,3 +154,53 @@ def test_no_sequence_of_training_exports_and_crashes_loses_doubles_or_mixes_poin
         report_multiple_bugs=False,
     )
     run_state_machine_as_test(seed(SEED)(Exports), settings=limits)
+
+
+# Sequences that a short random run seldom reaches.
+
+
+@pytest.fixture(params=TRACKERS)
+def machine(request, crashing_backend):
+    machine = Exports()
+    machine.start(request.param, losses=1)
+    return machine
+
+
+def export_plainly(machine, source, age=0):
+    machine.export(source, age, exclude=None, x_axis="tokens")
+
+
+@pytest.mark.parametrize("source", ["state", "log"])
+def test_a_short_branch_of_a_long_run(machine, source):
+    machine.grow(losses=6, save=True)
+    export_plainly(machine, source)
+    machine.resume(age=2, elsewhere=False, losses=1, save=True)
+    export_plainly(machine, source)
+
+
+def test_closing_evaluations_that_differ_from_their_steps_own(machine):
+    machine.evaluate(same_weights=True)
+    machine.finish(unlogged_steps=0)
+    machine.evaluate(same_weights=False)
+    export_plainly(machine, "state")
+    export_plainly(machine, "state", age=2)
+    machine.finish(unlogged_steps=0)
+    machine.evaluate(same_weights=False)
+    export_plainly(machine, "state")
+
+
+@pytest.mark.xfail(strict=True, reason="a log is compared only with the furthest state of a run")
+def test_a_log_that_begins_late_and_branches_off_at_an_older_checkpoint(machine):
+    machine.resume(age=0, elsewhere=True, losses=2, save=True)
+    machine.resume(age=1, elsewhere=False, losses=1, save=False)
+    export_plainly(machine, "folder")
+    machine.finish(unlogged_steps=0)
+    export_plainly(machine, "state")
+
+
+@pytest.mark.xfail(strict=True, reason="neither the points nor the record has the loss at which the branches part")
+def test_a_short_branch_of_a_run_that_was_exported_without_its_losses(machine):
+    machine.grow(losses=3, save=True)
+    machine.export("state", age=0, exclude="loss", x_axis=None)
+    machine.resume(age=2, elsewhere=False, losses=1, save=False)
+    export_plainly(machine, "log")

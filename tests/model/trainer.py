@@ -126,8 +126,8 @@ class Trainer:
             loss = self._new_value()
             self.lineage += (loss,)
             self._log(loss=loss, grad_norm=self._new_value(), learning_rate=1e-3 / (self.step + 1))
-        if save:
-            self._save_checkpoint()
+            if save:
+                self._save_checkpoint()
 
     @property
     def can_evaluate(self):
