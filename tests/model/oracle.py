@@ -60,7 +60,7 @@ class Oracle:
         """True even after a crash."""
         for run in self.runs.values():
             self._nothing_is_invented(run)
-            self._each_point_is_held_once(run, self._training_that_produced(run))
+            self._each_point_is_held_once(run, self._trainings_that_produced(run))
             self._each_row_has_its_axes(run)
         self._no_run_is_needless()
 
@@ -76,26 +76,29 @@ class Oracle:
         invented = set(held_values(run)) - self.offered_values
         assert not invented, f"{run.name} has values that no export was to send: {sorted(invented)}"
 
-    def _training_that_produced(self, run):
-        """How often it logged each point."""
+    def _trainings_that_produced(self, run):
+        """For each, how often it logged each point. A run that ends before branches part has several."""
         held = held_points(run)
-        for lineage in _longest({entry.lineage for entry in self.trainer.logged}):
-            produced = Counter(
-                point(name, entry.step, value)
-                for entry in self.trainer.logged
-                if begins(entry.lineage, lineage)
-                for name, value in (series(entry.metrics) | {LOG_NAMES[COUNTER]: entry.metrics[COUNTER]}).items()
-            )
-            if held.keys() <= produced.keys():
-                return produced
-        curves = [each for each in held if each[0] in ("loss", "eval_loss", "train_loss")]
-        raise AssertionError(f"no one training produced the curves of {run.name}: {curves}")
+        trainings = map(self._points_of, _longest({entry.lineage for entry in self.trainer.logged}))
+        fitting = [produced for produced in trainings if held.keys() <= produced.keys()]
+        curves = [each for each in held if each[0] in ("loss", "grad_norm", "eval_loss", "train_loss")]
+        assert fitting, f"no one training produced the curves of {run.name}: {curves}"
+        return fitting
 
-    def _each_point_is_held_once(self, run, produced):
+    def _points_of(self, lineage):
+        return Counter(
+            point(name, entry.step, value)
+            for entry in self.trainer.logged
+            if begins(entry.lineage, lineage)
+            for name, value in (series(entry.metrics) | {LOG_NAMES[COUNTER]: entry.metrics[COUNTER]}).items()
+        )
+
+    def _each_point_is_held_once(self, run, trainings):
         """Rows hold a point once for each entry that logged it."""
         held = held_points(run)
         if self.keeps_rows:
-            doubled = [each for each, times in held.items() if times > produced[each] and each[0] not in AXES]
+            surpluses = ([each for each in held - produced if each[0] not in AXES] for produced in trainings)
+            doubled = min(surpluses, key=len)
         else:
             doubled = [each for each, times in held.items() if times > 1]
         assert not doubled, f"{run.name} has points doubled: {doubled}"
