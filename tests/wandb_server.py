@@ -93,6 +93,15 @@ class WandbServer(Loopback):
         horizon = time.monotonic() - self.lag
         return [line for line in run.lines if line[0] <= horizon] if self.lag else run.lines
 
+    def _upsert(self, project, run_id, variables):
+        if (project, run_id) in self.deleted:
+            return 409, {"errors": [{"message": f"run {run_id} was previously created and deleted; try a new id"}]}
+        inserted = (project, run_id) not in self.runs
+        run = self.runs.setdefault((project, run_id), StoredRun(run_id, project))
+        run.fields.update({key: value for key, value in variables.items() if value is not None})
+        run.state = "running"
+        return 200, {"data": {"upsertBucket": {"bucket": self._describe(run), "inserted": inserted}}}
+
     def _graphql(self, operation, variables):
         project = next((variables[key] for key in ("project", "projectName") if variables.get(key)), None)
         run_id = next((variables[key] for key in ("name", "run", "runId", "runName") if variables.get(key)), None)
@@ -104,13 +113,7 @@ class WandbServer(Loopback):
         elif operation in ("ServerFeaturesQuery", "ServerInfo"):
             data = {"serverInfo": {"features": []}}
         elif operation == "UpsertBucket":
-            if (project, run_id) in self.deleted:
-                return 409, {"errors": [{"message": f"run {run_id} was previously created and deleted; try a new id"}]}
-            inserted = run is None
-            run = self.runs.setdefault((project, run_id), StoredRun(run_id, project))
-            run.fields.update({key: value for key, value in variables.items() if value is not None})
-            run.state = "running"
-            data = {"upsertBucket": {"bucket": self._describe(run), "inserted": inserted}}
+            return self._upsert(project, run_id, variables)
         elif operation == "RunResumeStatus":
             data = {"model": {**self._project(project), "bucket": run and self._describe(run)}}
         elif operation == "CreateRunFiles":

@@ -12,6 +12,7 @@ from typing import Any
 
 from exporters.backends.contract import Point
 from exporters.model import EPOCH, Entry, Value
+from exporters.redact import WITHHELD
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord, point_checksum
 from exporters.streams import comparable, keeping
@@ -20,7 +21,6 @@ SeriesKey = tuple[str, bool]  # the name, and whether the values are text
 StepValue = tuple[int, Value]
 
 _FLOAT32_STEP = 2e-7  # two values that round alike in a log can still round apart in a tracker
-_WITHHELD = "***"
 
 
 class Series:
@@ -174,7 +174,7 @@ class Comparison:
         """Whether two values that are not identical can be the same one."""
         if isinstance(one, str) or isinstance(other, str):
             # Another release may withhold more of a text, or less.
-            return _WITHHELD in str(one) or _WITHHELD in str(other)
+            return WITHHELD in str(one) or WITHHELD in str(other)
         precision = self._precision
         if not precision.is_rough_at(step):
             return False

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from exporters.backends.common import numbered, sectioned
 from exporters.backends.contract import Backend, Point
 from exporters.model import AXIS_KEYS, Entry, Run
+from exporters.redact import WITHHELD, scrub_for_identity
 from exporters.streams import distinct, keeping
 
 
 class ProjectedRun:
     def __init__(self, run: Run, backend: Backend, recorded_names: Mapping[str, str]) -> None:
         self.run, self.backend = run, backend
+        recorded_names = {**_names_once_withheld(run, recorded_names), **recorded_names}
         self._usual_names = {key: backend.metric_name(key, ()) for key in run.stats.keys if key not in recorded_names}
         self.names = self._choose_names(recorded_names)
         self.wanted = {self.names[key] for key in run.metrics}
@@ -68,7 +71,16 @@ class ProjectedRun:
 
 def unusual_names(names: Mapping[str, str]) -> dict[str, str]:
     """Those that the record has to remember."""
-    return {key: name for key, name in names.items() if not _is_plain(key, name)}
+    return {key: name for key, name in names.items() if WITHHELD in key or not _is_plain(key, name)}
+
+
+def _names_once_withheld(run: Run, recorded: Mapping[str, str]) -> dict[str, str]:
+    """The first release took some ordinary names for secrets. Those series stay put, unless it merged two."""
+    if not any(WITHHELD in key for key in recorded):
+        return {}
+    earlier_keys = {key: scrub_for_identity(key) for key in run.stats.keys}
+    uses = Counter(earlier_keys.values())
+    return {key: recorded[earlier] for key, earlier in earlier_keys.items() if earlier in recorded and uses[earlier] == 1}
 
 
 def _is_plain(key: str, name: str) -> bool:
