@@ -12,7 +12,7 @@ from typing import Any
 
 from exporters.backends.contract import Point
 from exporters.model import EPOCH, Entry, Value
-from exporters.redact import WITHHELD
+from exporters.redact import HIDDEN
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord, point_checksum
 from exporters.streams import comparable, keeping
@@ -174,7 +174,7 @@ class Comparison:
         """Whether two values that are not identical can be the same one."""
         if isinstance(one, str) or isinstance(other, str):
             # Another release may withhold more of a text, or less.
-            return WITHHELD in str(one) or WITHHELD in str(other)
+            return HIDDEN in str(one) or HIDDEN in str(other)
         precision = self._precision
         if not precision.is_rough_at(step):
             return False

@@ -9,7 +9,7 @@ from functools import lru_cache
 from exporters.backends.common import numbered, sectioned
 from exporters.backends.contract import Backend, Point
 from exporters.model import AXIS_KEYS, Entry, Run
-from exporters.redact import WITHHELD, scrub_for_identity
+from exporters.redact import HIDDEN, scrub_for_identity
 from exporters.streams import distinct, keeping
 
 
@@ -71,16 +71,18 @@ class ProjectedRun:
 
 def unusual_names(names: Mapping[str, str]) -> dict[str, str]:
     """Those that the record has to remember."""
-    return {key: name for key, name in names.items() if WITHHELD in key or not _is_plain(key, name)}
+    return {key: name for key, name in names.items() if HIDDEN in key or not _is_plain(key, name)}
 
 
 def _names_once_withheld(run: Run, recorded: Mapping[str, str]) -> dict[str, str]:
     """The first release took some ordinary names for secrets. Those series stay put, unless it merged two."""
-    if not any(WITHHELD in key for key in recorded):
+    if not any(HIDDEN in key for key in recorded):
         return {}
     earlier_keys = {key: scrub_for_identity(key) for key in run.stats.keys}
     uses = Counter(earlier_keys.values())
-    return {key: recorded[earlier] for key, earlier in earlier_keys.items() if earlier in recorded and uses[earlier] == 1}
+    return {
+        key: recorded[earlier] for key, earlier in earlier_keys.items() if earlier in recorded and uses[earlier] == 1
+    }
 
 
 def _is_plain(key: str, name: str) -> bool:
