@@ -43,6 +43,7 @@ class Exports(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.trainer = Trainer()
+        self.filtered_losses = False
         self.where = uuid.uuid4().hex
         self.runs = CrashingBackend(Target(self.where)).runs
 
@@ -99,7 +100,8 @@ class Exports(RuleBasedStateMachine):
         files = list(files_by_path.values())
         arguments = {"to": f"crashing={self.where}", "options": self.options, "exclude": exclude or ()}
         self.oracle.offer(files, exclude)
-        succeeded = succeeds(lambda: export("source", x_axis=x_axis, **arguments), crash)
+        self.filtered_losses |= exclude == "loss"
+        succeeded = succeeds(lambda: export("source", x_axis=x_axis, **arguments), crash, self.filtered_losses)
         self.oracle.check_always()
         if not succeeded:
             return
@@ -120,12 +122,13 @@ def lay_out(folder, files_by_path):
         os.utime(path, (FIRST_FILE_TIME + file.modified,) * 2)
 
 
-def succeeds(export, crash):
-    """Only a crash excuses a failure."""
+def succeeds(export, crash, losses_were_filtered):
+    """Only a crash excuses a failure, or a refusal to guess at losses that a filter kept out."""
     CrashingBackend.plan(crash)
     try:
         failures = [result.error for result in export() if not result.ok]
-        assert CrashingBackend.has_crashed() or not failures, f"the export failed: {failures}"
+        unexcused = [error for error in failures if not (losses_were_filtered and "without its losses" in error)]
+        assert CrashingBackend.has_crashed() or not unexcused, f"the export failed: {unexcused}"
         return not failures
     except Killed:
         return False
@@ -189,7 +192,6 @@ def test_closing_evaluations_that_differ_from_their_steps_own(machine):
     export_plainly(machine, "state")
 
 
-@pytest.mark.xfail(strict=True, reason="a log is compared only with the furthest state of a run")
 def test_a_log_that_begins_late_and_branches_off_at_an_older_checkpoint(machine):
     machine.resume(age=0, elsewhere=True, losses=2, save=True)
     machine.resume(age=1, elsewhere=False, losses=1, save=False)
@@ -198,7 +200,6 @@ def test_a_log_that_begins_late_and_branches_off_at_an_older_checkpoint(machine)
     export_plainly(machine, "state")
 
 
-@pytest.mark.xfail(strict=True, reason="neither the points nor the record has the loss at which the branches part")
 def test_a_short_branch_of_a_run_that_was_exported_without_its_losses(machine):
     machine.grow(losses=3, save=True)
     machine.export("state", age=0, exclude="loss", x_axis=None)

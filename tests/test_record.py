@@ -197,3 +197,25 @@ def test_an_offline_run_tells_an_earlier_checkpoint_from_a_fork(monkeypatch, wan
     sources = [history(15), history(11), history(12, parts_at=10)]
     results = [wandb.export(save("run", entries)) for entries in sources]
     assert list(map(statuses, results)) == [["created"], ["unchanged"], ["created"]]
+
+
+def test_a_shorter_source_is_not_guessed_into_a_run_without_losses(memory):
+    memory.export(history(7), exclude="loss")
+    [refused] = memory.export(history(6, parts_at=6))
+    assert refused.status == "failed" and "without its losses" in refused.error and memory.curves() == [[]]
+    assert statuses(memory.export(history(7)) + memory.export(history(6, parts_at=6))) == ["appended", "created"]
+
+
+def test_a_closing_value_in_the_tracker_does_not_conflict_with_a_later_legs_own(memory):
+    memory.export([*history(3), {"step": 3, **SUMMARY}, {"step": 3, "eval_loss": 0.5}])
+    resumed = [*history(3), {"step": 3, "eval_loss": 0.75}, *history(5)[3:]]
+    assert statuses(memory.export(resumed, verify=True)) == ["appended"]
+    assert memory.curves("eval_loss") == [[(3, 0.5), (3, 0.75)]]
+
+
+def test_a_branch_does_not_take_the_lagging_companion_of_another(tensorboard):
+    tensorboard.export(save("run", history(2)), x_axis="epoch")
+    tensorboard.export(save("run", history(4)), x_axis="step")
+    tensorboard.export(save("branch", history(4, parts_at=3)), x_axis="epoch")
+    lengths = {name: len(run.series["train/loss"]) for name, run in tensorboard.runs().items()}
+    assert lengths == {"run": 4, "run-by-epoch": 2, "branch": 4, "branch-by-epoch": 4}

@@ -13,6 +13,10 @@ EXPLANATIONS = {"epoch": "thousandths of an epoch", "tokens": "tokens"}
 _UNPLACED = "\0entries of a log"  # counts as a filtered series, so that an export that has them reads the points
 
 
+def companion_name(run_name: str, axis: str) -> str:
+    return f"{run_name}-by-{axis}"
+
+
 def companion(run: Run, axis: str, name: str, copy: int) -> Run:
     """Its steps must not depend on which file gave an entry, so entries that a log cannot place are left out."""
     trusts_logs = axis != "epoch" or not _has_rounded_epochs(run)
@@ -32,7 +36,7 @@ def companion(run: Run, axis: str, name: str, copy: int) -> Run:
     family = hashlib.sha256(f"{run.fingerprint.family} {axis} {copy}".encode()).hexdigest()[:16]
     return replace(
         run,
-        name=f"{name}-by-{axis}",
+        name=companion_name(name, axis),
         entries=Stream(lambda: along_axis(run.entries)),
         unfiltered=unfiltered,
         metrics={key: origin for key, origin in run.metrics.items() if key in stats.keys},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from exporters.replay.match import Match, best_match, cannot_change
 from exporters.replay.parting import closest, explain_parting
 from exporters.replay.plan import Plan, make_plan
 from exporters.replay.projection import ProjectedRun
+from exporters.replay.record import name_digest
 
 DELETED = "this run was deleted from the tracker; --new-run exports it again"
 _MOST_COPIES = 100
@@ -42,6 +43,7 @@ class Job:
     x_axis: str | None
     new_run: bool = False
     lowest_copy: int = 0
+    names_of_others: Collection[str] = ()  # a run that was created under one of these is not this source's
 
 
 class _Decision(NamedTuple):
@@ -65,6 +67,9 @@ class Exporter:
             except RecordChanged:
                 logger.debug("%s: the record has changed, so it is planned again", job.run.name)
         raise TrackerError("another export keeps writing to this run; try again when it has ended")
+
+    def names_in_family(self, run: Run) -> set[str]:
+        return {each.stored.name for each in self._families.get(run.fingerprint.family, ())}
 
     def _export_once(self, job: Job) -> Outcome:
         family = job.run.fingerprint.family
@@ -92,18 +97,24 @@ class Exporter:
 
     def _decide(self, job: Job, relatives: list[TrackerRun]) -> _Decision | Outcome:
         run = job.run
-        match = best_match(run, relatives, self._backend)
+        foreign = set(map(name_digest, job.names_of_others))
+        match = best_match(run, (each for each in relatives if each.record.name not in foreign), self._backend)
         if match is None:
             if not job.lowest_copy and (other := closest(run, relatives)):
                 job.notices.append(f"a separate run: {explain_parting(run, other, self._backend)}")
             return self._decide_to_create(job, job.lowest_copy, relatives)
         stored, record = match.target.stored, match.record
-        if job.new_run and (stored.deleted or record.complete or _was_written_twice(match)):
+        if job.new_run and (stored.deleted or record.complete or _cannot_be_finished(match)):
             copies = [each.record.copy for each in relatives if not evidence.is_another_run(run, each.record)]
             return self._decide_to_create(job, max(1 + max(copies), job.lowest_copy), relatives)
         if stored.deleted:
             job.notices.append(DELETED)
             return Outcome("skipped", match.target)
+        if match.is_doubtful:
+            raise TrackerError(
+                f"run {stored.name} was exported without its losses, so this may be an earlier checkpoint of it or "
+                "another branch; export that run's furthest source with its losses first, or give --new-run"
+            )
         plan = make_plan(match, job.details, job.x_axis, creates=False)
         if not plan.writes:
             job.notices.extend(plan.notices)
@@ -146,7 +157,7 @@ class Exporter:
         return Outcome(status, target, delivery.points)
 
 
-def _was_written_twice(match: Match) -> bool:
-    """An interrupted copy is finished, not made again, unless two writers have spoilt it."""
+def _cannot_be_finished(match: Match) -> bool:
+    """An interrupted copy is finished, not made again, unless it may be another's or two writers spoilt it."""
     losses = match.comparison.losses if match.comparison else None
-    return bool(losses and losses.doubled)
+    return match.is_doubtful or bool(losses and losses.doubled)

@@ -36,6 +36,18 @@ class Match:
             return False
         return any(entry.values for entry in self.lacking())
 
+    @property
+    def is_doubtful(self) -> bool:
+        """A filter kept the run's losses out, and the source ends between two of the record's loss checksums."""
+        losses = self.comparison.losses if self.comparison else None
+        if not (losses and self.record.claim.omitted):
+            return False
+        run = self.source.run
+        is_shorter = len(run.fingerprint.loss_checksums) < self.record.loss_count
+        is_unchecked = evidence.common_losses(run, self.record).agreeing < len(run.fingerprint.loss_checksums)
+        lacks_last_loss = bool(losses.missing[-1])
+        return is_shorter and is_unchecked and lacks_last_loss and self.lacks_points
+
     def _after_the_claim(self) -> Iterator[Entry]:
         record = self.record
         claimed, position = record.claim.entry_count, 0
@@ -63,9 +75,9 @@ def _precedence(candidate: TrackerRun) -> tuple[bool, bool, int]:
     return not candidate.unreadable, not candidate.stored.deleted, candidate.record.copy
 
 
-def _closeness(match: Match) -> tuple[int, bool, bool]:
+def _closeness(match: Match) -> tuple[bool, int, bool, bool]:
     lacking = sum(len(entry.values) for entry in match.lacking())
-    return -lacking, evidence.is_the_claim(match.source.run, match.record), match.record.complete
+    return not match.is_doubtful, -lacking, evidence.is_the_claim(match.source.run, match.record), match.record.complete
 
 
 def _examine(run: Run, candidate: TrackerRun, backend: Backend) -> Match | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from exporters.backends.contract import Backend, Details
 from exporters.errors import TrackerError
 from exporters.model import AXIS_KEYS, Result, Run
-from exporters.replay.companion import EXPLANATIONS, companion
+from exporters.replay.companion import EXPLANATIONS, companion, companion_name
 from exporters.replay.exporter import Exporter, Job, Outcome
 from exporters.replay.family import TrackerRun
 from exporters.replay.verifier import Verifier
@@ -73,8 +73,11 @@ class Replayer:
         notices += twin.notices
         if not twin.metrics:
             return main
+        # Another branch's companion may lag behind its run, and so look like this one's beginning.
+        branches = self._exporter.names_in_family(run) - {target.stored.name}
+        job = Job(twin, Details(), [], "step", names_of_others=[companion_name(name, axis) for name in branches])
         try:
-            other = self._carry_out(Job(twin, Details(), [], "step"))
+            other = self._carry_out(job)
         except TrackerError as error:
             other = Outcome("failed", error=str(error))
         name = other.target.stored.name if other.target else twin.name

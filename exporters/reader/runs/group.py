@@ -92,7 +92,19 @@ def group(files: Iterable[ParsedFile], side_logs: Iterable[ParsedFile]) -> list[
     for log in side_logs:
         joins(log)
     logs = _by_history([file for file in files if file.history.format.is_appended])
-    return runs + [each for each in logs if not joins(each.head)]
+    alone = [each for each in logs if not joins(each.head)]
+    return runs + [_branch_of(each.head, nearby[each.head.found.output_folder]) or each for each in alone]
+
+
+def _branch_of(log: ParsedFile, runs: list[RunFiles]) -> RunFiles | None:
+    """A log that begins late, and parts from a run after an older checkpoint, has its beginning in that checkpoint."""
+    for run in runs:
+        if log.history.checksums.family != run.head.history.checksums.family:
+            for older in range(1, len(run.members)):
+                branch = RunFiles(run.members[older:], run.traits, [log])
+                if _agrees_with_snapshot(log, branch):
+                    return branch
+    return None
 
 
 def _by_history(files: list[ParsedFile]) -> list[RunFiles]:
