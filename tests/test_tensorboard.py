@@ -7,6 +7,9 @@ import pytest
 from helpers import history, losses, save, statuses, write
 from loopback import get_json, tensorboard_server, wait_for
 
+from exporters.backends import Target, TrackerError
+from exporters.backends.tensorboard.backend import TensorBoardBackend
+
 
 @pytest.mark.parametrize("fast", ["true", "false"])
 def test_a_running_server_shows_an_appended_run_whole(tensorboard, tmp_path, fast):
@@ -85,3 +88,16 @@ def test_repairing_a_lost_event_file_keeps_the_tags_and_params(tensorboard, lost
     assert after == before and after.tags == {"team": "nlp"}
     assert b"nlp" in after.raw.Tensors("tags/text_summary")[-1].tensor_proto.string_val[0]
     assert statuses(tensorboard.verify(path, tags={"team": "nlp"})) == ["verified"]
+
+
+@pytest.mark.parametrize("damage", [b"", b'{"id": ', b"[]", b'{"id": "a"}', b"\xff"])
+def test_a_damaged_note_is_found_without_a_record_and_never_written_over(tensorboard, damage):
+    tensorboard.export(path := save("run", history(3)))
+    note = write(tensorboard.folder / "run/trainer-replay.json", damage)
+    backend = TensorBoardBackend(Target(str(tensorboard.folder)))
+    [stored] = backend.find("any family")
+    assert stored.record == {} and ("train/epoch", 1, 1 / 64) in backend.read(stored)
+    with pytest.raises(TrackerError, match=r"trainer-replay\.json is damaged"):
+        backend.save(stored, {"record": "new"})
+    assert tensorboard.export(save(path.parent, history(5)))[0].status == "failed"
+    assert note.read_bytes() == damage and tensorboard.only_run().series["train/loss"] == losses(history(3))
