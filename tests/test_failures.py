@@ -128,10 +128,12 @@ def test_a_disk_that_takes_no_more_fails_and_the_next_export_is_whole(to, monkey
 
 @pytest.mark.parametrize("code", [errno.EROFS, errno.EACCES, errno.ENOSPC])
 def test_a_folder_that_cannot_be_written_is_named(code, tensorboard, path, monkeypatch):
-    def refuse(file, *arguments, **options):  # permissions would not stop root
-        raise OSError(code, os.strerror(code), str(file))
+    def refuse_below_logs(folder, *arguments, mkdir=Path.mkdir, **options):  # permissions would not stop root
+        if "logs" in folder.parts:
+            raise OSError(code, os.strerror(code), str(folder))
+        mkdir(folder, *arguments, **options)
 
-    monkeypatch.setattr(Path, "write_text", refuse)
+    monkeypatch.setattr(Path, "mkdir", refuse_below_logs)
     [result] = tensorboard.export(path)
     assert result.status == "failed" and os.strerror(code) in result.error and "logs/project" in result.error
 

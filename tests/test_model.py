@@ -205,3 +205,14 @@ def test_a_short_branch_of_a_run_that_was_exported_without_its_losses(machine):
     machine.export("state", age=0, exclude="loss", x_axis=None)
     machine.resume(age=2, elsewhere=False, losses=1, save=False)
     export_plainly(machine, "log")
+
+
+@pytest.mark.parametrize("losses", [2, 3])
+@pytest.mark.parametrize("call", [2, 3, 4])
+def test_an_earlier_checkpoint_of_a_filtered_export_that_was_cut_short(machine, losses, call):
+    export_plainly(machine, "state")
+    machine.grow(losses, save=True)
+    machine.evaluate(same_weights=False)
+    machine.grow(losses=3, save=True)
+    machine.export_and_crash("state", age=0, exclude="eval_*", x_axis=None, crash=Crash(call, share=0.3, kill=True))
+    export_plainly(machine, "state", age=1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from exporters.errors import SourceError
 from exporters.log import logger
 from exporters.model import Run
+from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side_files
 from exporters.reader.history import History, load_history
 from exporters.reader.limits import NOT_A_FILE
@@ -18,7 +19,6 @@ from exporters.reader.runs.group import ParsedFile, RunFiles, group
 from exporters.reader.runs.naming import name_runs
 from exporters.reader.sources.cache import ParseCache, Parsed
 from exporters.reader.sources.discover import (
-    LOG_NAMES,
     STATE_NAME,
     SourceFile,
     Unread,

@@ -39,9 +39,12 @@ class Match:
     @property
     def is_doubtful(self) -> bool:
         """A filter kept the run's losses out, and the source ends between two of the record's loss checksums."""
-        losses = self.comparison.losses if self.comparison else None
-        if not (losses and self.record.claim.omitted):
+        comparison = self.comparison
+        if not (comparison and (losses := comparison.losses) and self.record.claim.omitted):
             return False
+        was_cut_short = not self.record.complete and comparison.last_held_step <= losses.wanted.steps[-1]
+        if was_cut_short:
+            return False  # it holds nothing that could be another branch's
         run = self.source.run
         is_shorter = len(run.fingerprint.loss_checksums) < self.record.loss_count
         is_unchecked = evidence.common_losses(run, self.record).agreeing < len(run.fingerprint.loss_checksums)

@@ -43,7 +43,8 @@ class Connection:
             os.environ.pop(name, None)
         import mlflow
 
-        logging.disable(logging.ERROR)
+        if not logging.getLogger("exporters").isEnabledFor(logging.DEBUG):
+            logging.disable(logging.ERROR)
         self.uri: str = target.where or mlflow.get_tracking_uri()
         scheme = urlparse(self.uri).scheme.partition("+")[0]
         self.is_server = scheme in ("http", "https", "databricks") or self.uri == "databricks"

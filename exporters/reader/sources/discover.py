@@ -11,13 +11,13 @@ from pathlib import PurePath
 
 from exporters.errors import SourceError
 from exporters.log import logger
+from exporters.reader.formats import LOG_NAMES
 from exporters.reader.sources.failures import Missing, ReadFailure, retrying
 from exporters.reader.sources.locations import Location, OpenedArchive, RemoteLocation, StandardInput
 from exporters.redact import scrub
 from exporters.wording import cause
 
 STATE_NAME = "trainer_state.json"
-LOG_NAMES = ("trainer_log.jsonl", "logging.jsonl")
 _LIKE_STATE_NAME = re.compile(r"(?!\.).*trainer_state.*\.json(\.txt)?", re.IGNORECASE)
 _CHECKPOINT = re.compile(r"(tmp-)?checkpoint[-_](?P<step>\d+)|last-checkpoint")
 _ARCHIVE = re.compile(r"\.(?:(zip)|tar|tgz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
