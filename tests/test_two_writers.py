@@ -53,8 +53,29 @@ def test_the_machine_that_doubles_points_fails_and_new_run_gives_a_clean_copy(wh
     slow = Machine(where, "write", lambda: Machine(where).export(history(6)))
     with pytest.raises(TrackerError, match=r"at the same time.*epoch at step 4 is doubled.*--new-run"):
         slow.export(history(6))
+    with pytest.raises(TrackerError, match=r"an earlier export left .*doubled.*--new-run"):
+        slow.export(history(6))
     assert Machine(where).export(history(6), new_run=True).status == "created"
     assert slow.curves()[1] == losses(history(6))
+
+
+def test_new_run_gives_a_clean_copy_when_only_an_evaluation_was_doubled(where):
+    evaluated = [*history(3), {"step": 3, "eval_loss": 0.5}]
+    with pytest.raises(TrackerError, match="at the same time"):
+        Machine(where, "write", lambda: Machine(where).export(evaluated)).export(evaluated)
+    assert Machine(where).export(evaluated, new_run=True).status == "created"
+
+
+def test_a_branch_that_fits_between_an_interrupted_runs_losses_is_refused():
+    def cut():
+        raise TrackerError("cut")
+
+    where, sparse = uuid.uuid4().hex, history(24)[1::2]
+    with pytest.raises(TrackerError, match="cut"):
+        Machine(where, "reread_record", cut).export(sparse)
+    with pytest.raises(TrackerError, match="another branch"):
+        Machine(where).export([*sparse[:8], {"step": 17, "loss": 9.0}])
+    assert Machine(where).export(sparse).status == "appended" and Machine(where).curves() == [losses(sparse)]
 
 
 def test_two_branches_at_once_fail(where):

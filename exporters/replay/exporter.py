@@ -22,6 +22,7 @@ from exporters.replay.parting import closest, explain_parting
 from exporters.replay.plan import Plan, make_plan
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import name_digest
+from exporters.replay.verdict import describe, doubles
 
 DELETED = "this run was deleted from the tracker; --new-run exports it again"
 _MOST_COPIES = 100
@@ -86,9 +87,11 @@ class Exporter:
         try:
             return self._deliver(job, decision)
         except RunDeleted:
-            self._families[family] = [each for each in self._families[family] if each is not target]
+            target.is_gone = True
         finally:
             target.busy.release()
+        with self._family_locks[family]:
+            self._families[family].remove(target)
         # Some trackers tell of a deleted run only by refusing its id.
         if job.new_run and decision.plan.creates and target.record.copy < _MOST_COPIES:
             return self._export_once(replace(job, lowest_copy=target.record.copy + 1))
@@ -104,7 +107,7 @@ class Exporter:
                 job.notices.append(f"a separate run: {explain_parting(run, other, self._backend)}")
             return self._decide_to_create(job, job.lowest_copy, relatives)
         stored, record = match.target.stored, match.record
-        if job.new_run and (stored.deleted or record.complete or _cannot_be_finished(match)):
+        if job.new_run and (stored.deleted or record.complete or match.is_doubtful or _doubles_left(match)):
             copies = [each.record.copy for each in relatives if not evidence.is_another_run(run, each.record)]
             return self._decide_to_create(job, max(1 + max(copies), job.lowest_copy), relatives)
         if stored.deleted:
@@ -112,9 +115,11 @@ class Exporter:
             return Outcome("skipped", match.target)
         if match.is_doubtful:
             raise TrackerError(
-                f"run {stored.name} was exported without its losses, so this may be an earlier checkpoint of it or "
-                "another branch; export that run's furthest source with its losses first, or give --new-run"
+                f"run {stored.name} is without its losses at these steps, so this may be an earlier checkpoint of it "
+                "or another branch; export that run's furthest source with its losses first, or give --new-run"
             )
+        if spoilt := _doubles_left(match):
+            raise TrackerError(f"an earlier export left {spoilt} in run {stored.name}; --new-run makes a clean copy")
         plan = make_plan(match, job.details, job.x_axis, creates=False)
         if not plan.writes:
             job.notices.extend(plan.notices)
@@ -157,7 +162,6 @@ class Exporter:
         return Outcome(status, target, delivery.points)
 
 
-def _cannot_be_finished(match: Match) -> bool:
-    """An interrupted copy is finished, not made again, unless it may be another's or two writers spoilt it."""
-    losses = match.comparison.losses if match.comparison else None
-    return match.is_doubtful or bool(losses and losses.doubled)
+def _doubles_left(match: Match) -> str | None:
+    """An interrupted run that two writers spoilt is never called complete, so a retry cannot hide that."""
+    return describe(doubles(match.comparison)) if match.comparison and not match.record.complete else None

@@ -20,6 +20,7 @@ class TrackerRun:
     record: RunRecord
     unreadable: bool = False  # its record is damaged, so `record` is a blank one
     failed: bool = False  # an export to it has just failed, so what it holds is unknown
+    is_gone: bool = False  # the tracker has just said that it was deleted
     busy: threading.Lock = field(default_factory=threading.Lock)
     rehearsed: list[Iterable[Entry]] = field(default_factory=list)  # what a dry run would have written by now
 

@@ -38,13 +38,13 @@ class Match:
 
     @property
     def is_doubtful(self) -> bool:
-        """A filter kept the run's losses out, and the source ends between two of the record's loss checksums."""
+        """The run went on without the source's last loss, and no checksum shows that the loss is the run's."""
         comparison = self.comparison
-        if not (comparison and (losses := comparison.losses) and self.record.claim.omitted):
+        if not (comparison and (losses := comparison.losses)):
             return False
-        was_cut_short = not self.record.complete and comparison.last_held_step <= losses.wanted.steps[-1]
-        if was_cut_short:
-            return False  # it holds nothing that could be another branch's
+        went_further = self.record.complete or comparison.last_held_step > losses.wanted.steps[-1]
+        if not (losses.extra or (self.record.claim.omitted and went_further)):
+            return False
         run = self.source.run
         is_shorter = len(run.fingerprint.loss_checksums) < self.record.loss_count
         is_unchecked = evidence.common_losses(run, self.record).agreeing < len(run.fingerprint.loss_checksums)
@@ -85,6 +85,8 @@ def _closeness(match: Match) -> tuple[bool, int, bool, bool]:
 
 def _examine(run: Run, candidate: TrackerRun, backend: Backend) -> Match | None:
     with candidate.busy:  # waits for a thread that is writing to it
+        if candidate.is_gone:
+            return None
         if candidate.failed:
             raise TrackerError(f"an export to a run with the same history, {candidate.stored.name}, has just failed")
         source = ProjectedRun(run, backend, candidate.record.names)

@@ -82,7 +82,7 @@ def _claimed(match: Match) -> RunRecord:
         end_ms=end_ms,
         notes=held.noting(source.names_to_record, (point_checksum(*point) for point in source.closing_points())),
     )
-    # An interrupted export may not have stored what it claimed, and the next source need not continue that.
+    # The longer source keeps the claim, unless its export was interrupted and so may never have stored it.
     if held.complete and len(losses) < held.loss_count:
         return record
     entries = run.fingerprint.entry_checksums

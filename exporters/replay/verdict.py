@@ -51,12 +51,16 @@ def describe(faults: Iterable[Fault]) -> str | None:
 
 def surplus_faults(comparison: Comparison) -> Iterator[Fault]:
     """What two writers leave: points twice, or the losses of two branches."""
+    yield from doubles(comparison)
+    if (loss := comparison.source.loss) and comparison.losses:
+        yield from (_extra(loss, step, value) for step, value in comparison.losses.extra)
+
+
+def doubles(comparison: Comparison) -> Iterator[Fault]:
     source = comparison.source
     for (name, _), difference in comparison.differences.items():
         if name == source.loss or not source.backend.capabilities.keeps_rows:
             yield from (_doubled(name, step) for step, _ in difference.doubled)
-    if source.loss and comparison.losses:
-        yield from (_extra(source.loss, step, value) for step, value in comparison.losses.extra)
 
 
 def _series_faults(comparison: Comparison, record: RunRecord, name: str, difference: Difference) -> Iterator[Fault]:
