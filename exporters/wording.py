@@ -1,5 +1,8 @@
 """Small pieces of the sentences that notices and errors are made of."""
 
+import re
+import shlex
+import sys
 from collections.abc import Iterable
 
 
@@ -11,6 +14,17 @@ def short_list(items: Iterable[str], most: int = 5) -> str:
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def shell_quote(word: str) -> str:
+    """One argument of a command that the user is to type."""
+    if sys.platform != "win32":
+        return shlex.quote(word)
+    if re.fullmatch(r"[\w:./\\-]+", word):
+        return word
+    # cmd.exe takes only double quotes. Backslashes before one are doubled, or they would escape it.
+    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""')
+    return f'"{escaped}"'
 
 
 def cause(error: BaseException) -> str:

@@ -1,12 +1,9 @@
 """The command's output and exit codes, and the Python API beneath it."""
 
-import fcntl
 import os
-import pty
 import struct
 import subprocess
 import sys
-import termios
 from importlib.metadata import version
 
 import pytest
@@ -47,6 +44,7 @@ def test_quiet_prints_only_errors():
 
 
 def test_progress_shows_on_a_terminal():
+    fcntl, pty, termios = map(pytest.importorskip, ("fcntl", "pty", "termios"))
     reader, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     subprocess.run(["trainer-replay", "export", EXAMPLE], stderr=terminal, stdout=subprocess.DEVNULL, check=True)

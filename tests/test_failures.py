@@ -3,7 +3,6 @@
 import errno
 import itertools
 import os
-import resource
 import signal
 import sqlite3
 import threading
@@ -114,6 +113,8 @@ def test_a_batch_that_landed_though_its_answer_was_lost_is_not_sent_again(mlflow
 
 @pytest.mark.parametrize("to", ["tensorboard=out", "mlflow=sqlite:///out.db", "wandb"])
 def test_a_disk_that_takes_no_more_fails_and_the_next_export_is_whole(to, monkeypatch):
+    resource = pytest.importorskip("resource")
+
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))

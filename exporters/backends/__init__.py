@@ -7,7 +7,7 @@ from exporters.backends.memory import InMemoryBackend
 from exporters.backends.oddities import Oddities
 from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
 from exporters.model import AXIS_KEYS, SUMMARY_KEYS, TOKEN_COUNTERS, Entry, Run, Value
-from exporters.wording import cause, short_list
+from exporters.wording import cause, shell_quote, short_list
 
 __all__ = [
     "AXIS_KEYS",
@@ -33,5 +33,6 @@ __all__ = [
     "cause",
     "numbered",
     "sectioned",
+    "shell_quote",
     "short_list",
 ]

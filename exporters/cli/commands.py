@@ -108,7 +108,13 @@ def _exit_codes(advice: str = "") -> Iterator[None]:
         sys.exit(1)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        """On Windows click would expand wildcards and variables in every argument. The reader expands a source's."""
+        return super().main(*arguments, **{**settings, "windows_expand_args": False})
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="trainer-replay", message="trainer-replay %(version)s")
 def main() -> None:
     """Replay Hugging Face Trainer and TRL logs into TensorBoard, MLflow or Weights & Biases.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import math
 import os
-import shlex
 import sys
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -26,6 +25,7 @@ from exporters.backends import (
     Target,
     TrackerError,
     Value,
+    shell_quote,
     short_list,
 )
 from exporters.backends.mlflow import limits
@@ -60,7 +60,7 @@ class MlflowBackend(Backend):
             jobs=limits.RUNS_AT_ONCE if connection.is_server else 1,
             open_command=None
             if connection.is_server
-            else f"mlflow ui --backend-store-uri {shlex.quote(connection.uri)}",
+            else f"mlflow ui --backend-store-uri {shell_quote(connection.uri)}",
         )
 
     @property

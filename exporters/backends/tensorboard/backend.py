@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -27,6 +26,7 @@ from exporters.backends import (
     TrackerError,
     Value,
     sectioned,
+    shell_quote,
     short_list,
 )
 from exporters.backends.tensorboard import files, limits
@@ -48,7 +48,7 @@ class TensorBoardBackend(Backend):
         self.capabilities = Capabilities(
             axis_by_companion=True,
             hole_remark=f"points were added before later ones of their series, and {_FAST_LOADER}",
-            open_command=f"tensorboard --logdir {shlex.quote(str(logdir))}",
+            open_command=f"tensorboard --logdir {shell_quote(str(logdir))}",
         )
         self._families: defaultdict[str | None, list[Path]] | None = None  # None for a note that is damaged
         self._written: dict[Path, Details] = {}  # by `write`, for the next `save`

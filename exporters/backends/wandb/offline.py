@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,7 +12,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from exporters.backends import Capabilities, Details, Entry, NewRun, Point, Record, StoredRun, Target, TrackerError
+from exporters.backends import (
+    Capabilities,
+    Details,
+    Entry,
+    NewRun,
+    Point,
+    Record,
+    StoredRun,
+    Target,
+    TrackerError,
+    shell_quote,
+)
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, to_tags
 
@@ -45,7 +55,7 @@ class OfflineWandb(WandbMapping):
             jobs=limits.RUNS_AT_ONCE_OFFLINE,
             append_refusal=_APPEND_REFUSAL,
             remark=_REMARK,
-            open_command=f"wandb sync {shlex.quote(str(self._root))}/offline-run-*",
+            open_command=f"wandb sync {shell_quote(str(self._root))}/offline-run-*",
         )
 
     @property
