@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -83,7 +84,12 @@ def command(*arguments, env=None, **options):
 def start(*arguments):
     """In a process group of its own, as a shell starts it."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(["trainer-replay", *map(str, arguments)], start_new_session=True, **pipes)
+    # A shell's background job ignores Ctrl-C, and would pass that on.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(["trainer-replay", *map(str, arguments)], start_new_session=True, **pipes)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
 
 
 def strict_results(output):

@@ -9,7 +9,7 @@ from helpers import ROOT, write
 from exporters.testing import BackendContract
 
 CASES = [
-    ("DropsOnePoint", "test_round_trip", None, "loss at step 7 is missing"),
+    ("DropsOnePoint", "test_round_trip", None, "1 difference: .* at step 7 is missing"),
     ("MakesItsFolderAtOnce", "test_dry_run_and_verify_create_nothing", None, "created .*tables"),
     ("LogsToTheWorkingFolder", "test_dry_run_and_verify_create_nothing", None, "created .*client.log"),
     ("TakesTheAxisForAMetric", "test_other_axes", None, "is missing"),
