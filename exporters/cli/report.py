@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import signal
 import sys
 import threading
@@ -107,9 +108,9 @@ class Report:
 
 
 def _mends(new: Result, old: Result) -> bool:
-    return new.backend == old.backend and (
-        new.run == old.run or (old.run is None and old.source.rstrip("/*") in new.source)
-    )
+    searched = os.path.normpath(old.source).rstrip(os.sep + "*")
+    is_found_there = old.run is None and searched in os.path.normpath(new.source)
+    return new.backend == old.backend and (new.run == old.run or is_found_there)
 
 
 def _row(result: Result) -> tuple[str, ...]:

@@ -10,6 +10,8 @@ from typing import Any, TextIO
 
 import click
 
+from exporters.pipes import reader_has_gone
+
 
 def say(line: str, err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
@@ -26,7 +28,7 @@ def _echo(text: str, err: bool = False) -> None:
         click.echo(text, err=err)
     except OSError as error:
         _discard(sys.stderr if err else sys.stdout)
-        if not err and not isinstance(error, BrokenPipeError):
+        if not err and not reader_has_gone(error):
             raise click.ClickException(f"the output cannot be written: {error.strerror}") from None
 
 

@@ -12,6 +12,7 @@ import queue
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -22,6 +23,7 @@ from typing import IO
 from exporters.errors import TrackerError, TrackerUnreachable
 from exporters.log import logger
 from exporters.model import Run
+from exporters.pipes import reader_has_gone
 from exporters.runner.child import Advanced, Crashed, Finished, Logged, Message, Setup
 from exporters.runner.session import Advance, Report, Session
 from exporters.spool import chunks
@@ -29,6 +31,7 @@ from exporters.spool import chunks
 _START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.runner.child import serve; serve()"
 _START_UP_SECONDS = 120  # importing a client from a cold network disk is not the tracker's fault
 _GRACE_SECONDS = 8  # lets the backend's own timeout speak first: it knows the cause
+_TURN_SECONDS = 0.2
 
 
 class Worker:
@@ -40,7 +43,7 @@ class Worker:
         self._stderr = Path(scratch, "stderr")
         with self._stderr.open("wb") as stderr:
             command = [sys.executable, "-c", _START, *sys.path]
-            environment = {**os.environ, "TMPDIR": scratch}
+            environment = os.environ | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
             self._child = Popen(command, stdin=PIPE, stdout=PIPE, stderr=stderr, env=environment)
         cleanup.callback(self._stop)
         self._messages: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
@@ -57,7 +60,7 @@ class Worker:
         self._send(_orders(runs))
         try:
             while waiting:
-                match self._messages.get(timeout=patience):
+                match self._next_message(patience):
                     case Advanced(index, entries):
                         advance(index, entries)
                     case Finished(index, result):
@@ -82,9 +85,20 @@ class Worker:
     def _send(self, messages: Iterable[object]) -> None:
         """Only our own objects are pickled, and only down this pipe."""
         assert self._child.stdin
-        with suppress(BrokenPipeError):
+        try:
             self._child.stdin.writelines(map(pickle.dumps, messages))
             self._child.stdin.flush()
+        except OSError as error:
+            if not reader_has_gone(error):
+                raise
+
+    def _next_message(self, seconds: float) -> Message | None:
+        """Waits in short turns, since on Windows Ctrl-C does not end a wait."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            with suppress(queue.Empty):
+                return self._messages.get(timeout=_TURN_SECONDS)
+        return self._messages.get_nowait()
 
     def _stop(self) -> None:
         self._child.kill()

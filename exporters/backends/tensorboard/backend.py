@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -30,6 +29,7 @@ from exporters.backends import (
     short_list,
 )
 from exporters.backends.tensorboard import files, limits
+from exporters.backends.tensorboard.folder_names import path_below
 from exporters.backends.tensorboard.values import as_markdown, is_token_count, to_float32
 
 _FAST_LOADER = "TensorBoard's default loader hides some of them; start it with --load_fast=false"
@@ -43,7 +43,7 @@ class TensorBoardBackend(Backend):
         if "://" in (target.where or ""):
             raise TrackerError("TensorBoard logs are written to a local folder; export to one, then copy it")
         logdir = Path(target.where or "tensorboard").expanduser()
-        self._project = _safe_path(target.project) if target.project else ""
+        self._project = path_below(logdir, target.project) if target.project else ""
         self._root = logdir / self._project
         self.capabilities = Capabilities(
             axis_by_companion=True,
@@ -106,12 +106,12 @@ class TensorBoardBackend(Backend):
 
     def _folder(self, name: str) -> Path:
         """Never inside another run: that is not ours, and its hparams would break a companion with large steps."""
-        path = _safe_path(name)
+        path = path_below(self._root, name)
         parents = [self._root / parent for parent in Path(path).parents[:-1]]
         inside = any(
             parent.is_file() or (parent / files.NOTE).exists() or files.event_files(parent) for parent in parents
         )
-        return self._root / (_safe_path(path.replace("/", "_")) if inside else path)
+        return self._root / (path_below(self._root, path.replace("/", "_")) if inside else path)
 
     def create(self, new: NewRun) -> StoredRun:
         with self._lock:
@@ -215,10 +215,3 @@ def _in_use(folder: Path) -> bool:
         if folder.is_dir()
         else os.path.lexists(folder)
     )
-
-
-def _safe_path(name: str) -> str:
-    """A relative path that stays in the log folder. A folder with "tfevents" in its name breaks the Python loader."""
-    name = re.sub(r'[\x00-\x1f\x7f\\:*?"<>|]', "_", name).replace("tfevents", "tf-events")
-    parts = [part for part in name.split("/") if part.strip(". ")][-limits.FOLDER_DEPTH :]
-    return "/".join(part.encode()[: limits.FOLDER_NAME_BYTES].decode(errors="ignore") for part in parts) or "run"

@@ -5,16 +5,21 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from exporters.backends import Details, Record
+from exporters.backends import Details, Record, TrackerError, backoff
+from exporters.backends.tensorboard import limits
 
 NOTE = "trainer-replay.json"
 _ABANDONED_AFTER_SECONDS = 3600
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +38,7 @@ class Note:
 
 def read_note(folder: Path) -> Note | None:
     """None if it cannot be decoded. A file that cannot be read is an error."""
-    content = (folder / NOTE).read_bytes()
+    content = _when_free(folder / NOTE, Path.read_bytes)
     try:
         fields = json.loads(content)
         return Note(
@@ -71,16 +76,27 @@ def publish(path: Path, chunks: Iterable[bytes]) -> None:
     try:
         with partial.open("xb", buffering=1 << 18) as file:
             file.writelines(chunks)
-        os.replace(partial, path)
+        _when_free(path, partial.replace)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, PermissionError):  # one that is in use is left to `remove_abandoned`
+            partial.unlink()
+
+
+def _when_free(path: Path, use: Callable[[Path], T]) -> T:
+    """Windows denies replacing a file that is open, as in a virus scanner, and opening one that is being replaced."""
+    if sys.platform != "win32":
+        return use(path)
+    for _ in backoff(limits.FILE_IN_USE_SECONDS, first_pause=0.01):
+        with suppress(PermissionError):
+            return use(path)
+    raise TrackerError(f"access to {path} is denied; close the program that has it open, or check its permissions")
 
 
 def remove_abandoned(folder: Path) -> None:
     """What killed exports left. A recent file may be another machine's work in progress."""
     for name in os.listdir(folder):
         if name.startswith(".trainer-replay.") and name.endswith(".partial"):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, PermissionError):
                 if time.time() - (folder / name).stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                     (folder / name).unlink()
 

@@ -5,3 +5,4 @@ HPARAM_INTEGER = 2**53  # the largest that a number cell holds exactly
 HPARAMS_STEP = 2**31  # a step from here up empties the HParams tab
 FOLDER_NAME_BYTES = 200  # of 255: room for a suffix
 FOLDER_DEPTH = 8
+FILE_IN_USE_SECONDS = 10  # how long to wait on Windows for another program to close a file

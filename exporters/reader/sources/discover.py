@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
+from zipfile import ZipFile
 
 from exporters.errors import SourceError
 from exporters.log import logger
@@ -123,7 +124,7 @@ def _connect(url: str) -> RemoteLocation:
 
     label = scrub(url)
     local_archive = None if "://" in url else OpenedArchive(Location(url, label))
-    without_query = url.partition("?")[0]
+    without_query = url if local_archive else url.partition("?")[0]
     # fsspec infers the other compressions from the name.
     options = {"tar": {"compression": "gzip"}} if without_query.lower().endswith(".tgz") else {}
     if "::" not in url and (archive := _ARCHIVE.search(without_query)):
@@ -134,7 +135,16 @@ def _connect(url: str) -> RemoteLocation:
         extra = _EXTRAS.get(url.rpartition("::")[2].partition("://")[0])
         advice = f"; it comes with the extra trainer-replay[{extra}]" if extra else ""
         raise SourceError(label, f"a package is missing ({cause(error)}){advice}") from None
+    if isinstance(zip_file := getattr(filesystem, "zip", None), ZipFile):
+        _use_forward_slashes(zip_file)
     return RemoteLocation(path, label, url, filesystem, archive=local_archive)
+
+
+def _use_forward_slashes(archive: ZipFile) -> None:
+    """Windows PowerShell writes backslashes between folders, and `zipfile` mends them only on Windows."""
+    for member in archive.infolist():
+        member.filename = member.filename.replace("\\", "/")
+        archive.NameToInfo[member.filename] = member
 
 
 def _expand(given: RemoteLocation) -> list[Location]:

@@ -6,6 +6,7 @@ A plain `SourceError` is about content. A `ReadFailure` says nothing of the cont
 from __future__ import annotations
 
 import lzma
+import sys
 import tarfile
 import time
 import zipfile
@@ -111,6 +112,8 @@ def _kind_of_failure(error: BaseException, location: Location) -> type[ReadFailu
         return PassingFailure if is_busy or status >= HTTPStatus.INTERNAL_SERVER_ERROR else Refused
     if isinstance(error, PermissionError) and not location.is_local:
         return Refused
+    if isinstance(error, PermissionError) and sys.platform == "win32":  # also said of a file that is in use
+        return PassingFailure
     if isinstance(error, _LASTING) or location.is_stream():
         return ReadFailure
     return PassingFailure

@@ -115,6 +115,7 @@ class OpenedArchive:
     """A local archive. fsspec reads its table of contents once, and that fits only the version of that time."""
 
     def __init__(self, location: Location) -> None:
+        self.name = location.name
         self._location = location
         self._version = location.version()
 
@@ -139,7 +140,8 @@ class RemoteLocation(Location):
         if self.is_http:
             return unquote(posixpath.basename(self.path.partition("?")[0]))
         if self.path in ("", "."):  # the top of an archive
-            return posixpath.basename(self.origin.rpartition("::")[2]).partition(".")[0]
+            file_name = self.archive.name if self.archive else posixpath.basename(self.origin.rpartition("::")[2])
+            return file_name.partition(".")[0]
         return posixpath.basename(self.path)
 
     @property
