@@ -2,6 +2,7 @@ import os
 import sys
 import uuid
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -35,6 +36,13 @@ def private_environment(tmp_path_factory):
             "HF_HUB_DISABLE_TELEMETRY": "1",
         }.items():
             patch.setenv(name, str(value))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def restored_environment():
+    """A backend that a test makes in this process sets its client up through the environment."""
+    with mock.patch.dict(os.environ):
         yield
 
 

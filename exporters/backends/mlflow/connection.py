@@ -16,15 +16,13 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from exporters.backends import Target, TrackerError, TrackerUnreachable, backoff, cause
+from exporters.backends import Target, TrackerUnreachable, backoff
+from exporters.backends.mlflow import stores
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 T = TypeVar("T")
-
-_PASSING_CODES = ("REQUEST_LIMIT_EXCEEDED", "RESOURCE_EXHAUSTED", "TEMPORARILY_UNAVAILABLE", "DEADLINE_EXCEEDED")
-_LASTING_CAUSES = re.compile("disk is full|No space left|readonly database|unable to open database|disk I/O error")
 
 
 class Connection:
@@ -45,21 +43,18 @@ class Connection:
 
         if not logging.getLogger("exporters").isEnabledFor(logging.DEBUG):
             logging.disable(logging.ERROR)
-        self.uri: str = target.where or mlflow.get_tracking_uri()
-        scheme = urlparse(self.uri).scheme.partition("+")[0]
-        self.is_server = scheme in ("http", "https", "databricks") or self.uri == "databricks"
-        self.is_file_store = scheme in ("", "file") and not self.is_server
+        self.uri = stores.tracking_uri(target.where or mlflow.get_tracking_uri())
+        # Plugins read this, whatever the client was given: SageMaker's signs and routes each request by it.
+        os.environ["MLFLOW_TRACKING_URI"] = self.uri
+        self._scheme = scheme = stores.scheme_of(self.uri)
+        self.is_file_store = scheme in stores.FILE_SCHEMES
+        self.is_server = not self.is_file_store and scheme not in stores.SQL_SCHEMES
         self.site = re.sub(r"//[^/]*@", "//", self.uri).rstrip("/") if scheme in ("http", "https") else None
         self.path: Path | None = None
         if self.is_file_store:
             self.path = Path(url2pathname(urlparse(self.uri).path) if scheme else self.uri)
         elif scheme == "sqlite":
-            from sqlalchemy.engine import make_url
-
-            database = make_url(self.uri).database
-            if not database or ":memory:" in database:
-                raise TrackerError("an SQLite database in memory would be gone when the export ends; name a file")
-            self.path = Path(database.removeprefix("file:"))
+            self.path = stores.sqlite_file(self.uri)
         self._client: MlflowClient | None = None
         self._lock = threading.Lock()
         self._gave_up = ""  # so that threads which waited their turn do not each wait out the timeout again
@@ -81,13 +76,11 @@ class Connection:
 
     @property
     def client(self) -> MlflowClient:
-        from mlflow import MlflowClient
-
         with self._lock:
             if self._client is None:
                 if self.path and not self.is_file_store and _is_blank(self.path):
                     self._create_database(self.path)
-                self._client = MlflowClient(self.uri)
+                self._client = stores.open_client(self.uri)
             return self._client
 
     def _create_database(self, path: Path) -> None:
@@ -111,20 +104,22 @@ class Connection:
         """After a failure that may have been applied all the same, `again` is used, which looks before it writes."""
         from mlflow.exceptions import MlflowException
 
+        from exporters.backends.mlflow.refusals import Failure
+        from exporters.backends.mlflow.transport import HttpFailure, single_attempt
+
         reason = ""
         for _ in backoff(self._target.timeout_seconds):
             if self._gave_up:
                 raise TrackerUnreachable(self._gave_up)
             try:
-                answer = request(self.client)
-            except MlflowException as error:
-                reason = _reason(error)
-                if error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED", "CUSTOMER_UNAUTHORIZED"):
-                    raise TrackerUnreachable(f"MLflow refused the credentials: {reason}") from error
-                passing = error.error_code in _PASSING_CODES or (self.is_server and error.get_http_status_code() >= 500)
-                if not passing or _LASTING_CAUSES.search(reason):
-                    raise TrackerError(f"MLflow at {self.uri} refused: {reason}") from error
-                if again and not re.search(r"\b429\b|REQUEST_LIMIT_EXCEEDED", reason):
+                with single_attempt(self._target.timeout_seconds) as attempt:
+                    answer = request(self.client)
+            except (MlflowException, HttpFailure) as error:
+                failure = Failure(error, attempt.failure)
+                if not failure.may_pass:
+                    raise failure.refusal(self.uri, self._scheme) from error
+                reason = failure.reason
+                if again and failure.may_have_landed:
                     request = again
             else:
                 self._target.alive()
@@ -135,11 +130,3 @@ class Connection:
 
 def _is_blank(path: Path) -> bool:
     return not path.exists() or (path.is_file() and not path.stat().st_size)
-
-
-def _reason(error: BaseException) -> str:
-    """The innermost error of a failed connection says "Connection refused"; the outer ones bury it."""
-    inner = error
-    while (deeper := inner.__cause__ or inner.__context__) is not None:
-        inner = deeper
-    return cause(inner if isinstance(inner, OSError) else error).partition(" [SQL:")[0]
