@@ -216,3 +216,11 @@ def test_an_earlier_checkpoint_of_a_filtered_export_that_was_cut_short(machine, 
     machine.grow(losses=3, save=True)
     machine.export_and_crash("state", age=0, exclude="eval_*", x_axis=None, crash=Crash(call, share=0.3, kill=True))
     export_plainly(machine, "state", age=1)
+
+
+def test_a_short_branch_that_only_its_points_tell_from_the_run(machine):
+    machine.grow(losses=1, save=True)
+    machine.grow(losses=5, save=True)
+    export_plainly(machine, "state")
+    machine.resume(age=1, elsewhere=False, losses=1, save=True)
+    export_plainly(machine, "state")

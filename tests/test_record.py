@@ -219,3 +219,9 @@ def test_a_branch_does_not_take_the_lagging_companion_of_another(tensorboard):
     tensorboard.export(save("branch", history(4, parts_at=3)), x_axis="epoch")
     lengths = {name: len(run.series["train/loss"]) for name, run in tensorboard.runs().items()}
     assert lengths == {"run": 4, "run-by-epoch": 2, "branch": 4, "branch-by-epoch": 4}
+
+
+def test_a_closing_evaluation_never_conflicts_with_one_that_later_training_logged_at_its_step(memory):
+    memory.export([*history(3), {"step": 3, "eval_loss": 0.5}, *history(6)[3:]])
+    [result] = memory.export([*history(3), {"step": 3, **SUMMARY}, {"step": 3, "eval_loss": 0.25}])
+    assert result.status == "appended" and memory.curves("eval_loss") == [[(3, 0.5), (3, 0.25)]]

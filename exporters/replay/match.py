@@ -32,8 +32,12 @@ class Match:
 
     @cached_property
     def lacks_points(self) -> bool:
-        if self.comparison is None and evidence.is_the_claim(self.source.run, self.record):
-            return False
+        run = self.source.run
+        if self.comparison is None:  # the two usual cases cost no pass over the entries
+            if evidence.is_the_claim(run, self.record):
+                return False
+            if "loss" in run.metrics and len(run.fingerprint.loss_checksums) > self.record.loss_count:
+                return True
         return any(entry.values for entry in self.lacking())
 
     @property
