@@ -1,6 +1,8 @@
+import os
 import shutil
 
 import pytest
+from mlflow_proxy import Azure, GitLab, add_a_strangers_run, backend_in_this_process
 
 from exporters.testing import BackendContract
 
@@ -17,3 +19,24 @@ class TestBuiltInBackends(BackendContract):
             "mlflow": lambda result: tracker.client.delete_run(result.run_id),
             "wandb": lambda result: tracker.server.delete(tracker.only_run().raw),
         }[tracker.kind]
+
+
+class TestMlflowServices(BackendContract):
+    """In an experiment that holds someone else's run."""
+
+    # Each of these starts an MLflow client in a process of its own, for seconds.
+    SLOW = ("test_killed_before", "test_killed_in", "test_killed_just", "test_a_lost", "test_a_full", "test_an_error")
+
+    @pytest.fixture(params=[Azure, GitLab])
+    def destination(self, request, mlflow):
+        if request.node.name.startswith(self.SLOW) and not os.environ.get("EVERY_CONTRACT_TEST"):
+            pytest.skip("slow; EVERY_CONTRACT_TEST=1 runs it")
+        strangers = add_a_strangers_run(mlflow)
+        with request.param(mlflow.uri) as service, backend_in_this_process():
+            options = {"mlflow.service": "azure", "mlflow.lag": "0.2"} if request.param is Azure else {}
+            yield {"to": f"mlflow={service.uri}", "project": mlflow.project, "options": options}
+        assert mlflow.client.get_run(strangers.info.run_id).to_dictionary() == strangers.to_dictionary()
+
+    @pytest.fixture
+    def delete_run(self, mlflow):
+        return lambda result: mlflow.client.delete_run(result.run_id)

@@ -6,10 +6,9 @@ import hashlib
 import math
 import os
 import sys
-import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from exporters.backends import (
     Backend,
@@ -24,20 +23,24 @@ from exporters.backends import (
     StoredRun,
     Target,
     TrackerError,
+    TrackerUnreachable,
     Value,
     shell_quote,
     short_list,
 )
 from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.connection import Connection
-from exporters.backends.mlflow.names import file_store_name, legal_name, spelled
+from exporters.backends.mlflow.details import Fitting, without_nul
+from exporters.backends.mlflow.experiment import Experiment
+from exporters.backends.mlflow.lag import Lag
+from exporters.backends.mlflow.links import RunAddress
+from exporters.backends.mlflow.names import file_store_name, legal_name, numbered_in_any_case
+from exporters.backends.mlflow.services import choose_service
+from exporters.backends.mlflow.tags import OURS, RESULT, SEARCH_TAGS, as_revisions, newest, prefixed, under
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_OURS = "trainer_replay."
-_RESULT = "outcome."
-_SEARCH_TAGS = ("id", "name", "family")  # ours too, but no pages of the record
 _AXIS_REMARK = "MLflow keeps a chart's axis in its UI: in the chart's menu choose Configure, X-axis, Metric, {key}"
 
 
@@ -45,15 +48,17 @@ class MlflowBackend(Backend):
     """An MLflow server or database (default MLFLOW_TRACKING_URI)."""
 
     requires: ClassVar[Mapping[str, str]] = {"mlflow": "the extra trainer-replay[mlflow]"}
+    options = ("service", "lag")
     isolated = True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._connection = connection = Connection(target)
         self._call = connection.call
-        self._project = target.project or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        self._experiment_id: str | None = None
-        self._lock = threading.Lock()
+        self._service = service = choose_service(target, connection.uri)
+        self._experiment = Experiment(connection, service, target.project)
+        self._lag = Lag(service, target)
+        self._found_ids: set[str] = set()
         self.capabilities = Capabilities(
             holds_text=False,
             axis_remark=_AXIS_REMARK,
@@ -70,124 +75,127 @@ class MlflowBackend(Backend):
             return os.path.realpath(path)
         return (self._connection.site or self._connection.uri).replace("localhost", "127.0.0.1")
 
-    def _experiment(self, create: bool = False) -> str | None:
-        with self._lock:
-            if self._experiment_id is None and (create or self._connection.exists):
-                self._experiment_id = self._call(partial(self._look_up_experiment, create=create))
-            return self._experiment_id
-
-    def _look_up_experiment(self, client: MlflowClient, create: bool) -> str | None:
-        if self._project:
-            experiment = client.get_experiment_by_name(self._project)
-            if experiment is None:
-                return client.create_experiment(self._project) if create else None
-        else:
-            experiment = client.get_experiment(os.environ.get("MLFLOW_EXPERIMENT_ID") or "0")
-        if experiment.lifecycle_stage != "active":
-            raise TrackerError(
-                f"the MLflow experiment {experiment.name} is deleted; restore it, or use another --project"
-            )
-        return str(experiment.experiment_id)
-
-    def _search(self, tag: str, value: str, deleted_too: bool) -> list[Any]:
-        """Filters cannot escape quotes, so runs are only ever found by a hex tag."""
-        from mlflow.entities import ViewType
-
-        if (experiment := self._experiment()) is None:
-            return []
-        query = f"tags.`{_OURS}{tag}` = '{value}'"
-        view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
-        runs: list[Any] = []
-        token = None
-        while True:
-            page = self._call(
-                lambda client: client.search_runs([experiment], query, view, limits.RUNS_PER_PAGE, page_token=token)
-            )
-            runs += page
-            if not (token := page.token):
-                return runs
-
     def find(self, family: str) -> list[StoredRun]:
-        return [self._stored(run) for run in self._search("family", family, deleted_too=True)]
+        self._lag.wait_out_earlier_exports()
+        runs = [self._stored(run) for run in self._experiment.runs_with("family", family)]
+        self._found_ids.update(run.id for run in runs)
+        return runs
 
     def has_name(self, name: str) -> bool:
-        return bool(self._search("name", _name_digest(name), deleted_too=False))
+        return bool(_living(self._experiment.runs_with("name", _name_digest(name))))
 
     def reread_record(self, run: StoredRun, family: str) -> Record:
-        return self._stored(self._call(lambda client: client.get_run(run.id))).record
+        return self._stored(self._experiment.run(run.id)).record
+
+    def _tags(self, run: Any) -> dict[str, str]:
+        return newest(run.data.tags) if self._service.writes_tags_once else dict(run.data.tags)
 
     def _stored(self, run: Any) -> StoredRun:
-        tags, info = run.data.tags, run.info
-        ours = {key.removeprefix(_OURS): text for key, text in tags.items() if key.startswith(_OURS)}
-        record = {page: text for page, text in ours.items() if page not in _SEARCH_TAGS}
-        results = {key.removeprefix(_RESULT): text for key, text in tags.items() if key.startswith(_RESULT)}
-        others = {key: text for key, text in tags.items() if not key.startswith((_OURS, _RESULT))}
-        site = self._connection.site
-        location = site and f"{site}/#/experiments/{info.experiment_id}/runs/{info.run_id}"
-        details = Details(run.data.params, others, results)
+        info, connection = run.info, self._connection
+        # The first release stored NUL where the database took it.
+        tags = {key: without_nul(text) for key, text in self._tags(run).items()}
+        params = {key: without_nul(text) for key, text in run.data.params.items()}
+        record = {page: text for page, text in under(OURS, tags).items() if page not in SEARCH_TAGS}
+        others = {key: text for key, text in tags.items() if not key.startswith((OURS, RESULT))}
+        location = self._service.link(RunAddress(connection.uri, connection.site, info.experiment_id, info.run_id))
+        details = Details(params, others, under(RESULT, tags))
         return StoredRun(info.run_id, info.run_name, record, details, location, info.lifecycle_stage != "active")
 
     def create(self, new: NewRun) -> StoredRun:
-        experiment = str(self._experiment(create=True))
+        experiment = self._experiment
+        experiment_id = str(experiment.id(create=True))
         found_by = {"id": new.id, "name": _name_digest(new.name), "family": new.family}
         # The file store writes tags one by one, so the tag by which a run is found comes after its record.
-        tags = {_OURS + key: text for key, text in {**new.record, **found_by}.items()}
+        tags = prefixed(OURS, {**new.record, **found_by})
+        name = without_nul(new.name[-limits.RUN_NAME_LENGTH :])
 
         def create(client: MlflowClient) -> Any:
-            return client.create_run(experiment, new.start_ms, tags, new.name[-limits.RUN_NAME_LENGTH :])
+            return client.create_run(experiment_id, new.start_ms, tags, name)
 
         def again(client: MlflowClient) -> Any:
-            return next(iter(self._search("id", new.id, deleted_too=False)), None) or create(client)
+            self._lag.wait_out()
+            return next(iter(_living(experiment.search("id", new.id))), None) or create(client)
 
-        return self._stored(self._call(create, again))
+        run = self._call(create, again)
+        experiment.note_created(run)
+        self._lag.wait_until(lambda: _living(experiment.search("id", new.id)), "the new run")
+        if not self._connection.path:
+            self._refuse_a_twin(new, run.info.run_id)
+        return self._stored(run)
+
+    def _refuse_a_twin(self, new: NewRun, run_id: str) -> None:
+        """Of two machines that create one run at once, the later to look sees the other's."""
+        same = {run.info.run_id for run in _living(self._experiment.search("id", new.id, first_page_only=True))}
+        if twins := same - self._found_ids - {run_id}:
+            raise TrackerError(
+                f"another export created run {new.name} at the same time, as {short_list(sorted(twins))}, so nothing "
+                f"was sent to {run_id}; export again when it has ended, and then delete the run that is still empty"
+            )
 
     def save(self, run: StoredRun, record: Record) -> None:
         """Sends every page, even one that looks unchanged: another machine may have replaced it."""
-        pages = [(_OURS + page, text) for page, text in record.items()]
-        self._log(run, dict(pages[:-1]))
-        self._log(run, dict(pages[-1:]))  # a batch is not atomic, so the last page gets a request of its own
+        pages = list(prefixed(OURS, record).items())
+        self._set_tags(run, dict(pages[:-1]))
+        self._set_tags(run, dict(pages[-1:]))  # a batch is not atomic, so the last page gets a request of its own
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
-        from exporters.backends.mlflow.batches import send_points
+        from exporters.backends.mlflow.batches import PointSender
+
+        if run.details.results:  # an append
+            self._call(lambda client: client.update_run(run.id, "RUNNING"))
+        # Points go first, so that no refusal of a param or a tag can hold them back.
+        PointSender(self._connection, self._lag, run.id, self._service.points_per_request).send(entries)
+        try:
+            self._write_details(run, details)
+        except TrackerUnreachable:
+            raise
+        except TrackerError as error:
+            remedy = "leave out what it names (MLFLOW_MAX_LOG_PARAMS=0 sends no params)"
+            raise TrackerError(f"the points are stored, but not every param and tag: {error}; {remedy}") from error
+
+    def _write_details(self, run: StoredRun, details: Details) -> None:
+        from mlflow.entities import Param
 
         held = run.details
-        tags = {key: text for key, text in details.tags.items() if held.tags.get(key) != text}
-        tags |= {_RESULT + key: text for key, text in details.results.items() if held.results.get(key) != text}
-        if held.results:  # an append
-            self._call(lambda client: client.update_run(run.id, "RUNNING"))
-        self._log(run, tags, {key: text for key, text in details.params.items() if key not in held.params})
-        send_points(self._connection, run.id, entries)
+        results = prefixed(RESULT, _changed(details.results, held.results))
+        self._set_tags(run, _changed(details.tags, held.tags) | results)
+        self._log(run, "params", [Param(key, text) for key, text in details.params.items() if key not in held.params])
 
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         self._call(lambda client: client.set_terminated(run.id, "FINISHED", end_ms))
         self.save(run, record)
 
-    def _log(self, run: StoredRun, tags: Mapping[str, str], params: Mapping[str, str] | None = None) -> None:
-        from mlflow import MlflowClient
-        from mlflow.entities import Param, RunTag
+    def _set_tags(self, run: StoredRun, tags: Mapping[str, str]) -> None:
+        from mlflow.entities import RunTag
 
-        all_tags, all_params = [RunTag(*tag) for tag in tags.items()], [Param(*p) for p in (params or {}).items()]
-        for start in range(0, max(len(all_tags), len(all_params)), limits.FIELDS_PER_REQUEST):
-            part = slice(start, start + limits.FIELDS_PER_REQUEST)
-            self._call(
-                partial(
-                    MlflowClient.log_batch,
-                    run_id=run.id,
-                    params=all_params[part],
-                    tags=all_tags[part],
-                    synchronous=True,
-                )
-            )
+        if not tags:
+            return
+
+        def held() -> Mapping[str, str]:
+            return dict(self._experiment.run(run.id).data.tags)
+
+        sent = as_revisions(tags, held()) if self._service.writes_tags_once else tags
+        self._log(run, "tags", [RunTag(*tag) for tag in sent.items()])
+        self._lag.wait_until(lambda: not _changed(sent, held()), "a change of tags")
+
+    def _log(self, run: StoredRun, kind: Literal["params", "tags"], fields: list[Any]) -> None:
+        from mlflow import MlflowClient
+
+        for start in range(0, len(fields), limits.FIELDS_PER_REQUEST):
+            batch: dict[str, Any] = {kind: fields[start : start + limits.FIELDS_PER_REQUEST]}
+            self._call(partial(MlflowClient.log_batch, run_id=run.id, synchronous=True, **batch))
 
     def read(self, run: StoredRun) -> Iterator[Point]:
         from mlflow import MlflowClient
 
-        for name in self._call(lambda client: client.get_run(run.id)).data.metrics:
+        for name in self._experiment.run(run.id).data.metrics:
             history = self._call(partial(MlflowClient.get_metric_history, run_id=run.id, key=name))
             for point in sorted(history, key=lambda point: point.timestamp):
                 yield Point(name, point.step, self.stored_value(name, point.value))
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
+        if self._service.ignores_case:
+            return numbered_in_any_case(legal_name(key), taken)
         return file_store_name(key, taken) if self._connection.is_file_store else legal_name(key)
 
     def stored_value(self, name: str, value: Value) -> Value:
@@ -195,16 +203,19 @@ class MlflowBackend(Backend):
         return math.copysign(sys.float_info.max, value) if isinstance(value, float) and math.isinf(value) else value
 
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
-        if reserved := [key for key in details.tags if key.startswith((_OURS, _RESULT))]:
-            raise TrackerError(f"tags that start with {_OURS} or {_RESULT} are our own: {short_list(reserved)}")
+        self._refuse_too_many_metrics(run)
         results = {
             key: value for key, value in details.results.items() if key not in run.metrics or key == "total_flos"
         }
-        return Details(
-            spelled(details.params, limits.PARAM_LENGTH, notices),
-            spelled(details.tags, limits.TAG_LENGTH, notices),
-            spelled(results, limits.TAG_LENGTH, notices),
-        )
+        return Fitting(self._service, notices).fit(Details(details.params, details.tags, results))
+
+    def _refuse_too_many_metrics(self, run: Run) -> None:
+        most, count = self._service.most_metrics, len(run.metrics) - len(Oddities.of(run).text)
+        if most and count > most:
+            raise TrackerError(
+                f"{self._service.title} takes {most} metrics in a run, and this one has {count}; "
+                "choose among them with --include or --exclude (`trainer-replay inspect` lists them)"
+            )
 
     @classmethod
     def loss_notices(cls, run: Run) -> Iterator[str]:
@@ -216,9 +227,17 @@ class MlflowBackend(Backend):
         if found.beyond_float64:
             yield f"MLflow rounds integers beyond 2^53: {short_list(found.beyond_float64)}"
         if found.text:
-            kept = f"only the last text is kept, in a tag {_RESULT}text.*"
+            kept = f"only the last text is kept, in a tag {RESULT}text.*"
             yield f"MLflow has no text series; {kept}: {short_list(found.text)}"
 
 
 def _name_digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
+def _living(runs: list[Any]) -> list[Any]:
+    return [run for run in runs if run.info.lifecycle_stage == "active"]
+
+
+def _changed(wanted: Mapping[str, str], held: Mapping[str, str]) -> dict[str, str]:
+    return {key: text for key, text in wanted.items() if held.get(key) != text}

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -13,31 +15,69 @@ from mlflow.entities import Metric
 
 from exporters.backends import Entry
 from exporters.backends.mlflow.connection import Connection
-from exporters.backends.mlflow.limits import POINTS_PER_REQUEST, REQUESTS_IN_FLIGHT
+from exporters.backends.mlflow.lag import Lag
+from exporters.backends.mlflow.limits import REQUESTS_IN_FLIGHT
 
 _WINDOW = 100_000  # points sorted at a time
+_Points = list[tuple[Any, ...]]  # each has the arguments of a Metric
 
 
-def send_points(connection: Connection, run_id: str, entries: Iterable[Entry]) -> None:
-    def send(batches: list[list[tuple[Any, ...]]]) -> None:
-        for batch in batches:
-            _send(connection, run_id, [Metric(*point) for point in batch])
+@dataclass(frozen=True)
+class PointSender:
+    connection: Connection
+    lag: Lag
+    run_id: str
+    batch_size: int
 
-    if not connection.is_server:
-        for window in _windows(entries):
-            send(list(_batches(window.values())))
-        return
-    with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
-        for window in _windows(entries):
-            # Each series stays on one thread: a server that meets one twice at once can lose its latest value.
-            series = list(window.values())
-            lanes = [list(_batches(series[lane::REQUESTS_IN_FLIGHT])) for lane in range(REQUESTS_IN_FLIGHT)]
-            list(pool.map(send, lanes if sum(map(len, series)) > POINTS_PER_REQUEST else [list(_batches(series))]))
+    def send(self, entries: Iterable[Entry]) -> None:
+        with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
+            for window in _windows(entries):
+                series = list(window.values())
+                if self.connection.is_server and sum(map(len, series)) > self.batch_size:
+                    # Each series stays on one thread: a server that meets one twice at once can lose its latest value.
+                    lanes = [series[lane::REQUESTS_IN_FLIGHT] for lane in range(REQUESTS_IN_FLIGHT)]
+                    list(pool.map(self._send_series, lanes))
+                else:
+                    self._send_series(series)
+                self.lag.wait_until(partial(self._are_readable, dict(window)), "a batch of points")
+
+    def _send_series(self, series: list[_Points]) -> None:
+        points = chain.from_iterable(series)
+        while batch := [Metric(*point) for point in islice(points, self.batch_size)]:
+            self._send_batch(batch)
+
+    def _send_batch(self, metrics: list[Metric]) -> None:
+        def rest(client: MlflowClient) -> None:
+            """A batch that failed may be stored in part or whole, and not every store drops a repeat."""
+            self.lag.wait_out()
+            held = self._held({metric.key for metric in metrics})
+            lacking = [each for each in metrics if (each.key, each.timestamp, each.step) not in held]
+            client.log_batch(self.run_id, lacking, synchronous=True)
+
+        self.connection.call(lambda client: client.log_batch(self.run_id, metrics, synchronous=True), rest)
+
+    def _are_readable(self, awaited: dict[str, _Points]) -> bool:
+        """Takes the series that have arrived out of `awaited`, so that they are not read again."""
+        held = self._held(awaited)
+        for name in list(awaited):
+            if all((name, time_ms, step) in held for _, _, time_ms, step in awaited[name]):
+                del awaited[name]
+        return not awaited
+
+    def _held(self, names: Iterable[str]) -> set[tuple[str, int, int]]:
+        call = self.connection.call
+        known = call(lambda client: client.get_run(self.run_id)).data.metrics
+        return {
+            (name, point.timestamp, point.step)
+            for name in names
+            if name in known
+            for point in call(partial(MlflowClient.get_metric_history, run_id=self.run_id, key=name))
+        }
 
 
-def _windows(entries: Iterable[Entry]) -> Iterator[dict[str, list[tuple[Any, ...]]]]:
+def _windows(entries: Iterable[Entry]) -> Iterator[dict[str, _Points]]:
     """Points by series. MLflow updates a row for each name in a batch, so a batch should have few names."""
-    window: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
+    window: defaultdict[str, _Points] = defaultdict(list)
     size = 0
     for step, time_ms, names, values, *_ in entries:
         for name, value in zip(names, values):
@@ -48,23 +88,3 @@ def _windows(entries: Iterable[Entry]) -> Iterator[dict[str, list[tuple[Any, ...
             window.clear()
             size = 0
     yield window
-
-
-def _batches(series: Iterable[list[tuple[Any, ...]]]) -> Iterator[list[tuple[Any, ...]]]:
-    points = chain.from_iterable(series)
-    while batch := list(islice(points, POINTS_PER_REQUEST)):
-        yield batch
-
-
-def _send(connection: Connection, run_id: str, metrics: list[Metric]) -> None:
-    def rest(client: MlflowClient) -> None:
-        """A batch that failed may be stored in part or whole, and not every store drops a repeat."""
-        names = {metric.key for metric in metrics} & client.get_run(run_id).data.metrics.keys()
-        held = {
-            (name, point.timestamp, point.step)
-            for name in names
-            for point in connection.call(lambda client, name=name: client.get_metric_history(run_id, name))  # type: ignore[misc]
-        }
-        client.log_batch(run_id, [m for m in metrics if (m.key, m.timestamp, m.step) not in held], synchronous=True)
-
-    connection.call(lambda client: client.log_batch(run_id, metrics, synchronous=True), rest)

@@ -1,0 +1,103 @@
+"""The experiment that runs go to, and the search for ours in it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from exporters.backends import TrackerError
+from exporters.backends.mlflow import limits, links
+from exporters.backends.mlflow.connection import Connection
+from exporters.backends.mlflow.services import Service
+from exporters.backends.mlflow.tags import OURS
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+# Without it, MLflow 3's UI may lay the experiment out for GenAI evaluations.
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
+
+
+class Experiment:
+    def __init__(self, connection: Connection, service: Service, project: str | None) -> None:
+        self._connection, self._service = connection, service
+        self._name = project or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        self._asked_id = os.environ.get("MLFLOW_EXPERIMENT_ID")
+        has_zero = service.has_experiment_zero and not links.workspace()
+        if not (self._name or self._asked_id or has_zero):
+            self._name = "Default"
+        if service.experiments_are_paths and self._name and not self._name.startswith("/"):
+            raise TrackerError(
+                f"an experiment's name on {service.title} is an absolute path in the workspace; "
+                f"give one such as --experiment /Users/YOUR_LOGIN/{self._name}"
+            )
+        self._id: str | None = None
+        self._listing: list[Any] | None = None
+        self._lock = threading.RLock()
+
+    def id(self, create: bool = False) -> str | None:
+        with self._lock:
+            if self._id is None and (create or self._connection.exists):
+                self._id = self._connection.call(partial(self._look_up, create=create))
+            return self._id
+
+    def _look_up(self, client: MlflowClient, create: bool) -> str | None:
+        if self._name:
+            experiment = client.get_experiment_by_name(self._name)
+            if experiment is None:
+                return client.create_experiment(self._name, tags=_KIND) if create else None
+        else:
+            experiment = client.get_experiment(self._asked_id or "0")
+        if experiment.lifecycle_stage != "active":
+            raise TrackerError(
+                f"the MLflow experiment {experiment.name} is deleted; restore it, or use another --project"
+            )
+        return str(experiment.experiment_id)
+
+    def runs_with(self, tag: str, value: str) -> list[Any]:
+        """Deleted ones too. Where a search returns every run, the experiment is listed only once."""
+        if self._service.filters_searches:
+            return self.search(tag, value)
+        with self._lock:
+            if self._listing is None:
+                self._listing = [run for page in self._pages("") for run in page]
+            ids = [run.info.run_id for run in _having(tag, value, self._listing)]
+        return [self.run(run_id) for run_id in ids]
+
+    def note_created(self, run: Any) -> None:
+        with self._lock:
+            if self._listing is not None:
+                self._listing.append(run)
+
+    def search(self, tag: str, value: str, first_page_only: bool = False) -> list[Any]:
+        """Filters cannot escape quotes, so runs are only ever found by a hex tag."""
+        pages = self._pages(f"tags.`{OURS}{tag}` = '{value}'")
+        wanted_pages = [next(pages, [])] if first_page_only else pages
+        return [run for page in wanted_pages for run in _having(tag, value, page)]
+
+    def run(self, run_id: str) -> Any:
+        return self._connection.call(lambda client: client.get_run(run_id))
+
+    def _pages(self, query: str) -> Iterator[list[Any]]:
+        from mlflow.entities import ViewType
+
+        if (experiment := self.id()) is None:
+            return
+        token = None
+
+        def next_page(client: MlflowClient) -> Any:
+            return client.search_runs([experiment], query, ViewType.ALL, limits.RUNS_PER_PAGE, page_token=token)
+
+        while True:
+            page = self._connection.call(next_page)
+            yield page
+            if not (token := page.token):
+                return
+
+
+def _having(tag: str, value: str, runs: list[Any]) -> list[Any]:
+    """Checked here too: a service that ignores the filter would have us take others' runs for ours."""
+    return [run for run in runs if run.data.tags.get(OURS + tag) == value]

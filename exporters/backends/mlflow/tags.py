@@ -1,0 +1,44 @@
+"""How a run's tags hold our record, the results and the user's own tags."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+OURS = "trainer_replay."
+RESULT = "outcome."
+SEARCH_TAGS = ("id", "name", "family")  # ours too, but no pages of the record
+REVISION = re.compile(r"(.+)\.rev-(\d+)")
+
+
+def prefixed(prefix: str, fields: Mapping[str, str]) -> dict[str, str]:
+    return {prefix + key: text for key, text in fields.items()}
+
+
+def under(prefix: str, tags: Mapping[str, str]) -> dict[str, str]:
+    return {key.removeprefix(prefix): text for key, text in tags.items() if key.startswith(prefix)}
+
+
+def newest(held: Mapping[str, str]) -> dict[str, str]:
+    """Where a tag is written once, its second value is under `KEY.rev-2`, and so on."""
+    return {key: text for key, (_, text) in _newest_revisions(held).items()}
+
+
+def as_revisions(tags: Mapping[str, str], held: Mapping[str, str]) -> dict[str, str]:
+    """The tags that have changed, each under its next free key."""
+    revisions = _newest_revisions(held)
+    changed = {}
+    for key, text in tags.items():
+        number, held_text = revisions.get(key, (0, None))
+        if text != held_text:
+            changed[f"{key}.rev-{number + 1}" if number else key] = text
+    return changed
+
+
+def _newest_revisions(held: Mapping[str, str]) -> dict[str, tuple[int, str]]:
+    revisions: dict[str, tuple[int, str]] = {}
+    for stored_key, text in held.items():
+        found = REVISION.fullmatch(stored_key)
+        key, number = (found[1], int(found[2])) if found else (stored_key, 1)
+        revisions[key] = max(revisions.get(key, (0, "")), (number, text))
+    return revisions
