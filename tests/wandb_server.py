@@ -1,14 +1,18 @@
 """A stand-in for W&B's server, on loopback, for the real SDK to talk to.
 
 It shows what the SDK sends. It cannot show what W&B's cloud stores or draws. Unlike a real server it keeps every row
-that it is sent, so a double is never hidden.
+that it is sent, so a double is never hidden. Like the real one, by W&B's docs and bug reports, it alters the last digit
+of numbers in a config or summary, counts rows before they can be read, limits queries, and archives rows as parquet.
 """
 
+import io
 import json
+import math
 import re
 import threading
 import time
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 from loopback import Loopback
 
@@ -25,6 +29,8 @@ class StoredRun:
     summary_text: str = "{}"
     state: str = "running"
     uploads: dict = field(default_factory=dict)
+    archived: int = 0  # how many of the lines have moved to `parquet`
+    parquet: bytes = b""
 
     @property
     def name(self):
@@ -42,12 +48,30 @@ class StoredRun:
     def summary(self):
         return json.loads(self.summary_text)
 
+    def filtered_by(self, key):
+        if key.startswith("config."):
+            return self.config.get(key.removeprefix("config."))
+        return {"name": self.id, "displayName": self.name}[key]
+
+
+def drifted(text, non_finite):
+    def drift(digits):
+        number = float(digits)
+        if number.is_integer():
+            return int(Decimal(repr(number)))
+        return math.nextafter(number, 0) if len(digits) > 16 else number
+
+    return json.dumps(json.loads(text, parse_float=drift, parse_constant=non_finite))
+
 
 class WandbServer(Loopback):
     def __init__(self):
         self.runs = {}
         self.deleted = set()
         self.lag = 0.0  # seconds before a row can be read
+        self.non_finite = float  # or str: which form NaN takes in a summary is not documented
+        self.query_limit, self.window_seconds = math.inf, 60
+        self.served, self.refused = [], 0  # the times of recent queries, and how many were over the limit
         self.lock = threading.Lock()
         super().__init__()
 
@@ -62,10 +86,40 @@ class WandbServer(Loopback):
         self.deleted.add((run.project, run.id))
         del self.runs[run.project, run.id]
 
+    def queries(self):
+        return [request for request in self.requests if request.path == "/graphql"]
+
+    def archive(self, run):
+        """What W&B does to a run's rows after some hours."""
+        import pyarrow.parquet
+
+        rows, file = run.rows, io.BytesIO()
+        columns = {key: [row.get(key) for row in rows] for key in sorted({key for row in rows for key in row})}
+        pyarrow.parquet.write_table(pyarrow.table(columns), file)
+        run.archived, run.parquet = len(rows), file.getvalue()
+
+    def _is_over_the_limit(self):
+        now = time.monotonic()
+        self.served = [each for each in self.served if each > now - self.window_seconds]
+        if len(self.served) >= self.query_limit:
+            self.refused += 1
+            return True
+        self.served.append(now)
+        return False
+
+    def _download(self, content, request):
+        if not (span := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", ""))):
+            return 200, content, {"Accept-Ranges": "bytes"}
+        start = int(span[1])
+        part = content[start : int(span[2] or len(content)) + 1]
+        return 206, part, {"Content-Range": f"bytes {start}-{start + len(part) - 1}/{len(content)}"}
+
     def answer(self, request):
         body = request.body
         with self.lock:
             if request.path == "/graphql":
+                if self._is_over_the_limit():
+                    return 429, {"errors": [{"message": "rate limit exceeded"}]}
                 message = json.loads(body)
                 named = re.search(r"(?:query|mutation)\s+(\w+)", message["query"])
                 operation = named[1] if named else "Viewer"  # older SDKs check the key with a nameless query
@@ -76,6 +130,8 @@ class WandbServer(Loopback):
             if upload := re.fullmatch(r"/upload/([^/]+)/([^/]+)/(.+)", request.path):
                 self.runs[upload[1], upload[2]].uploads[upload[3]] = body
                 return 200, {}
+            if archive := re.fullmatch(r"/parquet/([^/]+)/([^/]+)", request.path):
+                return self._download(self.runs[archive[1], archive[2]].parquet, request)
         return 404, {"error": "not part of the stand-in"}
 
     def _file_stream(self, run, message):
@@ -125,12 +181,12 @@ class WandbServer(Loopback):
         elif operation == "Runs":
             data = {"project": self._search(project, variables)}
         elif operation == "RunParquetHistory":
-            live = [{"_step": step} for _, step, _ in self._readable(run)]
-            data = {"project": {"run": {"parquetHistory": {"parquetUrls": [], "liveData": live}}}}
+            live = [{"_step": step} for _, step, _ in self._readable(run)[run.archived :]]
+            urls = [f"{self.url}/parquet/{project}/{run_id}"] if run.archived else []
+            data = {"project": {"run": {"parquetHistory": {"parquetUrls": urls, "liveData": live}}}}
         elif operation == "HistoryPage":
-            page = [
-                text for _, step, text in self._readable(run) if variables["minStep"] <= step < variables["maxStep"]
-            ]
+            live = self._readable(run)[run.archived :]
+            page = [text for _, step, text in live if variables["minStep"] <= step < variables["maxStep"]]
             data = {"project": {"run": {"history": page}}}
         elif operation in ("Run", "RunHistoryKeys", "RunStoppedStatus", "QueryRunInfo"):
             data = {"project": {"internalId": "p", "run": run and self._describe(run)}}
@@ -142,12 +198,7 @@ class WandbServer(Loopback):
         if not (runs := self.runs_in(project)):
             return None  # a project comes into being with its first run
         for key, wanted in json.loads(variables.get("filters") or "{}").items():
-            if key == "displayName":
-                runs = [run for run in runs if run.name == wanted]
-            else:
-                runs = [
-                    r for r in runs if wanted in r.fields["config"] and r.config.get(key[len("config.") :]) == wanted
-                ]
+            runs = [run for run in runs if run.filtered_by(key) in wanted["$in"]]
         start = int(variables.get("cursor") or 0)
         end = start + variables.get("perPage", 50)
         edges = [{"node": self._describe(run), "cursor": str(n)} for n, run in enumerate(runs[start:end], start + 1)]
@@ -173,9 +224,9 @@ class WandbServer(Loopback):
             "stopped": False,
             "readOnly": False,
             "tags": run.fields.get("tags") or [],
-            "config": run.fields.get("config") or "{}",
+            "config": drifted(run.fields.get("config") or "{}", self.non_finite),
             "wandbConfig": json.dumps({"t": telemetry} if telemetry else {}),
-            "summaryMetrics": run.summary_text,
+            "summaryMetrics": drifted(run.summary_text, self.non_finite),
             "systemMetrics": "{}",
             "historyLineCount": len(run.lines),
             "historyTail": json.dumps([text for _, _, text in run.lines[-1:]]),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -125,6 +125,12 @@ class Backend(EarlierNames, ABC):
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         """Saves the record that says "complete". Override this to close the run as well."""
         self.save(run, record)
+
+    def look_ahead(self, families: Sequence[str], names: Sequence[str]) -> None:
+        """Is told what `find` and `has_name` are likely to be asked, in order, so that one query can serve many."""
+
+    def shut_down(self) -> None:
+        """The last call, whatever has failed: stops the processes and removes the files that the backend needed."""
 
     def has_name(self, name: str) -> bool:
         """Whether a run of any family has this name already."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,14 +41,18 @@ class Session:
 def run_session(session: Session, get_runs: Callable[[], Sequence[Run]], report: Report, advance: Advance) -> None:
     """Calls `report` once for each run. Opens the backend first, since the runs may still be on their way."""
     reported: set[int] = set()
+    cleanup = ExitStack()
 
     def report_once(index: int, result: Result) -> None:
         if index not in reported:
             reported.add(index)
+            if len(reported) == len(get_runs()):
+                cleanup.close()  # a child process is killed as soon as its last result is heard
             report(index, result)
 
     try:
         backend = usable_backend(session.request.backend).open(session.target)
+        cleanup.callback(_shut_down, backend)
         logger.debug("opened %s at %s", session.request.backend, backend.address)
         batch = _Batch(session, backend, get_runs(), report_once, advance)
         with _turn(session, backend):
@@ -57,6 +61,15 @@ def run_session(session: Session, get_runs: Callable[[], Sequence[Run]], report:
         reason = session.explain(error)
         for index, run in enumerate(get_runs()):
             report_once(index, session.failure(run, reason))
+    finally:
+        cleanup.close()
+
+
+def _shut_down(backend: Backend) -> None:
+    try:
+        backend.shut_down()
+    except Exception:
+        logger.debug("the backend did not shut down", exc_info=True)  # the results stand all the same
 
 
 def _turn(session: Session, backend: Backend) -> AbstractContextManager[None]:
@@ -77,6 +90,8 @@ class _Batch:
         self._replayer = Replayer(backend, session.request, self._advance_run)
         self._interrupted = threading.Event()
         self._unreachable_because: str | None = None
+        logged = [run for run in runs if run.stats.entries]
+        backend.look_ahead([run.fingerprint.family for run in logged], [run.name for run in logged])
 
     def replay_all(self) -> None:
         indexes = range(len(self._runs))

@@ -7,3 +7,12 @@ INTEGER_BOUND = 2**63  # the config and the summary take integers below it
 VALUES_PER_SEGMENT = 50_000  # sent before we wait for the segment before
 RUNS_AT_ONCE = 40
 RUNS_AT_ONCE_OFFLINE = 4
+RELATIVE_DRIFT = 1e-15  # a number in the config or the summary can come back with another last digit
+
+# W&B advises a second between queries. Polls keep to that once a first few have gone.
+SECONDS_BETWEEN_POLLS = 1
+POLLS_IN_A_BURST = 30
+SECONDS_BETWEEN_THROTTLED_POLLS = 3
+RUNS_PER_QUERY = 50
+LONGEST_RETRY_PAUSE_SECONDS = 20
+THROTTLED_SECONDS = 600  # for how long one wait may go on while W&B answers 429

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from exporters.backends import (
@@ -20,6 +22,7 @@ from exporters.backends import (
     sectioned,
     short_list,
 )
+from exporters.backends.wandb.inexact import NON_FINITE, inexact
 from exporters.backends.wandb.limits import INTEGER_BOUND, TAG_LENGTH
 
 RECORD, FAMILY = "trainer_replay", "trainer_replay_family"  # config keys
@@ -28,7 +31,9 @@ STEP = "train/global_step"
 # in its row under a name that is hidden from the charts.
 CLOSING = {sectioned(key): f"closing/{key}" for key in SUMMARY_KEYS}
 _OPENED = {hidden: name for name, hidden in CLOSING.items()}
-_NON_FINITE = ("NaN", "Infinity", "-Infinity")  # how the API may return those numbers
+# W&B dates a run by its upload, so the training's own times are in the summary.
+_STARTED, _ENDED, _DURATION = TIMES = tuple(f"{RECORD}/{key}" for key in ("started", "ended", "duration_seconds"))
+_EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
 class WandbMapping(Backend):
@@ -39,7 +44,7 @@ class WandbMapping(Backend):
         return f"{name}_logged" if name == STEP else name
 
     def stored_value(self, name: str, value: Value) -> Value:
-        return float(value) if value in _NON_FINITE else value
+        return float(value) if value in NON_FINITE else value
 
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         params: dict[str, Any] = {}
@@ -73,6 +78,32 @@ def record_of(remote: Any) -> Record:
     return pages if isinstance(pages, dict) else {}
 
 
+def details_of(remote: Any) -> Details:
+    params = {key: value for key, value in remote.config.items() if key not in (RECORD, FAMILY)}
+    summary = remote.summary_metrics
+    results = {key: value for key, value in summary.items() if not key.startswith("_") and key not in TIMES}
+    return Details(inexact(params), from_tags(remote.tags), inexact(results))
+
+
+def start_ms_of(remote: Any) -> int | None:
+    """None for a run that was exported without its times."""
+    with suppress(KeyError, TypeError, ValueError):
+        return round(datetime.fromisoformat(remote.summary_metrics[_STARTED]).timestamp() * 1000)
+    return None
+
+
+def to_times(start_ms: int | None, end_ms: int | None) -> dict[str, Any]:
+    """Those that are known, for the summary."""
+    times: dict[str, Any] = {}
+    for key, time_ms in ((_STARTED, start_ms), (_ENDED, end_ms)):
+        if time_ms is not None:
+            with suppress(OverflowError):  # a source's clock may be nonsense
+                times[key] = (_EPOCH + timedelta(milliseconds=time_ms)).isoformat(timespec="milliseconds")
+    if start_ms is not None and end_ms is not None:
+        times[_DURATION] = (end_ms - start_ms) / 1000
+    return times
+
+
 def to_row(entry: Entry) -> dict[str, Any]:
     names = [CLOSING.get(name, name) for name in entry.keys] if entry.summary else entry.keys
     return {STEP: entry.step, "_timestamp": entry.time_ms / 1000, **dict(zip(names, entry.values))}
@@ -82,7 +113,7 @@ def to_points(row: Mapping[str, Any]) -> Iterator[Point]:
     if isinstance(step := row.get(STEP), int | float):
         for name, value in row.items():
             if isinstance(value, int | float | str) and name != STEP and not name.startswith("_"):
-                yield Point(_OPENED.get(name, name), int(step), float(value) if value in _NON_FINITE else value)
+                yield Point(_OPENED.get(name, name), int(step), float(value) if value in NON_FINITE else value)
 
 
 def to_tags(tags: Mapping[str, str]) -> list[str]:

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from exporters.backends import (
     Capabilities,
@@ -25,7 +24,7 @@ from exporters.backends import (
     shell_quote,
 )
 from exporters.backends.wandb import limits, sdk
-from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, to_tags
+from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, to_tags, to_times
 
 _NOTE = "trainer-replay.json"
 _STAGING = ".trainer-replay.partial"
@@ -44,8 +43,9 @@ class _Notes:
 class OfflineWandb(WandbMapping):
     """A run is written in a staging folder and moved into place when whole, so `wandb sync` never meets half of one."""
 
-    def __init__(self, target: Target, settings: Any) -> None:
+    def __init__(self, target: Target, service: sdk.Service) -> None:
         super().__init__(target)
+        self._service, settings = service, service.settings
         self._root = Path(os.path.relpath(settings.wandb_dir))
         self._scope = {"entity": target.where or settings.entity, "project": sdk.project_of(target, settings)}
         self._new: dict[str, NewRun] = {}
@@ -61,6 +61,9 @@ class OfflineWandb(WandbMapping):
     @property
     def address(self) -> str:
         return os.path.realpath(self._root)
+
+    def shut_down(self) -> None:
+        self._service.stop()
 
     @cached_property
     def _notes(self) -> _Notes:
@@ -100,8 +103,10 @@ class OfflineWandb(WandbMapping):
             {}, id=run.id, name=run.name, tags=to_tags(details.tags), config=config, dir=staging, **self._scope
         )
         sdk.define_axes(live, x_axis)
-        size = sum(sum(map(len, sdk.log(live, entry, index))) for index, entry in enumerate(entries))
-        live.summary.update(dict(details.results))
+        size, end_ms = 0, None
+        for index, entry in enumerate(entries):
+            size, end_ms = size + sum(map(len, sdk.log(live, entry, index))), entry.time_ms
+        live.summary.update({**details.results, **to_times(self._new[run.id].start_ms, end_ms)})
         log = Path(live.settings.sync_file)
         live.finish()
         # The SDK does not report a failed write. The log spells out every name of every row, so it has a least size.

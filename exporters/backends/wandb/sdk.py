@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from exporters.backends import AXIS_KEYS, Entry, Target, TrackerError, sectioned
-from exporters.backends.wandb.limits import NOT_IN_PROJECT, PROJECT_LENGTH
+from exporters.backends.wandb.limits import LONGEST_RETRY_PAUSE_SECONDS, NOT_IN_PROJECT, PROJECT_LENGTH
 from exporters.backends.wandb.mapping import CLOSING, STEP, to_row
 
 # These describe the run that the caller may be in the middle of. With a sweep id the SDK even ignores our run id.
@@ -34,20 +37,39 @@ _PRIVATE = {
     "host": "",
     "program": "trainer-replay",
 }
+NEVER_SECONDS = 1_000_000  # for the SDK's own timeouts; see `Patience`
+_PERSISTENT = {
+    "init_timeout": NEVER_SECONDS,
+    "x_graphql_retry_max": 1000,
+    "x_graphql_retry_wait_max_seconds": LONGEST_RETRY_PAUSE_SECONDS,
+    "x_file_stream_retry_wait_max_seconds": LONGEST_RETRY_PAUSE_SECONDS,
+}
 
 
-def load() -> Any:
-    """Changes the environment, which is safe because this backend runs in a process of its own."""
-    for name in [name for name in os.environ if _OF_ANOTHER_RUN.fullmatch(name)]:
-        del os.environ[name]
-    os.environ["WANDB_ERROR_REPORTING"] = "false"
-    # One Python process feeds wandb-core, so more threads there only spin.
-    os.environ.setdefault("GOMAXPROCS", "1")
-    import wandb
+class Service:
+    """The SDK's process, wandb-core, and a temporary folder for its files."""
 
-    # No setting keeps ./config-defaults.yaml out of a run's config.
-    wandb.sdk.wandb_config.Config._load_defaults = lambda self: None  # type: ignore[method-assign]
-    return wandb.setup(wandb.Settings(**_PRIVATE)).settings  # type: ignore[arg-type]
+    def __init__(self) -> None:
+        """Changes the environment, which is safe because this backend runs in a process of its own."""
+        self.folder = Path(tempfile.mkdtemp())
+        for name in [name for name in os.environ if _OF_ANOTHER_RUN.fullmatch(name)]:
+            del os.environ[name]
+        os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_CACHE_DIR=str(self.folder))
+        # One Python process feeds wandb-core, so more threads there only spin.
+        os.environ.setdefault("GOMAXPROCS", "1")
+        import wandb
+
+        # No setting keeps ./config-defaults.yaml out of a run's config.
+        wandb.sdk.wandb_config.Config._load_defaults = lambda self: None  # type: ignore[method-assign]
+        self._setup: Any = wandb.setup(wandb.Settings(**_PRIVATE, **_PERSISTENT))  # type: ignore[arg-type]
+        self.settings = self._setup.settings
+
+    def stop(self) -> None:
+        """On Windows it would outlive us. `wandb.teardown` would first wait for the uploads that we gave up on."""
+        if connection := self._setup._connection:
+            connection._proc._process.kill()
+            connection._proc.join()
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def project_of(target: Target, settings: Any) -> str:

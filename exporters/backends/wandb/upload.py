@@ -2,30 +2,48 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from exporters.backends import Details, Entry, Record, Target, TrackerError, TrackerUnreachable, backoff
+from exporters.backends import Details, Entry, Record
 from exporters.backends.wandb import limits, sdk
-from exporters.backends.wandb.mapping import RECORD, STEP, record_of, to_tags
+from exporters.backends.wandb.inexact import inexact, plain
+from exporters.backends.wandb.mapping import RECORD, STEP, record_of, to_tags, to_times
+from exporters.backends.wandb.patience import Patience
+from exporters.backends.wandb.project import Rows, row_count
+
+_SETTINGS = {
+    "x_file_stream_transmit_interval": 1,  # the least that it takes; the usual 15 s would be spent waiting
+    "x_file_stream_retry_wait_min_seconds": 0.5,
+    "x_graphql_retry_wait_min_seconds": 0.5,
+    "x_skip_transaction_log": True,  # the source is our copy
+    "x_history_value_encoding_typed": True,
+    "x_history_value_encoding_json": False,
+}
 
 
-class Rows(NamedTuple):
-    """What a run has before the upload. The two differ only if W&B once lost a row."""
+class Before(NamedTuple):
+    """What a run has before an upload."""
 
-    next_step: int = 0
-    stored: int = 0
+    record: Record
+    rows: Rows
+    start_ms: int | None
 
 
 class Upload:
-    def __init__(self, live: Any, fetch: Callable[[], Any], held: Rows, target: Target) -> None:
-        self.live, self._fetch, self._held, self._target = live, fetch, held, target
+    def __init__(self, run: Mapping[str, Any], before: Before, fetch: Callable[[], Any], patience: Patience) -> None:
+        """`run` has the arguments of `wandb.init`."""
+        self._fetch, self._patience = fetch, patience
+        self._held, self._start_ms = before.rows, before.start_ms
         self._summary: dict[str, Any] = {}
-        self._confirmed = held.next_step
+        self._confirmed = self._held.next_step
         self._last_poll: Any = None
+        self._folder = Path(tempfile.mkdtemp(dir=patience.logs.folder))
+        self.live = patience.call(partial(sdk.start, _SETTINGS, dir=self._folder, **run), self._folder)
 
     def _poll(self) -> Any:
         self._last_poll = self._fetch()
@@ -48,10 +66,11 @@ class Upload:
             live.tags = to_tags(details.tags)
         sdk.define_axes(live, x_axis)
         last_step = self._log(entries)
-        self._summary = {key: value for key, value in details.results.items() if held.results.get(key) != value}
+        results = {**details.results, **to_times(self._start_ms, None)}
+        self._summary = {key: value for key, value in results.items() if held.results.get(key) != value}
         # The SDK copies each row into the summary, even the closing entry of an earlier leg.
         is_behind = last_step is not None and last_step < held.results.get(STEP, -1)
-        live.summary.update(dict(details.results) if is_behind else self._summary)
+        live.summary.update(plain(results if is_behind else self._summary))
 
     def _log(self, entries: Iterable[Entry]) -> int | None:
         """Confirms each segment while the next is on its way, which also bounds what the SDK buffers."""
@@ -71,47 +90,32 @@ class Upload:
 
         def arrived() -> bool:
             before = self._confirmed
-            remote = self._poll()
+            seen = Rows.of(self._poll())
             # The count shows a row that went missing on the way; the last step, that the rows can be read.
-            if (counted := remote.historyLineCount - self._held.stored + self._held.next_step) > before:
-                self._confirmed = max(before, min(counted, remote.lastHistoryStep + 1))
+            if (counted := seen.stored - self._held.stored + self._held.next_step) > before:
+                self._confirmed = max(before, min(counted, seen.next_step))
             return self._confirmed > before
 
         while self._confirmed < rows:
-            missing = rows - self._confirmed
-            self._wait(arrived, "1 row" if missing == 1 else f"{missing:,} rows")
+            self._wait(arrived, row_count(rows - self._confirmed))
 
-    def finish(self, record: Record) -> None:
+    def finish(self, record: Record, end_ms: int) -> None:
+        times = to_times(self._start_ms, end_ms)
+        wanted = self._summary | times
+
         def arrived() -> bool:
             remote = self._fetch()
-            summary = remote.summary_metrics
-            return _has_record(remote, record) and all(summary.get(k) == v for k, v in self._summary.items())
+            summary = inexact(remote.summary_metrics)
+            return _has_record(remote, record) and all(summary.get(key) == value for key, value in wanted.items())
 
+        self.live.summary.update(times)
         self.live.config.update({RECORD: dict(record)}, allow_val_change=True)
-        self.live.finish()
+        self._patience.call(self.live.finish, self._folder)
         self._wait(arrived, "the run's config and summary")
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def _wait(self, arrived: Callable[[], bool], what: str) -> None:
-        seconds = self._target.timeout_seconds
-        for _ in backoff(seconds, 0.2):
-            done = arrived()
-            self._target.alive()
-            if done:
-                return
-            if refusal := self._complaint("fatal error"):
-                raise TrackerError(f"W&B refused the upload: {refusal}")
-        reason = self._complaint("retrying") or "the server gave no reason"
-        raise TrackerUnreachable(f"W&B did not store {what} within {seconds:g} s: {reason}")
-
-    def _complaint(self, kind: str) -> str:
-        """Only the SDK's debug log says why an upload failed. It words the error, and never decides success."""
-        with suppress(OSError, ValueError):
-            for line in reversed(Path(self.live.settings.log_internal).read_text(errors="replace").splitlines()):
-                if kind in line:
-                    fields = json.loads(line)
-                    words = [str(fields[key]) for key in ("msg", "status", "error", "body") if key in fields]
-                    return " ".join(words)[:400]
-        return ""
+        self._patience.until(arrived, what, self._folder)
 
 
 def _has_record(remote: Any, record: Record) -> bool:

@@ -1,0 +1,91 @@
+"""Waits for W&B: for --timeout, and longer while it throttles us. Also words what the SDK raises."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from exporters.backends import RunDeleted, Target, TrackerError, TrackerUnreachable, cause
+from exporters.backends.wandb import limits
+from exporters.backends.wandb.logs import FATAL, RETRYING, Logs
+
+T = TypeVar("T")
+_DELETED = "previously created and deleted"
+
+
+class Patience:
+    """The SDK retries by itself, ever more slowly, and is told never to give up. When to stop is decided here."""
+
+    def __init__(self, target: Target, base_url: str, logs: Logs) -> None:
+        self._target, self._base_url, self.logs = target, base_url, logs
+
+    def call(self, function: Callable[[], T], folder: Path | None = None) -> T:
+        """Calls into the SDK. `folder` is that of the upload which the call is for."""
+        answer: Future[T] = Future()
+        threading.Thread(target=settle, args=(answer, function), daemon=True).start()
+        for _ in self._tries(f"W&B at {self._base_url} made no progress for", folder):
+            if wait([answer], timeout=0.5).done:
+                break
+        with self.explained():
+            return answer.result()
+
+    def until(self, arrived: Callable[[], bool], what: str, folder: Path | None = None) -> None:
+        pause = 0.2
+        for _ in self._tries(f"W&B did not store {what} within", folder):
+            if arrived():
+                return
+            time.sleep(pause)
+            pause = min(pause * 1.6, 4, self._target.timeout_seconds / 4)
+
+    def _tries(self, failure: str, folder: Path | None) -> Iterator[None]:
+        """Yields for as long as it is worth trying, and then raises."""
+        seconds, folder = self._target.timeout_seconds, folder or self.logs.folder
+        began = unthrottled_since = time.monotonic()
+        while True:
+            self._target.alive()
+            tried_at = time.monotonic()
+            yield
+            self._raise_refusal(folder)
+            if self.logs.is_throttled():
+                unthrottled_since = time.monotonic()
+                if tried_at - began > max(limits.THROTTLED_SECONDS, seconds):
+                    raise TrackerUnreachable(
+                        f"W&B at {self._base_url} has answered 429 (rate limit exceeded) for {tried_at - began:.0f} s; "
+                        "export again later, or with fewer --jobs"
+                    )
+            elif tried_at - unthrottled_since > seconds:
+                reason = self.logs.complaint(RETRYING, folder) or "the server gave no reason"
+                raise TrackerUnreachable(f"{failure} {seconds:g} s: {reason}")
+
+    def _raise_refusal(self, folder: Path) -> None:
+        if _DELETED in (complaint := self.logs.complaint(RETRYING, folder)):  # the SDK would retry even that
+            raise RunDeleted(complaint)
+        if refusal := self.logs.complaint(FATAL, folder):
+            raise TrackerError(f"W&B refused the upload: {refusal}")
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Only the SDK's own errors: any other may be a bug of ours. They have no common base."""
+        try:
+            yield
+        except Exception as error:
+            if type(error).__module__.partition(".")[0] != "wandb":
+                raise
+            if _DELETED in str(error):
+                raise RunDeleted(cause(error)) from error
+            if type(error).__name__ == "AuthenticationError":
+                raise TrackerUnreachable(f"W&B refused the API key: {cause(error)}") from error
+            raise TrackerError(f"W&B at {self._base_url}: {cause(error)}") from error
+
+
+def settle(answer: Future[T], function: Callable[[], T]) -> None:
+    """Hands the outcome, whatever it is, to the threads that wait for it."""
+    try:
+        answer.set_result(function())
+    except Exception as error:
+        answer.set_exception(error)

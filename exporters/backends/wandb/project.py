@@ -1,0 +1,92 @@
+"""Reads a W&B project's runs."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from exporters.backends.wandb import limits
+from exporters.backends.wandb.batching import ReadAhead, SharedPoll
+from exporters.backends.wandb.mapping import FAMILY
+from exporters.backends.wandb.patience import Patience
+
+_ROWS_PER_CALL = 500
+
+
+class Rows(NamedTuple):
+    """What a run has. W&B counts a row before it can be read, and a row that it lost leaves a gap in the steps."""
+
+    next_step: int = 0  # after the last row that can be read
+    stored: int = 0
+
+    @classmethod
+    def of(cls, remote: Any) -> Rows:
+        # `lastHistoryStep` would cost a query.
+        return cls((remote.history_keys or {}).get("lastStep", -1) + 1, remote.historyLineCount)
+
+    def with_step(self, step: int) -> Rows:
+        return Rows(max(self.next_step, step + 1), self.stored + 1)
+
+
+class Project:
+    """Gives the SDK's own objects for runs."""
+
+    def __init__(self, api: Any, path: str, patience: Patience) -> None:
+        self._api, self._path, self._patience = api, path, patience
+        self.by_family = ReadAhead(partial(self._search, f"config.{FAMILY}"))
+        self.by_name = ReadAhead(partial(self._search, "displayName"))
+        self._by_id = SharedPoll(partial(self._search, "name"), patience.logs.is_throttled)
+
+    def _uncached(self) -> Any:
+        """The Api remembers every answer. Flushing a copy leaves other threads' calls alone."""
+        api = copy.copy(self._api)
+        api.flush()
+        return api
+
+    def _search(self, field: str, values: list[str]) -> list[Any]:
+        search = partial(self._uncached().runs, per_page=limits.RUNS_PER_QUERY, lazy=False)
+        try:
+            runs = search(self._path, {field: {"$in": values}})
+            return list(self._patiently(runs, limits.RUNS_PER_QUERY))
+        except ValueError as error:
+            if "Could not find project" not in str(error):
+                raise
+            return []
+
+    def _patiently(self, items: Iterable[Any], per_call: int) -> Iterator[Any]:
+        """The SDK fetches pages as they are needed, and each has the whole timeout."""
+        remaining = (item for item in items)  # the SDK's iterators rewind whenever a loop begins
+        while batch := self._patience.call(lambda: list(islice(remaining, per_call))):
+            yield from batch
+
+    def fetch(self, run_id: str) -> Any:
+        """The run as it is now."""
+        for remote in self._by_id.ask(run_id):
+            if remote.id == run_id:
+                return remote
+        # A search may not know of a new run yet.
+        return self._patience.call(lambda: self._uncached().run(f"{self._path}/{run_id}"))
+
+    def rows(self, remote: Any) -> Iterator[dict[str, Any]]:
+        """Every row that W&B has counted. To plan without some would be to give their steps to others."""
+        read, counted = Rows(), remote.historyLineCount
+
+        def more_can_be_read() -> bool:
+            return Rows.of(self.fetch(remote.id)).next_step > read.next_step
+
+        while True:
+            # The SDK's cache knows a run's archived rows by its id alone, so it would hide those of an append.
+            scan = self._patience.call(partial(remote.scan_history, min_step=read.next_step, use_cache=False))
+            for row in self._patiently(scan, _ROWS_PER_CALL):
+                read = read.with_step(row["_step"])
+                yield row
+            if read.stored >= counted:
+                return
+            self._patience.until(more_can_be_read, f"{row_count(counted - read.stored)} of an earlier upload")
+
+
+def row_count(rows: int) -> str:
+    return "1 row" if rows == 1 else f"{rows:,} rows"
