@@ -4,14 +4,18 @@ import uuid
 from pathlib import Path
 from unittest import mock
 
+import postgres
 import pytest
 from hypothesis import settings
-from loopback import dead_server, mlflow_server
+from loopback import dead_server, mlflow_server, mlflow_server_with_login
 from trackers import Mlflow, TensorBoard, Wandb
 from wandb_server import WandbServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+SETTING_PREFIXES = ("MLFLOW_", "WANDB_", "AWS_", "SAGEMAKER_", "DATABRICKS_", "PG", "HF_", "XDG_")
+USER, PASSWORD = "tester", "made-up-password"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,7 +23,7 @@ def private_environment(tmp_path_factory):
     """No credentials, proxies or tracker settings of whoever runs the tests, and no telemetry."""
     with pytest.MonkeyPatch.context() as patch, dead_server() as nowhere:
         for name in list(os.environ):
-            if name.startswith(("MLFLOW_", "WANDB_", "AWS_", "HF_", "XDG_")) or name.lower().endswith("_proxy"):
+            if name.startswith(SETTING_PREFIXES) or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         for name, value in {
             "HOME": tmp_path_factory.mktemp("home"),
@@ -32,6 +36,10 @@ def private_environment(tmp_path_factory):
             "WANDB__DISABLE_STATS": "true",
             "WANDB__STATS_COREWEAVE_METADATA_BASE_URL": nowhere,
             "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ENDPOINT_URL_STS": nowhere,
+            "SAGEMAKER_MLFLOW_CUSTOM_ENDPOINT": nowhere,
+            "DATABRICKS_HOST": nowhere,
+            "DATABRICKS_AUTH_TYPE": "pat",  # or its SDK asks each cloud for credentials
             "HF_ENDPOINT": nowhere,
             "HF_HUB_DISABLE_TELEMETRY": "1",
         }.items():
@@ -54,6 +62,33 @@ def empty_working_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def mlflow_url(tmp_path_factory):
     with mlflow_server(tmp_path_factory.mktemp("mlflow"), "--workers", "1") as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def mlflow_with_login_url(tmp_path_factory):
+    with mlflow_server_with_login(tmp_path_factory.mktemp("mlflow"), USER, PASSWORD) as url:
+        yield url
+
+
+@pytest.fixture
+def mlflow_with_login(mlflow_with_login_url, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", USER)
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", PASSWORD)
+    return Mlflow(mlflow_with_login_url, uuid.uuid4().hex)
+
+
+@pytest.fixture(scope="session")
+def postgres_uri():
+    if not postgres.programs():
+        (pytest.fail if os.environ.get("REQUIRE_POSTGRES") else pytest.skip)("PostgreSQL's initdb is not installed")
+    with postgres.postgres_server() as uri:
+        yield uri
+
+
+@pytest.fixture(scope="session")
+def mlflow_on_postgres_url(postgres_uri, tmp_path_factory):
+    with mlflow_server(tmp_path_factory.mktemp("mlflow"), "--workers", "1", store=postgres_uri) as url:
         yield url
 
 

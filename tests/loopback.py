@@ -147,11 +147,23 @@ def serving(command, folder, probe="/", env=None):
             process.wait()
 
 
-def mlflow_server(folder, *options):
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", f"sqlite:///{folder}/server.db"]
+def mlflow_server(folder, *options, store=None, env=None):
+    store = store or f"sqlite:///{folder}/server.db"
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store]
     # The background job runner is for GenAI features, and would start a dozen more processes.
-    env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | (env or {})
     return serving([*command, "--host", "127.0.0.1", "--port", "{port}", *options], folder, "/health", env)
+
+
+def mlflow_server_with_login(folder, user, password):
+    settings = folder / "auth.ini"
+    settings.write_text(
+        f"[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///{folder}/users.db\n"
+        f"admin_username = {user}\nadmin_password = {password}\n"
+        "auth_cache_ttl_seconds = 600\n"  # or each request hashes the password
+    )
+    env = {"MLFLOW_AUTH_CONFIG_PATH": str(settings), "MLFLOW_FLASK_SERVER_SECRET_KEY": "made-up"}
+    return mlflow_server(folder, "--workers", "1", "--app-name", "basic-auth", env=env)
 
 
 def tensorboard_server(logdir, folder, *options):
