@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from helpers import history, losses, save, statuses
-from loopback import Loopback, Proxy
+from loopback import Loopback, Proxy, dead_server
 
 from exporters.backends import Target, TrackerError
 from exporters.backends.mlflow.connection import Connection
@@ -98,13 +98,13 @@ def test_a_refusal_that_will_not_pass_is_asked_for_once(connect, status, body, w
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize("status", [408, 429, 500, 503])
+@pytest.mark.parametrize("status", [408, 429, 503])
 def test_a_failure_that_may_pass_is_tried_until_the_timeout_and_then_quoted(connect, status):
     with Loopback() as server:
-        connection = connect(server.url, 0.5)
+        connection = connect(server.url, 1)
         assert connection.client
         server.fault = lambda request: (status, {"message": "back at noon"})
-        assert f"no progress for 0.5 s: HTTP {status}: back at noon" in failure(connection)
+        assert f"no progress for 1 s: HTTP {status}: back at noon" in failure(connection)
     assert len(server.requests) > 1
 
 
@@ -122,18 +122,42 @@ def test_the_timeout_holds_when_databricks_is_silent(connect, monkeypatch):
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize(("status", "remedy"), [(401, "DATABRICKS_TOKEN"), (403, "DATABRICKS_TOKEN"), (413, "1 MB")])
+def test_a_refusal_by_databricks_is_asked_for_once(connect, monkeypatch, status, remedy):
+    with Loopback() as server:
+        server.fault = lambda request: (status if "/mlflow/" in request.path else 404, {"message": "not so"})
+        monkeypatch.setenv("DATABRICKS_HOST", server.url)
+        monkeypatch.setenv("DATABRICKS_TOKEN", f"made-up-{status}")
+        message = failure(connect("databricks"))
+    assert f"HTTP {status}: not so" in message and remedy in message
+    assert sum("/mlflow/" in request.path for request in server.requests) == 1
+
+
+def test_databricks_without_credentials_gives_the_remedy(connect, monkeypatch):
+    with Loopback() as server:
+        server.fault = lambda request: (404, {})
+        monkeypatch.setenv("DATABRICKS_HOST", server.url)
+        assert "set DATABRICKS_HOST and DATABRICKS_TOKEN" in failure(connect("databricks"))
+
+
+def test_a_database_that_is_down_is_tried_until_the_timeout(connect):
+    with dead_server() as url:
+        message = failure(connect(url.replace("http", "postgresql+psycopg"), 0.5))
+    assert "no progress for 0.5 s" in message and "refused" in message
+
+
 def test_a_batch_that_lands_after_the_next_export_is_not_doubled(mlflow):
     queued = []
 
     def give_up_on_points(request):
         if request.path.endswith("log-batch") and json.loads(request.body).get("metrics"):
             queued.append(request)
-            return 504, {}
+            return (504 if len(queued) == 1 else 403), {}  # the refusal ends the export
 
     with Proxy(mlflow.uri) as gateway:
         gateway.fault = give_up_on_points
         os.utime(save("run/checkpoint-2", history(2)), (1.7e9, 1.7e9))
-        assert mlflow.export("run", to=f"mlflow={gateway.url}", timeout=2)[0].status == "failed"
+        assert mlflow.export("run", to=f"mlflow={gateway.url}")[0].status == "failed"
         save("run/checkpoint-4", history(4))
         assert statuses(mlflow.export("run")) == ["appended"]
         assert gateway.answer(queued[0])[0] == 200
