@@ -198,7 +198,8 @@ class WandbServer(Loopback):
         if not (runs := self.runs_in(project)):
             return None  # a project comes into being with its first run
         for key, wanted in json.loads(variables.get("filters") or "{}").items():
-            runs = [run for run in runs if run.filtered_by(key) in wanted["$in"]]
+            values = wanted["$in"] if isinstance(wanted, dict) else [wanted]
+            runs = [run for run in runs if run.filtered_by(key) in values]
         start = int(variables.get("cursor") or 0)
         end = start + variables.get("perPage", 50)
         edges = [{"node": self._describe(run), "cursor": str(n)} for n, run in enumerate(runs[start:end], start + 1)]
