@@ -2,6 +2,7 @@
 
 import errno
 import os
+import subprocess
 import sys
 import threading
 import zipfile
@@ -10,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import click
+import psutil
 import pytest
 from helpers import history, losses, read_one, save, statuses, strict_results, write
 
@@ -194,3 +196,19 @@ def test_output_that_nobody_reads_is_no_failure(windows, monkeypatch):
     monkeypatch.setattr(terminal, "_discard", discarded.append)
     terminal.say("a line")
     assert discarded == [sys.stdout]
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows has job objects")
+def test_what_a_worker_started_ends_when_it_is_killed():
+    script = """
+import subprocess, sys, time
+from exporters.runner import descendants
+descendants.end_with_this_process()
+print(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"]).pid, flush=True)
+time.sleep(60)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as worker:
+        started = psutil.Process(int(worker.stdout.readline()))
+        worker.kill()
+    started.wait(timeout=20)
+    assert not started.is_running()

@@ -19,6 +19,7 @@ from typing import IO, NamedTuple
 from exporters.errors import explain
 from exporters.log import keep_out_of_log, logger
 from exporters.model import Entry, Result, Run
+from exporters.runner import descendants
 from exporters.runner.session import Session, run_session
 from exporters.spool import Spool
 from exporters.streams import Stream, only
@@ -85,6 +86,7 @@ def serve() -> None:
     parent = _Parent(answers)
     setup: Setup = pickle.load(orders)
     _log_to(parent, setup)
+    descendants.end_with_this_process()
     runs: Future[list[Run]] = Future()
     threading.Thread(target=_receive, args=(orders, runs, parent, setup), daemon=True).start()
     target = replace(setup.session.target, alive=lambda: parent.tell(Alive()))
