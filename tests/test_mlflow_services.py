@@ -9,6 +9,7 @@ from loopback import Proxy
 from mlflow_proxy import Azure, GitLab, add_a_strangers_run, backend_in_this_process
 
 from exporters.backends import Details, Target, TrackerError
+from exporters.backends.mlflow.backend import MlflowBackend
 from exporters.backends.mlflow.details import Fitting
 from exporters.backends.mlflow.links import RunAddress
 from exporters.backends.mlflow.services import SERVICES, choose_service
@@ -109,9 +110,10 @@ def test_the_variables_of_the_live_callback_and_nul(mlflow, monkeypatch):
     monkeypatch.setenv("MLFLOW_MAX_LOG_PARAMS", "2")
     write("run/config.json", {"seed": 1, "vocab_size": 2})
     described = {"tags": {"stage": "new"}, "params": {"mine": "a\0b"}}
-    [result] = mlflow.export(save("run", history(1)), **described)
-    run = mlflow.only_run()
-    assert run.params == {"seed": "1", "mine": "a\ufffdb"} and noticed(result, "NUL")
+    [result] = mlflow.export(save("run", history(1)), name="r\0n", **described)
+    run = mlflow.runs()["r\ufffdn"]
+    assert noticed(result, "in the run's name")
+    assert run.params == {"seed": "1", "mine": "a\ufffdb"} and noticed(result, "stands for it in mine")
     assert noticed(result, "MLFLOW_MAX_LOG_PARAMS is 2, so these are left out: vocab_size")
     assert (run.tags["team"], run.tags["size"], run.tags["stage"]) == ("a", "7", "new") and TOKEN not in str(run.tags)
     experiment = mlflow.client.get_experiment_by_name(mlflow.project)
@@ -177,6 +179,12 @@ def test_keys_that_differ_only_in_case_are_numbered_only_for_mysql():
     notices = []
     assert params("sqlite:///runs.db") == {"Seed": "1", "seed": "2"} and not notices
     assert params("mysql+pymysql://db/runs") == {"Seed_2": "1", "seed": "2"} and "Seed as Seed_2" in notices[0]
+    backend = MlflowBackend(Target("mysql+pymysql://127.0.0.1/runs"))  # connects to nothing until it is asked
+    assert [backend.metric_name("Loss", taken) for taken in ([], ["loss"], ["loss", "LOSS_2"])] == [
+        "Loss",
+        "Loss_2",
+        "Loss_3",
+    ]
 
 
 def test_the_users_tags_come_before_results_within_azures_limits():

@@ -222,6 +222,8 @@ class MlflowBackend(Backend):
         found = Oddities.of(run)
         if illegal := [key for key in run.metrics if legal_name(key) != key]:
             yield f"MLflow does not take these names as they are, and gets _ for what it refuses: {short_list(illegal)}"
+        if without_nul(run.name) != run.name:
+            yield "not every database of MLflow's takes NUL, so U+FFFD stands for it in the run's name"
         if found.infinite:
             yield f"MLflow's SQL stores hold an infinity as the largest float, 1.8e308: {short_list(found.infinite)}"
         if found.beyond_float64:
