@@ -25,11 +25,12 @@ class TestMlflowServices(BackendContract):
     """In an experiment that holds someone else's run."""
 
     # Each of these starts an MLflow client in a process of its own, for seconds.
-    SLOW = ("test_killed_before", "test_killed_in", "test_killed_just", "test_a_lost", "test_a_full", "test_an_error")
+    SLOW = ("killed_before", "killed_in", "killed_just", "a_lost", "a_full", "an_error", "verify_sees")
 
     @pytest.fixture(params=[Azure, GitLab])
     def destination(self, request, mlflow):
-        if request.node.name.startswith(self.SLOW) and not os.environ.get("EVERY_CONTRACT_TEST"):
+        is_slow = request.node.name.removeprefix("test_").startswith(self.SLOW)
+        if is_slow and not os.environ.get("EVERY_CONTRACT_TEST"):
             pytest.skip("slow; EVERY_CONTRACT_TEST=1 runs it")
         strangers = add_a_strangers_run(mlflow)
         with request.param(mlflow.uri) as service, backend_in_this_process():
