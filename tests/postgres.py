@@ -38,6 +38,7 @@ def postgres_server():
             settings.write(f"listen_addresses='127.0.0.1'\nport={port}\nunix_socket_directories=''\nfsync=off\n")
         run("pg_ctl", "start", "--log=log")
         try:
-            yield f"postgresql+psycopg://tester:{PASSWORD}@127.0.0.1:{port}/postgres"
+            # MLflow 2 cannot use psycopg 3.
+            yield f"postgresql+psycopg2://tester:{PASSWORD}@127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "stop", "--mode=immediate")

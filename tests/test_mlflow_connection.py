@@ -142,7 +142,7 @@ def test_databricks_without_credentials_gives_the_remedy(connect, monkeypatch):
 
 def test_a_database_that_is_down_is_tried_until_the_timeout(connect):
     with dead_server() as url:
-        message = failure(connect(url.replace("http", "postgresql+psycopg"), 0.5))
+        message = failure(connect(url.replace("http", "postgresql+psycopg2"), 0.5))
     assert "no progress for 0.5 s" in message and "refused" in message
 
 

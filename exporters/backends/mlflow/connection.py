@@ -102,10 +102,8 @@ class Connection:
 
     def call(self, request: Callable[[MlflowClient], T], again: Callable[[MlflowClient], T] | None = None) -> T:
         """After a failure that may have been applied all the same, `again` is used, which looks before it writes."""
-        from mlflow.exceptions import MlflowException
-
         from exporters.backends.mlflow.refusals import Failure
-        from exporters.backends.mlflow.transport import HttpFailure, single_attempt
+        from exporters.backends.mlflow.transport import single_attempt
 
         reason = ""
         for _ in backoff(self._target.timeout_seconds):
@@ -114,8 +112,10 @@ class Connection:
             try:
                 with single_attempt(self._target.timeout_seconds) as attempt:
                     answer = request(self.client)
-            except (MlflowException, HttpFailure) as error:
+            except Exception as error:
                 failure = Failure(error, attempt.failure)
+                if not failure.is_from_mlflow:
+                    raise
                 if not failure.may_pass:
                     raise failure.refusal(self.uri, self._scheme) from error
                 reason = failure.reason

@@ -19,7 +19,7 @@ _LASTING_CAUSES = re.compile(
 )
 _CREDENTIAL_CODES = ("UNAUTHENTICATED", "PERMISSION_DENIED", "CUSTOMER_UNAUTHORIZED")
 _CREDENTIAL_STATUSES = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-_NO_CREDENTIALS = re.compile("Unable to locate credentials|Databricks credential configuration failed")
+_NO_CREDENTIALS = re.compile("Unable to locate credentials|Databricks credential configuration failed", re.IGNORECASE)
 
 _LOGIN = "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN, for a user"
 _LOGIN_BY_SCHEME = {
@@ -44,6 +44,13 @@ class Failure:
 
     error: Exception
     http: HttpFailure | None
+
+    @property
+    def is_from_mlflow(self) -> bool:
+        """MLflow 2 meets some refusals with a TypeError of its own."""
+        if isinstance(self.error, TrackerError):
+            return False
+        return isinstance(self.error, MlflowException) or self.http is not None
 
     @property
     def reason(self) -> str:
