@@ -152,3 +152,28 @@ def test_a_poll_that_is_under_way_answers_no_later_question():
         release.set()
         assert (first.result(), list(later)) == ([1], [[2]] * 3)
     assert queries == [["a"], ["a", "b", "c"]]
+
+
+def test_a_leg_and_its_continuation_both_verify_though_an_evaluation_was_repeated(wandb):
+    start, evaluation = {"step": 1, "loss": 1.0}, {"step": 1, "eval_loss": 0.7}
+    leg = [start, {"step": 1, "train_loss": 1.0, "train_runtime": 1}, evaluation | {"eval_runtime": 1.1}]
+    further = [start, evaluation | {"eval_runtime": 1.2}, {"step": 2, "loss": 0.5}]
+    further += [{"step": 2, "train_loss": 0.5, "train_runtime": 1}]
+    assert statuses(wandb.export(save("runs/a", leg))) == ["created"]
+    assert statuses(wandb.export(save("runs/b", further), verify=True)) == ["appended"]
+    assert set(statuses(wandb.export("runs", verify=True))) == {"unchanged"}
+
+
+def test_rows_that_arrive_after_the_plan_was_made_stop_the_append(wandb):
+    entries = [entry | {"grad_norm": 1} for entry in history(6)]
+    wandb.export(save("run", entries[:3]), exclude="grad_norm")
+    run = wandb.only_run().raw
+    late = {"_step": 3, "train/global_step": 4, "train/epoch": 9}
+
+    def land_a_row_once_the_others_are_read(request):
+        if b"query Runs" in request.body and any(b"HistoryPage" in each.body for each in wandb.server.requests):
+            run.lines[3:] = [(0, 3, json.dumps(late))]
+
+    wandb.server.fault = land_a_row_once_the_others_are_read
+    [result] = wandb.export(save("run", entries))  # another filter, so the rows are read
+    assert "still arriving" in result.error and run.rows[3:] == [late]
