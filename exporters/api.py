@@ -41,6 +41,7 @@ def export(
     timeout: float = 60.0,
     options: Mapping[str, str] | None = None,
     new_run: bool = False,
+    repair: bool = False,
     dry_run: bool = False,
     verify: bool = False,
 ) -> list[Result]:
@@ -67,6 +68,7 @@ def export(
         timeout: Give up on a tracker that makes no progress for this many seconds.
         options: Options of single backends, as {"BACKEND.KEY": "VALUE"}.
         new_run: Export afresh even if the tracker has, or once had, this run.
+        repair: Add to a run that was logged live what it lacks, and mark its abandoned legs.
         dry_run: Say what would happen, and write nothing.
         verify: Then read every point back and compare it.
 
@@ -133,6 +135,7 @@ def watch(
     timeout: float = 60.0,
     options: Mapping[str, str] | None = None,
     new_run: bool = False,
+    repair: bool = False,
     dry_run: bool = False,
     verify: bool = False,
 ) -> Iterator[list[Result]]:

@@ -108,6 +108,7 @@ class Result:
     notices: tuple[str, ...] = ()
     error: str | None = None
     view: str | None = None  # a command that opens the tracker, where `location` is not a URL
+    live: bool = False  # the tracker's run was logged live
 
     @property
     def ok(self) -> bool:

@@ -165,6 +165,7 @@ class Options:
     options: Annotated[Mapping[str, str], _text_mapping] = field(default_factory=dict, repr=False)
 
     new_run: Annotated[bool, _flag] = False
+    repair: Annotated[bool, _flag] = False
     dry_run: Annotated[bool, _flag] = False
     verify: Annotated[bool, _flag] = False
 

@@ -2,7 +2,7 @@
 
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.common import backoff, numbered, sectioned
-from exporters.backends.contract import Backend, Details, NewRun, Point, Record, StoredRun, Target
+from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
 from exporters.backends.memory import InMemoryBackend
 from exporters.backends.oddities import Oddities
 from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
@@ -18,6 +18,7 @@ __all__ = [
     "Details",
     "Entry",
     "InMemoryBackend",
+    "LiveRun",
     "NewRun",
     "Oddities",
     "Point",

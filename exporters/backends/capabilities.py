@@ -15,6 +15,8 @@ class Capabilities:
     """If `--x-axis` can change no chart, a notice that says what the user can do. `{key}` is the axis's metric."""
     hole_remark: str | None = None
     """If a point that arrives after later ones of its series is not drawn as usual, what the user should know."""
+    orders_by_step: bool = False
+    """Charts do not depend on the order of arrival, so `--repair` may fill a hole in a live run, not only its end."""
     jobs: int = 1
     """How many runs to write at once, on threads, unless the user says."""
     append_refusal: str | None = None

@@ -54,7 +54,7 @@ class NewRun:
 
 @dataclass
 class StoredRun:
-    """One of our runs, as the tracker has it."""
+    """A run, as the tracker has it."""
 
     id: str
     name: str
@@ -63,6 +63,37 @@ class StoredRun:
     location: str | None = None
     deleted: bool = False
     damaged: bool = False  # the tracker can tell that points have gone since the record was saved
+
+
+@dataclass(kw_only=True, eq=False)
+class LiveRun(ABC):
+    """A run that someone else created, such as the Trainer's own callback. `Backend.read` takes its `stored`."""
+
+    stored: StoredRun  # the params among its details go by the Trainer's names, and may be text
+    start_ms: int
+    samples: Sequence[Point]  # points that came with the listing: a loss, and the closing summary if `read` lacks it
+    adopted: bool = False  # `find` returns it too
+    can_be_marked: bool = False  # the tracker can show legs, and this is not marked as one yet
+
+    @abstractmethod
+    def series(self, name: str) -> Iterable[Point]:
+        """One series, as cheaply as the tracker allows."""
+
+    @abstractmethod
+    def last_point_ms(self) -> int:
+        """When its own writer last logged."""
+
+    @abstractmethod
+    def is_closed(self) -> bool:
+        """Whether its writer is known to have stopped. Otherwise the replay judges by `last_point_ms`."""
+
+    @abstractmethod
+    def adopt(self, new: NewRun) -> None:
+        """Like `Backend.create`, but the run keeps its id, name and start, and all else that it has."""
+
+    def mark_as_leg_of(self, whole: StoredRun) -> None:
+        """Is called only if `can_be_marked`."""
+        raise NotImplementedError
 
 
 class Backend(EarlierNames, ABC):
@@ -125,6 +156,10 @@ class Backend(EarlierNames, ABC):
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         """Saves the record that says "complete". Override this to close the run as well."""
         self.save(run, record)
+
+    def live_runs(self) -> Iterable[LiveRun] | None:
+        """The runs that we did not create, except deleted ones. None if they cannot be seen. Asked once at most."""
+        return None
 
     def look_ahead(self, families: Sequence[str], names: Sequence[str]) -> None:
         """Is told what `find` and `has_name` are likely to be asked, in order, so that one query can serve many."""

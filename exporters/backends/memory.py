@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from exporters.backends.capabilities import Capabilities
-from exporters.backends.contract import Backend, Details, NewRun, Point, Record, StoredRun, Target
+from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
 from exporters.errors import TrackerError
 from exporters.model import Entry
 
@@ -16,11 +16,14 @@ from exporters.model import Entry
 @dataclass
 class MemoryRun:
     name: str
-    family: str
-    record: Record
+    family: str = ""  # with none, it is someone else's run
+    record: Record = field(default_factory=dict)
     details: Details = field(default_factory=Details)
     x_axis: str = "step"
     entries: list[Entry] = field(default_factory=list)  # in the order of arrival
+    created_by_us: bool = False
+    is_closed: bool = True
+    leg_of: str | None = None
 
 
 class InMemoryBackend(Backend):
@@ -39,6 +42,7 @@ class InMemoryBackend(Backend):
         self.capabilities = Capabilities(
             keeps_rows=self._is_on("rows"),
             axis_by_companion=self._is_on("companion"),
+            orders_by_step=not (self._is_on("rows") or self._is_on("companion")),
             remark="the memory backend is for tests: nothing is kept when this process ends",
         )
 
@@ -54,10 +58,17 @@ class InMemoryBackend(Backend):
     def has_name(self, name: str) -> bool:
         return any(run.name == name for run in list(self.runs.values()))
 
+    def live_runs(self) -> list[LiveRun]:
+        return [
+            _MemoryLiveRun(self._stored(run_id), run)
+            for run_id, run in list(self.runs.items())
+            if not run.created_by_us
+        ]
+
     def create(self, new: NewRun) -> StoredRun:
         if new.id in self.runs:
             raise TrackerError(f"there is a run with the id {new.id} already")
-        self.runs[new.id] = MemoryRun(new.name, new.family, dict(new.record))
+        self.runs[new.id] = MemoryRun(new.name, new.family, dict(new.record), created_by_us=True)
         return self._stored(new.id)
 
     def save(self, run: StoredRun, record: Record) -> None:
@@ -69,10 +80,40 @@ class InMemoryBackend(Backend):
         held.details, held.x_axis = deepcopy(details), x_axis
 
     def read(self, run: StoredRun) -> list[Point]:
-        entries = self.runs[run.id].entries
-        return [Point(name, entry.step, value) for entry in entries for name, value in entry.metrics.items()]
+        return _points(self.runs[run.id])
 
     def _stored(self, run_id: str) -> StoredRun:
         """A copy, as a tracker would give: changing it changes nothing that is held."""
         held = self.runs[run_id]
         return StoredRun(run_id, held.name, dict(held.record), deepcopy(held.details))
+
+
+class _MemoryLiveRun(LiveRun):
+    def __init__(self, stored: StoredRun, held: MemoryRun) -> None:
+        super().__init__(
+            stored=stored,
+            start_ms=min((entry.time_ms for entry in held.entries), default=0),
+            samples=list({point.name: point for point in _points(held)}.values()),
+            adopted=bool(held.family),
+            can_be_marked=held.leg_of is None,
+        )
+        self._held = held
+
+    def series(self, name: str) -> list[Point]:
+        return [point for point in _points(self._held) if point.name == name]
+
+    def last_point_ms(self) -> int:
+        return max((entry.time_ms for entry in self._held.entries), default=0)
+
+    def is_closed(self) -> bool:
+        return self._held.is_closed
+
+    def adopt(self, new: NewRun) -> None:
+        self._held.record, self._held.family = dict(new.record), new.family
+
+    def mark_as_leg_of(self, whole: StoredRun) -> None:
+        self._held.leg_of = whole.id
+
+
+def _points(run: MemoryRun) -> list[Point]:
+    return [Point(name, entry.step, value) for entry in run.entries for name, value in entry.metrics.items()]

@@ -115,4 +115,5 @@ def _mends(new: Result, old: Result) -> bool:
 
 def _row(result: Result) -> tuple[str, ...]:
     where = result.location or (f"run {result.run_id}" if result.run_id else "")
-    return result.run or result.source, result.backend, result.status, f"{result.points:,}", where
+    status = f"{result.status} (live)" if result.live else result.status
+    return result.run or result.source, result.backend, status, f"{result.points:,}", where

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from exporters.backends.contract import NewRun, Record
+from exporters.backends.contract import LiveRun, NewRun, Record
 from exporters.errors import TrackerError
 from exporters.log import logger
 from exporters.model import Entry
@@ -36,7 +36,7 @@ class Delivery:
         self._source, self._target, self._plan, self._advance = match.source, match.target, plan, advance
         self._backend, self._family = match.source.backend, match.source.run.fingerprint.family
         self._record = replace(plan.record, writer=secrets.token_hex(4))
-        self._first_step: int | None = None
+        self._has_sent = False
         self.points = 0  # of the source's own, not counting the axis that we derive
 
     def rehearse(self) -> None:
@@ -45,10 +45,13 @@ class Delivery:
         self._target.rehearsed.append(self._plan.entries)
         self._target.stored.details, self._target.stored.damaged = self._plan.details, False
 
-    def create(self, run_id: str) -> None:
+    def create(self, run_id: str, within: LiveRun | None) -> None:
         claim = self._claim()
         new = NewRun(run_id, self._target.stored.name, self._family, self._source.run.start_ms, claim)
-        self._target.stored = self._backend.create(new)
+        if within:
+            within.adopt(new)
+        else:
+            self._target.stored = self._backend.create(new)
         self._target.stored.record = claim
         self._write_and_commit()
 
@@ -92,11 +95,10 @@ class Delivery:
             self._refuse_doubles()
 
     def _refuse_doubles(self) -> None:
-        if self._first_step is None:
+        if not self._has_sent:
             return
         comparison = Comparison(self._source, self._record, self._target.points(self._backend))
-        steps = range(self._first_step, self._source.run.stats.highest_step + 1)
-        if faults := describe(fault for fault in surplus_faults(comparison) if fault.step in steps):
+        if faults := describe(surplus_faults(comparison, self._plan.entries)):
             raise TrackerError(
                 f"another export wrote to run {self._target.stored.name} at the same time, leaving {faults}. "
                 "Export from one machine at a time; --new-run makes a clean copy"
@@ -105,8 +107,7 @@ class Delivery:
     def _counted(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         own_values = lru_cache(256)(lambda keys: sum(key not in self._source.derived for key in keys))
         for number, entry in enumerate(entries, 1):
-            if self._first_step is None:
-                self._first_step = entry.step
+            self._has_sent = True
             self.points += own_values(entry.keys)
             if number % _PROGRESS_ENTRIES == 0:
                 self._advance(_PROGRESS_ENTRIES)

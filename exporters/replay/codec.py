@@ -73,6 +73,8 @@ def _encode_head(record: RunRecord) -> dict[str, Any]:
         "end_ms": record.end_ms,
         "x_axis": record.x_axis,
     }
+    if record.live:
+        head["live"] = True
     if record.first_revisited is not None:
         head["revisited"] = record.first_revisited
     if not precision.is_exact:
@@ -98,6 +100,7 @@ def _decode(head: dict[str, Any], pages: Record) -> RunRecord:
         last_step=int(head["last_step"]),
         first_revisited=head.get("revisited"),
         precision=Precision(*head["rough"]) if "rough" in head else EXACT,
+        live=bool(head.get("live")),
         pieced=bool(head["pieced"]),
         progress=TrainingProgress(int(final_step), bool(finished), bool(has_summary)),
         clock=tuple(ClockSpan(step, origin, scale, bool(by_step)) for step, origin, scale, by_step in head["clock"]),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, count
 from typing import Any
 
 from exporters.backends.contract import Point
@@ -20,7 +21,7 @@ from exporters.streams import comparable, keeping
 SeriesKey = tuple[str, bool]  # the name, and whether the values are text
 StepValue = tuple[int, Value]
 
-_FLOAT32_STEP = 2e-7  # two values that round alike in a log can still round apart in a tracker
+FLOAT32_STEP = 2e-7  # two values that round alike in a log can still round apart in a tracker
 
 
 class Series:
@@ -67,6 +68,7 @@ class Comparison:
     def __init__(self, source: ProjectedRun, record: RunRecord, held: Iterable[Point]) -> None:
         self.source = source
         self._precision = source.run.precision.coarsest(record.precision)
+        self._is_live = record.live
         self._closing_points, self._closing_steps = record.closing_points, record.closing_steps
         self._closing_positions: defaultdict[SeriesKey, set[int]] = defaultdict(set)
         self._wanted = self._collect_wanted()
@@ -80,6 +82,12 @@ class Comparison:
         """How many of the source's own values were looked for."""
         own = self.source.wanted - self.source.derived
         return sum(len(series) for (name, _), series in self._wanted.items() if name in own)
+
+    @property
+    def found(self) -> int:
+        """How many of those are there."""
+        own = self.source.wanted - self.source.derived
+        return self.compared - sum(sum(each.missing) for (name, _), each in self.differences.items() if name in own)
 
     @property
     def last_held_step(self) -> int:
@@ -111,17 +119,30 @@ class Comparison:
             if key in self._held and key[0] in self.source.wanted
         )
 
+    def agreeing(self, name: str) -> Iterator[StepValue]:
+        """The source's numbers in a series that the tracker has."""
+        wanted, difference = self._wanted.get((name, False), ()), self.differences.get((name, False))
+        return compress(wanted, map(operator.not_, difference.missing)) if difference else iter(wanted)
+
+    def lacks_history_of(self, name: str) -> bool:
+        """Whether a number is missing that is of no closing entry."""
+        key = name, False
+        flags = self.differences[key].missing if key in self.differences else b""
+        return any(position not in self._closing_positions[key] for position in compress(count(), flags))
+
     def missing_entries(self) -> Iterator[Entry]:
         """One for each entry of the run, with only the values that are missing and that no filter keeps out."""
         source, stored_value = self.source, self.source.backend.stored_value
         flags = {key: iter(each.missing) for key, each in self.differences.items() if key[0] in source.wanted}
         nothing = iter(())
+        # An axis that is given again for an early row of a live run would make its own chart run backwards.
+        axes_from_step = self.last_held_step if self._is_live else 0
         for entry in source.unfiltered_entries():
             mask = [
                 next(flags.get((name, isinstance(stored_value(name, value), str)), nothing), False)
                 for name, value in zip(entry.keys, entry.values)
             ]
-            if source.backend.capabilities.keeps_rows and any(mask):
+            if source.backend.capabilities.keeps_rows and any(mask) and entry.step >= axes_from_step:
                 mask = [is_missing or name in source.axes for is_missing, name in zip(mask, entry.keys)]
             yield keeping(entry, mask)
 
@@ -151,7 +172,9 @@ class Comparison:
             ours, theirs = wanted_slots.get(step, []), held_slots.get(step, [])
             if ours != theirs:
                 unmatched[step] = set(map(comparable, self._without_partner(name, step, ours, theirs)))
-                strangers = self._without_partner(name, step, theirs, ours)
+                # Beside the source's value, a live run can have that of a leg which was trained again.
+                is_retrained = self._is_live and ours and not unmatched[step]
+                strangers = [] if is_retrained else self._without_partner(name, step, theirs, ours)
                 found.extra += [(step, value) for value in strangers if not self._is_closing(name, step, value)]
                 found.doubled += [(step, value) for value in _surplus(ours, theirs)]
         contested = {step for step, _ in found.extra}
@@ -181,7 +204,7 @@ class Comparison:
         if name in self.source.derived:  # from counters that a log may not show
             return True
         absolute = max(precision.absolute, precision.epoch if name == self.source.names.get(EPOCH) else 0)
-        return math.isclose(one, other, rel_tol=precision.relative + _FLOAT32_STEP, abs_tol=absolute)
+        return math.isclose(one, other, rel_tol=precision.relative + FLOAT32_STEP, abs_tol=absolute)
 
     def _is_closing(self, name: str, step: int, value: Value) -> bool:
         return point_checksum(name, step, value) in self._closing_points

@@ -28,4 +28,8 @@ def run_to_create(run: Run, run_id: str, copy: int, relatives: Sequence[TrackerR
     names = {each.stored.name for each in relatives if not each.stored.deleted}
     clashes = run.name in names or backend.has_name(run.name)
     name = f"{run.name}-{run_id[:6]}" if clashes else run.name
-    return TrackerRun(StoredRun("", name, {}), RunRecord(name_digest(run.name), run_id[:_PREFIX_DIGITS], copy))
+    return TrackerRun(StoredRun("", name, {}), first_record(run, run_id, copy))
+
+
+def first_record(run: Run, run_id: str, copy: int) -> RunRecord:
+    return RunRecord(name_digest(run.name), run_id[:_PREFIX_DIGITS], copy)

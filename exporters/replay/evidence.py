@@ -69,6 +69,8 @@ def reason_to_read(run: Run, candidate: TrackerRun) -> str | None:
         return "an export to it was interrupted, or its record is damaged"
     if candidate.stored.damaged:
         return "the tracker has lost some of its points"
+    if record.live and not is_the_claim(run, record):
+        return "its own logger may have added to it"
     if not shares_its_entries(run, record):
         return "the source is shorter than the one exported, or is another kind of file"
     if claim.omitted not in ("", digest(run.omitted)):

@@ -9,14 +9,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from exporters.backends.contract import Backend, Details
+from exporters.backends.contract import Backend, Details, LiveRun
 from exporters.errors import RunDeleted, TrackerError
 from exporters.log import logger
 from exporters.model import Run, Status
 from exporters.replay import evidence
 from exporters.replay.apply import Delivery, RecordChanged
-from exporters.replay.creation import new_run_id, run_to_create
+from exporters.replay.creation import first_record, new_run_id, run_to_create
 from exporters.replay.family import TrackerRun, find_family
+from exporters.replay.live.decision import choose, leaves_room_for_live
+from exporters.replay.live.repair import STILL_WRITTEN, as_it_is, is_being_written, to_adopt
+from exporters.replay.live.search import Search
 from exporters.replay.match import Match, best_match, cannot_change
 from exporters.replay.parting import closest, explain_parting
 from exporters.replay.plan import Plan, make_plan
@@ -45,12 +48,15 @@ class Job:
     new_run: bool = False
     lowest_copy: int = 0
     names_of_others: Collection[str] = ()  # a run that was created under one of these is not this source's
+    live: Search | None = None
+    repair: bool = False
 
 
 class _Decision(NamedTuple):
     match: Match
     plan: Plan
-    new_id: str | None
+    new_id: str | None = None
+    adopted: LiveRun | None = None
 
 
 class Exporter:
@@ -102,6 +108,8 @@ class Exporter:
         run = job.run
         foreign = set(map(name_digest, job.names_of_others))
         match = best_match(run, (each for each in relatives if each.record.name not in foreign), self._backend)
+        if decision := self._decide_on_live_runs(job, match, relatives):
+            return decision
         if match is None:
             if not job.lowest_copy and (other := closest(run, relatives)):
                 job.notices.append(f"a separate run: {explain_parting(run, other, self._backend)}")
@@ -113,20 +121,43 @@ class Exporter:
         if stored.deleted:
             job.notices.append(DELETED)
             return Outcome("skipped", match.target)
+        return self._decide_to_append(job, match)
+
+    def _decide_to_append(self, job: Job, match: Match) -> _Decision | Outcome:
+        name = match.target.stored.name
         if match.is_doubtful:
             raise TrackerError(
-                f"run {stored.name} is without its losses at these steps, so this may be an earlier checkpoint of it "
+                f"run {name} is without its losses at these steps, so this may be an earlier checkpoint of it "
                 "or another branch; export that run's furthest source with its losses first, or give --new-run"
             )
         if spoilt := _doubles_left(match):
-            raise TrackerError(f"an earlier export left {spoilt} in run {stored.name}; --new-run makes a clean copy")
+            raise TrackerError(f"an earlier export left {spoilt} in run {name}; --new-run makes a clean copy")
         plan = make_plan(match, job.details, job.x_axis, creates=False)
         if not plan.writes:
             job.notices.extend(plan.notices)
             return Outcome("unchanged", match.target)
         if refusal := self._backend.capabilities.append_refusal:
             raise cannot_change(refusal)
-        return _Decision(match, plan, None)
+        if _is_logged_to_again(job, match):
+            raise TrackerError(f"run {name} {STILL_WRITTEN} by its own logger; export again once that has stopped")
+        return _Decision(match, plan)
+
+    def _decide_on_live_runs(
+        self, job: Job, ours: Match | None, relatives: list[TrackerRun]
+    ) -> _Decision | Outcome | None:
+        if job.live is None or job.new_run or not leaves_room_for_live(ours):
+            return None
+        likeness, adopts = choose(job.live, job.repair, job.notices)
+        if likeness is None:
+            return None
+        if not adopts:
+            if job.details.tags or job.x_axis:
+                job.notices.append("without --repair, a run that was logged live gets no tags, params or axis")
+            return Outcome("unchanged", as_it_is(likeness))
+        run_id = new_run_id(job.run, 0, relatives)
+        match = to_adopt(likeness, first_record(job.run, run_id, 0))
+        relatives.append(match.target)
+        return _Decision(match, make_plan(match, job.details, job.x_axis, creates=True), run_id, likeness.live)
 
     def _decide_to_create(self, job: Job, copy: int, relatives: list[TrackerRun]) -> _Decision:
         run_id = new_run_id(job.run, copy, relatives)
@@ -137,7 +168,7 @@ class Exporter:
         return _Decision(match, plan, run_id)
 
     def _deliver(self, job: Job, decision: _Decision) -> Outcome:
-        match, plan, new_id = decision
+        match, plan, new_id, adopted = decision
         target = match.target
         delivery = Delivery(match, plan, partial(self._advance, job.run))
         logger.debug("%s: %s run %s", job.run.name, "creating" if new_id else "writing to", target.stored.name)
@@ -148,7 +179,7 @@ class Exporter:
             if self._dry_run:
                 delivery.rehearse()
             elif new_id:
-                delivery.create(new_id)
+                delivery.create(new_id, adopted)
             else:
                 delivery.append()
         except (RecordChanged, RunDeleted) as reason:
@@ -158,10 +189,19 @@ class Exporter:
                 target.failed = False
             raise
         target.failed = False
-        status: Status = "created" if plan.creates else "appended" if plan.appends else "unchanged"
+        status: Status = "created" if plan.creates and not adopted else "appended" if plan.appends else "unchanged"
         return Outcome(status, target, delivery.points)
 
 
 def _doubles_left(match: Match) -> str | None:
     """An interrupted run that two writers spoilt is never called complete, so a retry cannot hide that."""
-    return describe(doubles(match.comparison)) if match.comparison and not match.record.complete else None
+    is_in_doubt = not (match.record.complete or match.record.live)  # the callbacks themselves log some points twice
+    return describe(doubles(match.comparison)) if match.comparison and is_in_doubt else None
+
+
+def _is_logged_to_again(job: Job, match: Match) -> bool:
+    """As when a repaired training is resumed. While our record is incomplete, the run is open because of us."""
+    if not (job.live and match.record.live and match.record.complete):
+        return False
+    live = job.live.runs.behind(match.target.stored)
+    return live is not None and is_being_written(live, match.record.loss_count)

@@ -26,7 +26,7 @@ from exporters.wording import short_list
 
 @dataclass(frozen=True)
 class Plan:
-    creates: bool
+    creates: bool  # our record, in a new run or in a live one
     appends: bool  # points, or the end of an interrupted export
     writes: bool  # anything at all
     entries: Iterable[Entry]
@@ -40,7 +40,10 @@ def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) 
     run, held, stored = match.source.run, match.record, match.target.stored
     notices = _remarks(match)
     progress = TrainingProgress.of(run)
-    details = _merge_details(stored.details, wanted, progress >= held.progress, notices)
+    if held.live:
+        details = _add_details(stored.details, wanted, not creates and progress > held.progress, notices)
+    else:
+        details = _merge_details(stored.details, wanted, progress >= held.progress, notices)
     was_whole = held.complete and not stored.damaged
     complete = was_whole or evidence.reaches_the_end(run, held)
     appends = match.lacks_points or complete != held.complete
@@ -113,7 +116,8 @@ def _remarks(match: Match) -> list[str]:
         remarks.append(f"a run keeps the name that it was created with, so it is not renamed to {run.name}")
     if renamed := [f"{key} as {name}" for key, name in source.newly_renamed.items()]:
         remarks.append(f"so that no metric overwrites another, stored {short_list(renamed)}")
-    if comparison and held.precision != run.precision and not evidence.shares_its_entries(run, held):
+    has_other_precision = held.precision != run.precision and not held.live
+    if comparison and has_other_precision and not evidence.shares_its_entries(run, held):
         remarks.append("a log and a state file both describe this run; what the tracker had from either stays")
     if comparison and (remark := source.backend.capabilities.hole_remark) and comparison.fills_holes:
         remarks.append(remark)
@@ -128,6 +132,14 @@ def _merge_details(held: Details, wanted: Details, is_newest: bool, notices: lis
         notices.append(f"changed the tag {short_list(changed)}")
     results = {**held.results, **wanted.results} if is_newest else {**wanted.results, **held.results}
     return Details({**wanted.params, **held.params}, {**held.tags, **wanted.tags}, results)
+
+
+def _add_details(held: Details, wanted: Details, has_gone_further: bool, notices: list[str]) -> Details:
+    """A live run keeps what it has. Its logger spelled the params in its own way, so no difference there is news."""
+    if kept := [key for key, value in wanted.tags.items() if held.tags.get(key, value) != value]:
+        notices.append(f"a run that was logged live keeps its tag {short_list(kept)}")
+    results = {**held.results, **wanted.results} if has_gone_further else {**wanted.results, **held.results}
+    return Details({**wanted.params, **held.params}, {**wanted.tags, **held.tags}, results)
 
 
 def _added(held: Details, merged: Details) -> list[str]:

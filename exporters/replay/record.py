@@ -65,6 +65,7 @@ class RunRecord:
     last_step: int = -1
     first_revisited: int | None = None  # the lowest step that the history comes back to
     precision: Precision = EXACT  # of the coarsest source
+    live: bool = False  # someone else created the run, and may add to it
     pieced: bool = False  # from several sources or filters, so it is not point for point what one export would write
     progress: TrainingProgress = field(default_factory=TrainingProgress)
     clock: tuple[ClockSpan, ...] = ()

@@ -11,6 +11,8 @@ from exporters.model import AXIS_KEYS, Result, Run
 from exporters.replay.companion import EXPLANATIONS, companion, companion_name
 from exporters.replay.exporter import Exporter, Job, Outcome
 from exporters.replay.family import TrackerRun
+from exporters.replay.live.repair import mark_legs
+from exporters.replay.live.search import LiveRuns, Search
 from exporters.replay.verifier import Verifier
 
 
@@ -23,6 +25,7 @@ class Request:
     verify: bool = False
     dry_run: bool = False
     new_run: bool = False
+    repair: bool = False
     x_axis: str | None = None  # None keeps what an earlier export chose
     tags: Mapping[str, str] = field(default_factory=dict)
 
@@ -34,6 +37,7 @@ class Replayer:
         self._backend, self._request = backend, request
         self._exporter = Exporter(backend, request.dry_run, advance)
         self._verifier = Verifier(backend, follows_exports=request.export)
+        self._live_runs = LiveRuns(backend)
 
     def replay(self, run: Run, notices: list[str]) -> Result:
         """Adds to `notices` as it goes, so that they outlive an error."""
@@ -43,12 +47,18 @@ class Replayer:
             return self._result(run, Outcome("skipped" if request.export else "verified"))
         if request.export:
             notices += filter(None, (*self._backend.loss_notices(run), capabilities.remark))
-        outcome = self._carry_out(Job(run, self._details(run, notices), notices, request.x_axis, request.new_run))
-        if request.backend in str(run.params.get("report_to")) and outcome.status == "created":
+        live = Search(run, self._live_runs)
+        details = self._details(run, notices)
+        job = Job(run, details, notices, request.x_axis, request.new_run, live=live, repair=request.repair)
+        outcome = self._carry_out(job)
+        was_reported_here = request.backend in str(run.params.get("report_to"))
+        if was_reported_here and outcome.status == "created" and self._live_runs.all() is None:
             notices.append(f"its report_to names {request.backend}, so a run that was logged live may be there too")
         if capabilities.axis_remark and (key := AXIS_KEYS.get(request.x_axis or "")) in run.metrics:
             notices.append(capabilities.axis_remark.format(key=key))
         is_there = outcome.status not in ("skipped", "differs", "failed")
+        if request.repair and is_there and outcome.target:
+            notices += mark_legs(live, outcome.target.stored, request.dry_run)
         if capabilities.axis_by_companion and is_there and outcome.target:
             outcome = self._with_companion(run, outcome, outcome.target, notices)
         return self._result(run, outcome)
@@ -56,13 +66,13 @@ class Replayer:
     def _carry_out(self, job: Job) -> Outcome:
         request = self._request
         if not request.export:
-            return self._verifier.verify(job.run, job.details)
+            return self._verifier.verify(job.run, job.details, job.live)
         exported = self._exporter.export(job)
         if not request.verify or request.dry_run or exported.status == "skipped":
             return exported
         if refusal := self._backend.capabilities.append_refusal:
             return exported._replace(status="failed", error=f"it is exported, but not verified: {refusal}")
-        checked = self._verifier.verify(job.run, job.details)
+        checked = self._verifier.verify(job.run, job.details, job.live)
         return exported if checked.status == "verified" else checked
 
     def _with_companion(self, run: Run, main: Outcome, target: TrackerRun, notices: list[str]) -> Outcome:
@@ -109,4 +119,5 @@ class Replayer:
             return result
         stored = outcome.target.stored
         view = self._backend.capabilities.open_command if stored.id else None
-        return replace(result, run=stored.name, location=stored.location, run_id=stored.id or None, view=view)
+        result = replace(result, run=stored.name, location=stored.location, run_id=stored.id or None, view=view)
+        return replace(result, live=outcome.target.record.live)

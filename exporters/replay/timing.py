@@ -22,6 +22,8 @@ def extended_clock(run: Run, record: RunRecord, lacking: Iterable[Entry]) -> tup
     if record.last_step < 0:
         return (_own_clock(run, 0),), run.stats.end_ms
     spans = record.clock or (_ending_at(run, record),)
+    if record.live and not record.clock:  # its points have true times, so the rest goes on from them
+        return spans, max(record.end_ms, spans[0].origin_ms + run.stats.end_ms - run.start_ms)
     # What an interrupted export sent at its last step may still be on its way.
     from_step = record.last_step if record.complete else record.last_step + 1
     is_later = run.stats.highest_step > record.last_step or run.stats.end_ms > record.end_ms

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from exporters.backends.contract import Details
-from exporters.model import SUMMARY_KEYS, Run
+from exporters.model import SUMMARY_KEYS, Entry, Run
 from exporters.replay import evidence
 from exporters.replay.compare import Comparison, Difference
 from exporters.replay.family import TrackerRun
@@ -49,18 +50,28 @@ def describe(faults: Iterable[Fault]) -> str | None:
     return f"{count(total, 'difference')}: {shown}{'; ...' * (total > _SHOWN)}" if total else None
 
 
-def surplus_faults(comparison: Comparison) -> Iterator[Fault]:
-    """What two writers leave: points twice, or the losses of two branches."""
-    yield from doubles(comparison)
-    if (loss := comparison.source.loss) and comparison.losses:
-        yield from (_extra(loss, step, value) for step, value in comparison.losses.extra)
+def surplus_faults(comparison: Comparison, sent: Iterable[Entry]) -> Iterator[Fault]:
+    """What a second writer leaves: points that we sent are there twice, or another branch's losses are among them."""
+    doubled = Counter(_doubled_slots(comparison))
+    first_step = math.inf
+    for entry in sent:
+        first_step = min(first_step, entry.step)
+        yield from (_doubled(name, entry.step) for name in entry.keys if doubled.pop((name, entry.step), 0))
+    source = comparison.source
+    for step, value in comparison.losses.extra if comparison.losses else ():
+        if first_step <= step <= source.run.stats.highest_step:
+            yield _extra(str(source.loss), step, value)
 
 
 def doubles(comparison: Comparison) -> Iterator[Fault]:
+    return (_doubled(name, step) for name, step in _doubled_slots(comparison))
+
+
+def _doubled_slots(comparison: Comparison) -> Iterator[tuple[str, int]]:
     source = comparison.source
     for (name, _), difference in comparison.differences.items():
         if name == source.loss or not source.backend.capabilities.keeps_rows:
-            yield from (_doubled(name, step) for step, _ in difference.doubled)
+            yield from ((name, step) for step, _ in difference.doubled)
 
 
 def _series_faults(comparison: Comparison, record: RunRecord, name: str, difference: Difference) -> Iterator[Fault]:
@@ -75,7 +86,8 @@ def _series_faults(comparison: Comparison, record: RunRecord, name: str, differe
     is_loss = name == source.loss
     is_only_source = evidence.is_the_claim(source.run, record) and not record.pieced
     # Another row at the same step repeats the axes and may repeat an evaluation, but never the training loss.
-    if is_loss or is_only_source or not source.backend.capabilities.keeps_rows:
+    judges_doubles = is_loss or is_only_source or not source.backend.capabilities.keeps_rows
+    if judges_doubles and not record.live:  # the callbacks themselves log some points twice
         yield from (_doubled(name, step) for step, _ in difference.doubled)
 
     judged_before = math.inf if is_only_source else _first_step_of_later_training(source.run, record)

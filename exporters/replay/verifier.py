@@ -8,6 +8,9 @@ from exporters.model import Run
 from exporters.replay.compare import Comparison
 from exporters.replay.exporter import DELETED, Outcome
 from exporters.replay.family import TrackerRun, find_family
+from exporters.replay.live.decision import leaves_room_for_live
+from exporters.replay.live.repair import as_it_is
+from exporters.replay.live.search import Search
 from exporters.replay.match import best_match
 from exporters.replay.parting import closest, explain_parting
 from exporters.replay.projection import ProjectedRun
@@ -21,16 +24,20 @@ class Verifier:
         self._backend, self._follows_exports = backend, follows_exports
         self._families: dict[str, list[TrackerRun]] = {}
 
-    def verify(self, run: Run, wanted: Details) -> Outcome:
+    def verify(self, run: Run, wanted: Details, live: Search | None) -> Outcome:
         if refusal := self._backend.capabilities.append_refusal:
             raise TrackerError(f"there is nothing to verify against: {refusal}")
         relatives = self._relatives(run.fingerprint.family)
         match = best_match(run, relatives, self._backend)
+        likeness = live.best if live and leaves_room_for_live(match) else None
+        if likeness and likeness.kind == "whole":
+            return Outcome("verified", as_it_is(likeness), likeness.comparison.found)
         if match and match.target.stored.deleted:
             return Outcome("differs", match.target, error=DELETED)
         target = match.target if match else closest(run, relatives)
         if target is None:
-            return Outcome("differs", error=_ABSENT)
+            only_a_part = f"; live run {likeness}, holds a part of it" if likeness else ""
+            return Outcome("differs", error=_ABSENT + only_a_part)
         comparison = match.comparison if match else None
         if comparison is None:
             source = ProjectedRun(run, self._backend, target.record.names)

@@ -125,6 +125,7 @@ def _session(destination: str, options: Options, export: bool) -> Session:
         verify=options.verify,
         dry_run=options.dry_run,
         new_run=options.new_run,
+        repair=options.repair,
         x_axis=options.x_axis,
         tags=without_secrets(options.tags, []),
     )
