@@ -84,6 +84,7 @@ class Run:
     stats: HistoryStats = field(repr=False)
     timed: bool = field(repr=False)  # whether the files held evidence for the clock
     omitted: tuple[str, ...] = field(default=(), repr=False)  # series that a filter took out
+    given_params: tuple[str, ...] = field(default=(), repr=False)  # the keys of those that the user added
     precision: Precision = field(default=EXACT, repr=False)
     unfiltered: Iterable[Entry] | None = field(default=None, repr=False)  # `entries` with those series, if any
 

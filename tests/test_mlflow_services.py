@@ -108,13 +108,13 @@ def test_a_run_that_two_machines_create_at_once_is_reported(mlflow):
 def test_the_variables_of_the_live_callback_and_nul(mlflow, monkeypatch):
     monkeypatch.setenv("MLFLOW_TAGS", json.dumps({"team": "a", "size": 7, "stage": "old", "note": TOKEN}))
     monkeypatch.setenv("MLFLOW_MAX_LOG_PARAMS", "2")
-    write("run/config.json", {"seed": 1, "vocab_size": 2})
+    write("run/config.json", {"mine": 0, "seed": 1, "learning_rate": 0.5, "vocab_size": 2})
     described = {"tags": {"stage": "new"}, "params": {"mine": "a\0b"}}
     [result] = mlflow.export(save("run", history(1)), name="r\0n", **described)
     run = mlflow.runs()["r\ufffdn"]
     assert noticed(result, "in the run's name")
-    assert run.params == {"seed": "1", "mine": "a\ufffdb"} and noticed(result, "stands for it in mine")
-    assert noticed(result, "MLFLOW_MAX_LOG_PARAMS is 2, so these are left out: vocab_size")
+    assert run.params == {"learning_rate": "0.5", "mine": "a\ufffdb"} and noticed(result, "stands for it in mine")
+    assert noticed(result, "MLFLOW_MAX_LOG_PARAMS is 2, so these are left out: seed, vocab_size")
     assert (run.tags["team"], run.tags["size"], run.tags["stage"]) == ("a", "7", "new") and TOKEN not in str(run.tags)
     experiment = mlflow.client.get_experiment_by_name(mlflow.project)
     assert experiment.tags["mlflow.experimentKind"] == "custom_model_development"

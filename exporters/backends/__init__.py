@@ -7,6 +7,7 @@ from exporters.backends.memory import InMemoryBackend
 from exporters.backends.oddities import Oddities
 from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
 from exporters.model import AXIS_KEYS, SUMMARY_KEYS, TOKEN_COUNTERS, Entry, Run, Value
+from exporters.redact import without_secrets
 from exporters.wording import cause, shell_quote, short_list
 
 __all__ = [
@@ -36,4 +37,5 @@ __all__ = [
     "sectioned",
     "shell_quote",
     "short_list",
+    "without_secrets",
 ]

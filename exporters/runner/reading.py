@@ -48,7 +48,8 @@ class RunReader:
 
     def _as_asked(self, run: Run) -> Run:
         run = apply_filters(run, self._options.include, self._options.exclude)
-        return replace(run, params={**run.params, **self._params}, notices=(*run.notices, *self._notices))
+        params, notices = {**run.params, **self._params}, (*run.notices, *self._notices)
+        return replace(run, params=params, given_params=tuple(self._params), notices=notices)
 
 
 def _described(run: Run) -> str:

@@ -207,7 +207,8 @@ class MlflowBackend(Backend):
         results = {
             key: value for key, value in details.results.items() if key not in run.metrics or key == "total_flos"
         }
-        return Fitting(self._service, notices).fit(Details(details.params, details.tags, results))
+        fitting = Fitting(self._service, notices, run.given_params)
+        return fitting.fit(Details(details.params, details.tags, results))
 
     def _refuse_too_many_metrics(self, run: Run) -> None:
         most, count = self._service.most_metrics, len(run.metrics) - len(Oddities.of(run).text)
