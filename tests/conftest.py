@@ -1,5 +1,6 @@
 import os
 import sys
+import tarfile
 import uuid
 from pathlib import Path
 from unittest import mock
@@ -57,6 +58,14 @@ def restored_environment():
 @pytest.fixture(autouse=True)
 def empty_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    """Twelve real trainings in runs/, their console output in slurm/, and their live logs in tb/ and mlflow.db."""
+    with tarfile.open(Path(__file__).parent / "runs" / "mixed.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "mixed"
 
 
 @pytest.fixture(scope="session")
