@@ -17,6 +17,10 @@ class Capabilities:
     """If a point that arrives after later ones of its series is not drawn as usual, what the user should know."""
     orders_by_step: bool = False
     """Charts do not depend on the order of arrival, so `--repair` may fill a hole in a live run, not only its end."""
+    most_params: int | None = None
+    """How many a run can hold. `--repair` adds only as many as a live run has room for."""
+    most_tags: int | None = None
+    """The same for tags and results together."""
     jobs: int = 1
     """How many runs to write at once, on threads, unless the user says."""
     append_refusal: str | None = None

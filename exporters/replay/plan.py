@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
+from exporters.backends.capabilities import Capabilities
 from exporters.backends.contract import Details
 from exporters.model import AXIS_KEYS, TOKENS, Entry, Run
 from exporters.replay import evidence
@@ -41,6 +43,7 @@ def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) 
     notices = _remarks(match)
     progress = TrainingProgress.of(run)
     if held.live:
+        wanted = _with_room(stored.details, wanted, match.source.backend.capabilities, notices)
         details = _add_details(stored.details, wanted, not creates and progress > held.progress, notices)
     else:
         details = _merge_details(stored.details, wanted, progress >= held.progress, notices)
@@ -140,6 +143,25 @@ def _add_details(held: Details, wanted: Details, has_gone_further: bool, notices
         notices.append(f"a run that was logged live keeps its tag {short_list(kept)}")
     results = {**held.results, **wanted.results} if has_gone_further else {**wanted.results, **held.results}
     return Details({**wanted.params, **held.params}, {**wanted.tags, **held.tags}, results)
+
+
+def _with_room(held: Details, wanted: Details, capabilities: Capabilities, notices: list[str]) -> Details:
+    """What a live run has already counts against the tracker's limits."""
+    left_out: list[str] = []
+
+    def fitting(fields: Mapping[str, Any], there: Mapping[str, Any], most: int | None, used: int) -> dict[str, Any]:
+        beyond = [] if most is None else [key for key in fields if key not in there][max(most - used, 0) :]
+        left_out.extend(beyond)
+        return {key: value for key, value in fields.items() if key not in beyond}
+
+    params = fitting(wanted.params, held.params, capabilities.most_params, len(held.params))
+    tags = fitting(wanted.tags, held.tags, capabilities.most_tags, len(held.tags) + len(held.results))
+    results = fitting(
+        wanted.results, held.results, capabilities.most_tags, len({*held.tags, *tags}) + len(held.results)
+    )
+    if left_out:
+        notices.append(f"the run that was logged live has no room for {short_list(left_out)}")
+    return Details(params, tags, results)
 
 
 def _added(held: Details, merged: Details) -> list[str]:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
-import math
 import os
-import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from exporters.backends import (
     Backend,
     Capabilities,
     Details,
     Entry,
+    LiveRun,
     NewRun,
     Oddities,
     Point,
@@ -33,10 +30,11 @@ from exporters.backends.mlflow.connection import Connection
 from exporters.backends.mlflow.details import Fitting, without_nul
 from exporters.backends.mlflow.experiment import Experiment
 from exporters.backends.mlflow.lag import Lag
-from exporters.backends.mlflow.links import RunAddress
+from exporters.backends.mlflow.live import live_runs
 from exporters.backends.mlflow.names import file_store_name, legal_name, numbered_in_any_case
+from exporters.backends.mlflow.runs import Runs, is_closed
 from exporters.backends.mlflow.services import choose_service
-from exporters.backends.mlflow.tags import OURS, RESULT, SEARCH_TAGS, as_revisions, newest, prefixed, under
+from exporters.backends.mlflow.tags import OURS, RESULT, changed, name_digest, prefixed, was_created_by_us
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -58,9 +56,14 @@ class MlflowBackend(Backend):
         self._service = service = choose_service(target, connection.uri)
         self._experiment = Experiment(connection, service, target.project)
         self._lag = Lag(service, target)
+        self._runs = Runs(connection, service, self._experiment, self._lag)
         self._found_ids: set[str] = set()
+        self._created_by_us: set[str] = set()
         self.capabilities = Capabilities(
             holds_text=False,
+            orders_by_step=True,
+            most_params=service.most_params,
+            most_tags=service.most_tags and service.most_tags - limits.OUR_TAGS,
             axis_remark=_AXIS_REMARK,
             jobs=limits.RUNS_AT_ONCE if connection.is_server else 1,
             open_command=None
@@ -82,29 +85,23 @@ class MlflowBackend(Backend):
         return runs
 
     def has_name(self, name: str) -> bool:
-        return bool(_living(self._experiment.runs_with("name", _name_digest(name))))
+        return bool(_living(self._experiment.runs_with("name", name_digest(name))))
 
     def reread_record(self, run: StoredRun, family: str) -> Record:
         return self._stored(self._experiment.run(run.id)).record
 
-    def _tags(self, run: Any) -> dict[str, str]:
-        return newest(run.data.tags) if self._service.writes_tags_once else dict(run.data.tags)
-
     def _stored(self, run: Any) -> StoredRun:
-        info, connection = run.info, self._connection
-        # The first release stored NUL where the database took it.
-        tags = {key: without_nul(text) for key, text in self._tags(run).items()}
-        params = {key: without_nul(text) for key, text in run.data.params.items()}
-        record = {page: text for page, text in under(OURS, tags).items() if page not in SEARCH_TAGS}
-        others = {key: text for key, text in tags.items() if not key.startswith((OURS, RESULT))}
-        location = self._service.link(RunAddress(connection.uri, connection.site, info.experiment_id, info.run_id))
-        details = Details(params, others, under(RESULT, tags))
-        return StoredRun(info.run_id, info.run_name, record, details, location, info.lifecycle_stage != "active")
+        if was_created_by_us(run.data.tags):
+            self._created_by_us.add(run.info.run_id)
+        return self._runs.stored(run)
+
+    def live_runs(self) -> list[LiveRun]:
+        return live_runs(self._experiment, self._runs)
 
     def create(self, new: NewRun) -> StoredRun:
         experiment = self._experiment
         experiment_id = str(experiment.id(create=True))
-        found_by = {"id": new.id, "name": _name_digest(new.name), "family": new.family}
+        found_by = {"id": new.id, "name": name_digest(new.name), "family": new.family}
         # The file store writes tags one by one, so the tag by which a run is found comes after its record.
         tags = prefixed(OURS, {**new.record, **found_by})
         name = without_nul(new.name[-limits.RUN_NAME_LENGTH :])
@@ -117,8 +114,7 @@ class MlflowBackend(Backend):
             return next(iter(_living(experiment.search("id", new.id))), None) or create(client)
 
         run = self._call(create, again)
-        experiment.note_created(run)
-        self._lag.wait_until(lambda: _living(experiment.search("id", new.id)), "the new run")
+        self._runs.await_search("id", new.id, run.info.run_id)
         if not self._connection.path:
             self._refuse_a_twin(new, run.info.run_id)
         return self._stored(run)
@@ -135,13 +131,13 @@ class MlflowBackend(Backend):
     def save(self, run: StoredRun, record: Record) -> None:
         """Sends every page, even one that looks unchanged: another machine may have replaced it."""
         pages = list(prefixed(OURS, record).items())
-        self._set_tags(run, dict(pages[:-1]))
-        self._set_tags(run, dict(pages[-1:]))  # a batch is not atomic, so the last page gets a request of its own
+        self._runs.set_tags(run, dict(pages[:-1]))
+        self._runs.set_tags(run, dict(pages[-1:]))  # a batch is not atomic, so the last page gets a request of its own
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
         from exporters.backends.mlflow.batches import PointSender
 
-        if run.details.results:  # an append
+        if run.details.results and run.id in self._created_by_us:  # an append; a live run keeps its status
             self._call(lambda client: client.update_run(run.id, "RUNNING"))
         # Points go first, so that no refusal of a param or a tag can hold them back.
         PointSender(self._connection, self._lag, run.id, self._service.points_per_request).send(entries)
@@ -154,44 +150,21 @@ class MlflowBackend(Backend):
             raise TrackerError(f"the points are stored, but not every param and tag: {error}; {remedy}") from error
 
     def _write_details(self, run: StoredRun, details: Details) -> None:
-        from mlflow.entities import Param
-
         held = run.details
-        results = prefixed(RESULT, _changed(details.results, held.results))
-        self._set_tags(run, _changed(details.tags, held.tags) | results)
-        self._log(run, "params", [Param(key, text) for key, text in details.params.items() if key not in held.params])
+        results = prefixed(RESULT, changed(details.results, held.results))
+        self._runs.set_tags(run, changed(details.tags, held.tags) | results)
+        self._runs.add_params(run, {key: text for key, text in details.params.items() if key not in held.params})
 
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
-        self._call(lambda client: client.set_terminated(run.id, "FINISHED", end_ms))
+        status = "FINISHED"
+        if run.id not in self._created_by_us and is_closed(held := self._experiment.run(run.id)):
+            status, end_ms = held.info.status, max(end_ms, held.info.end_time or 0)
+        self._call(lambda client: client.set_terminated(run.id, status, end_ms))
         self.save(run, record)
 
-    def _set_tags(self, run: StoredRun, tags: Mapping[str, str]) -> None:
-        from mlflow.entities import RunTag
-
-        if not tags:
-            return
-
-        def held() -> Mapping[str, str]:
-            return dict(self._experiment.run(run.id).data.tags)
-
-        sent = as_revisions(tags, held()) if self._service.writes_tags_once else tags
-        self._log(run, "tags", [RunTag(*tag) for tag in sent.items()])
-        self._lag.wait_until(lambda: not _changed(sent, held()), "a change of tags")
-
-    def _log(self, run: StoredRun, kind: Literal["params", "tags"], fields: list[Any]) -> None:
-        from mlflow import MlflowClient
-
-        for start in range(0, len(fields), limits.FIELDS_PER_REQUEST):
-            batch: dict[str, Any] = {kind: fields[start : start + limits.FIELDS_PER_REQUEST]}
-            self._call(partial(MlflowClient.log_batch, run_id=run.id, synchronous=True, **batch))
-
     def read(self, run: StoredRun) -> Iterator[Point]:
-        from mlflow import MlflowClient
-
         for name in self._experiment.run(run.id).data.metrics:
-            history = self._call(partial(MlflowClient.get_metric_history, run_id=run.id, key=name))
-            for point in sorted(history, key=lambda point: point.timestamp):
-                yield Point(name, point.step, self.stored_value(name, point.value))
+            yield from self._runs.series(run, name)
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         if self._service.ignores_case:
@@ -199,8 +172,7 @@ class MlflowBackend(Backend):
         return file_store_name(key, taken) if self._connection.is_file_store else legal_name(key)
 
     def stored_value(self, name: str, value: Value) -> Value:
-        """SQL stores turn an infinity into the largest float and the file store does not, so both sides are clamped."""
-        return math.copysign(sys.float_info.max, value) if isinstance(value, float) and math.isinf(value) else value
+        return self._runs.held_value(value)
 
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         self._refuse_too_many_metrics(run)
@@ -234,13 +206,5 @@ class MlflowBackend(Backend):
             yield f"MLflow has no text series; {kept}: {short_list(found.text)}"
 
 
-def _name_digest(name: str) -> str:
-    return hashlib.sha256(name.encode()).hexdigest()[:16]
-
-
 def _living(runs: list[Any]) -> list[Any]:
     return [run for run in runs if run.info.lifecycle_stage == "active"]
-
-
-def _changed(wanted: Mapping[str, str], held: Mapping[str, str]) -> dict[str, str]:
-    return {key: text for key, text in wanted.items() if held.get(key) != text}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Without it, MLflow 3's UI may lay the experiment out for GenAI evaluations.
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
+_OUT_OF_SIGHT = ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED", "INVALID_PARAMETER_VALUE")
 
 
 class Experiment:
@@ -35,7 +36,7 @@ class Experiment:
                 f"give one such as --experiment /Users/YOUR_LOGIN/{self._name}"
             )
         self._id: str | None = None
-        self._listing: list[Any] | None = None
+        self._listing: dict[str, Any] | None = None
         self._lock = threading.RLock()
 
     def id(self, create: bool = False) -> str | None:
@@ -61,16 +62,26 @@ class Experiment:
         """Deleted ones too. Where a search returns every run, the experiment is listed only once."""
         if self._service.filters_searches:
             return self.search(tag, value)
-        with self._lock:
-            if self._listing is None:
-                self._listing = [run for page in self._pages("") for run in page]
-            ids = [run.info.run_id for run in _having(tag, value, self._listing)]
-        return [self.run(run_id) for run_id in ids]
+        return [self.run(run.info.run_id) for run in _having(tag, value, self._every_run())]
 
-    def note_created(self, run: Any) -> None:
+    def living_runs(self) -> list[Any]:
+        runs = self._list(deleted_too=False).values() if self._service.filters_searches else self._every_run()
+        return [run for run in runs if run.info.lifecycle_stage == "active"]
+
+    def note_tagged(self, run_id: str) -> None:
         with self._lock:
             if self._listing is not None:
-                self._listing.append(run)
+                self._listing[run_id] = self.run(run_id)
+
+    def _every_run(self) -> list[Any]:
+        with self._lock:
+            if self._listing is None:
+                self._listing = self._list(deleted_too=True)
+            return list(self._listing.values())
+
+    def _list(self, deleted_too: bool) -> dict[str, Any]:
+        """By id, since a run that is created meanwhile pushes another onto two pages."""
+        return {run.info.run_id: run for page in self._pages("", deleted_too) for run in page}
 
     def search(self, tag: str, value: str, first_page_only: bool = False) -> list[Any]:
         """Filters cannot escape quotes, so runs are only ever found by a hex tag."""
@@ -81,15 +92,30 @@ class Experiment:
     def run(self, run_id: str) -> Any:
         return self._connection.call(lambda client: client.get_run(run_id))
 
-    def _pages(self, query: str) -> Iterator[list[Any]]:
+    def run_if_there(self, run_id: str) -> Any:
+        """None if it was purged, or is not ours to read."""
+
+        def get(client: MlflowClient) -> Any:
+            from mlflow.exceptions import MlflowException
+
+            try:
+                return client.get_run(run_id)
+            except MlflowException as error:
+                if error.error_code in _OUT_OF_SIGHT:
+                    return None
+                raise
+
+        return self._connection.call(get)
+
+    def _pages(self, query: str, deleted_too: bool = True) -> Iterator[list[Any]]:
         from mlflow.entities import ViewType
 
         if (experiment := self.id()) is None:
             return
-        token = None
+        view, token = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY, None
 
         def next_page(client: MlflowClient) -> Any:
-            return client.search_runs([experiment], query, ViewType.ALL, limits.RUNS_PER_PAGE, page_token=token)
+            return client.search_runs([experiment], query, view, limits.RUNS_PER_PAGE, page_token=token)
 
         while True:
             page = self._connection.call(next_page)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Mapping
 
@@ -9,6 +10,19 @@ OURS = "trainer_replay."
 RESULT = "outcome."
 SEARCH_TAGS = ("id", "name", "family")  # ours too, but no pages of the record
 REVISION = re.compile(r"(.+)\.rev-(\d+)")
+
+
+def was_created_by_us(tags: Mapping[str, str]) -> bool:
+    """A live run that we adopt gets our other tags, but never this one."""
+    return OURS + "id" in tags
+
+
+def name_digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
+def changed(wanted: Mapping[str, str], held: Mapping[str, str]) -> dict[str, str]:
+    return {key: text for key, text in wanted.items() if held.get(key) != text}
 
 
 def prefixed(prefix: str, fields: Mapping[str, str]) -> dict[str, str]:
@@ -27,12 +41,12 @@ def newest(held: Mapping[str, str]) -> dict[str, str]:
 def as_revisions(tags: Mapping[str, str], held: Mapping[str, str]) -> dict[str, str]:
     """The tags that have changed, each under its next free key."""
     revisions = _newest_revisions(held)
-    changed = {}
+    revised = {}
     for key, text in tags.items():
         number, held_text = revisions.get(key, (0, None))
         if text != held_text:
-            changed[f"{key}.rev-{number + 1}" if number else key] = text
-    return changed
+            revised[f"{key}.rev-{number + 1}" if number else key] = text
+    return revised
 
 
 def _newest_revisions(held: Mapping[str, str]) -> dict[str, tuple[int, str]]:

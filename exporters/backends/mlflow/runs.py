@@ -1,0 +1,89 @@
+"""Reads and writes the parts of a run, whoever created it."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from exporters.backends import Details, Point, StoredRun, Value
+from exporters.backends.mlflow import limits
+from exporters.backends.mlflow.connection import Connection
+from exporters.backends.mlflow.details import without_nul
+from exporters.backends.mlflow.experiment import Experiment
+from exporters.backends.mlflow.lag import Lag
+from exporters.backends.mlflow.links import RunAddress
+from exporters.backends.mlflow.services import Service
+from exporters.backends.mlflow.tags import OURS, RESULT, SEARCH_TAGS, as_revisions, changed, newest, under
+
+
+@dataclass(frozen=True)
+class Runs:
+    connection: Connection
+    service: Service
+    experiment: Experiment
+    lag: Lag
+
+    def stored(self, run: Any) -> StoredRun:
+        info, connection = run.info, self.connection
+        current = newest(run.data.tags) if self.service.writes_tags_once else run.data.tags
+        # The first release stored NUL where the database took it.
+        tags = {key: without_nul(text) for key, text in current.items()}
+        params = {key: without_nul(text) for key, text in run.data.params.items()}
+        record = {page: text for page, text in under(OURS, tags).items() if page not in SEARCH_TAGS}
+        others = {key: text for key, text in tags.items() if not key.startswith((OURS, RESULT))}
+        location = self.service.link(RunAddress(connection.uri, connection.site, info.experiment_id, info.run_id))
+        details = Details(params, others, under(RESULT, tags))
+        name = info.run_name or info.run_id
+        return StoredRun(info.run_id, name, record, details, location, info.lifecycle_stage != "active")
+
+    def series(self, run: StoredRun, name: str) -> Iterator[Point]:
+        history = self.connection.call(lambda client: client.get_metric_history(run.id, name))
+        for point in sorted(history, key=lambda point: point.timestamp):
+            yield Point(name, point.step, self.held_value(point.value))
+
+    @staticmethod
+    def held_value(value: Value) -> Value:
+        """SQL stores turn an infinity into the largest float and the file store does not, so both sides are clamped."""
+        return math.copysign(sys.float_info.max, value) if isinstance(value, float) and math.isinf(value) else value
+
+    def await_search(self, tag: str, value: str, run_id: str) -> None:
+        """Returns once `Experiment.runs_with` finds the run by a tag that it has just been given."""
+
+        def is_found() -> bool:
+            return any(run.info.run_id == run_id for run in self.experiment.search(tag, value))
+
+        self.experiment.note_tagged(run_id)
+        self.lag.wait_until(is_found, "the run")
+
+    def set_tags(self, run: StoredRun, tags: Mapping[str, str]) -> None:
+        from mlflow.entities import RunTag
+
+        if not tags:
+            return
+
+        def held() -> Mapping[str, str]:
+            return dict(self.experiment.run(run.id).data.tags)
+
+        sent = as_revisions(tags, held()) if self.service.writes_tags_once else tags
+        self._log(run, "tags", [RunTag(*tag) for tag in sent.items()])
+        self.lag.wait_until(lambda: not changed(sent, held()), "a change of tags")
+
+    def add_params(self, run: StoredRun, params: Mapping[str, str]) -> None:
+        from mlflow.entities import Param
+
+        self._log(run, "params", [Param(*param) for param in params.items()])
+
+    def _log(self, run: StoredRun, kind: Literal["params", "tags"], fields: list[Any]) -> None:
+        from mlflow import MlflowClient
+
+        for start in range(0, len(fields), limits.FIELDS_PER_REQUEST):
+            batch: dict[str, Any] = {kind: fields[start : start + limits.FIELDS_PER_REQUEST]}
+            self.connection.call(partial(MlflowClient.log_batch, run_id=run.id, synchronous=True, **batch))
+
+
+def is_closed(run: Any) -> bool:
+    return run.info.status not in ("RUNNING", "SCHEDULED")
