@@ -6,6 +6,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -15,6 +16,7 @@ from exporters.backends import (
     Capabilities,
     Details,
     Entry,
+    LiveRun,
     NewRun,
     Oddities,
     Point,
@@ -67,15 +69,9 @@ class TensorBoardBackend(Backend):
 
     def _scan(self) -> defaultdict[str | None, list[Path]]:
         """Reads every note once. Users rename and move run folders, so no index could be trusted."""
-
-        def refuse(error: OSError) -> None:
-            if not isinstance(error, FileNotFoundError):
-                raise error
-
         families: defaultdict[str | None, list[Path]] = defaultdict(list)
-        for parent, _, names in os.walk(self._root, onerror=refuse):
+        for folder, names in self._walk():
             if files.NOTE in names:
-                folder = Path(parent)
                 note = files.read_note(folder)
                 if note is None:
                     families[None].append(folder)
@@ -83,16 +79,33 @@ class TensorBoardBackend(Backend):
                     families[note.family].append(folder)
         return families
 
+    def _walk(self) -> Iterator[tuple[Path, list[str]]]:
+        """Each folder, with the names of its files."""
+
+        def refuse(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise error
+
+        return ((Path(parent), names) for parent, _, names in os.walk(self._root, onerror=refuse))
+
+    def live_runs(self) -> Iterator[LiveRun]:
+        for folder, names in sorted(self._walk()):
+            if any(map(files.is_foreign, names)):
+                from exporters.backends.tensorboard.live import LiveFolder
+
+                # TensorBoard cannot show a colleague's private run either, so it must not stop an export.
+                with suppress(PermissionError, FileNotFoundError):
+                    yield LiveFolder(self._stored(folder), files.NOTE in names, self._adopt)
+
     def _is_in_subproject(self, folder: Path, note: files.Note) -> bool:
         return bool(note.project) and folder == self._root / note.project / note.folder
 
     def _stored(self, folder: Path) -> StoredRun:
         name = folder.relative_to(self._root).as_posix() if folder != self._root else folder.resolve().name
-        note = files.read_note(folder)
+        note = files.read_note(folder) if (folder / files.NOTE).exists() else None
         if note is None:
             return StoredRun(name, name, {}, location=str(folder))
-        sizes = files.event_file_sizes(folder)
-        damaged = any(sizes.get(file) != size for file, size in note.file_sizes.items())
+        damaged = files.has_lost_events(folder, note.file_sizes)
         # Details live in the event files too, so after damage they count as lost, and `write` restores them.
         details = Details() if damaged else note.details
         return StoredRun(note.id, name, note.record, details, str(folder), damaged=damaged)
@@ -119,20 +132,30 @@ class TensorBoardBackend(Backend):
             while _in_use(folder):
                 folder = folder.with_name(f"{folder.name}-{new.id[:6]}")
             folder.mkdir(parents=True, exist_ok=True)
-            note = files.Note(
-                id=new.id,
-                family=new.family,
-                start_ms=new.start_ms,
-                project=self._project,
-                folder=folder.relative_to(self._root).as_posix(),
-                file_sizes={},
-                details=Details(),
-                record=new.record,
-            )
-            files.write_note(folder, note)
-            if self._families is not None:
-                self._families[new.family].append(folder)
+            self._write_first_note(folder, new, Details())
         return self._stored(folder)
+
+    def _adopt(self, live: LiveRun, new: NewRun) -> None:
+        folder = _folder_of(live.stored)
+        with self._lock:
+            if (folder / files.NOTE).exists():
+                raise TrackerError(f"another export has begun to repair run {live.stored.name}; try again")
+            self._write_first_note(folder, replace(new, id=live.stored.id, start_ms=live.start_ms), live.stored.details)
+
+    def _write_first_note(self, folder: Path, new: NewRun, details: Details) -> None:
+        note = files.Note(
+            id=new.id,
+            family=new.family,
+            start_ms=new.start_ms,
+            project=self._project,
+            folder=folder.relative_to(self._root).as_posix(),
+            file_sizes={},
+            details=details,
+            record=new.record,
+        )
+        files.write_note(folder, note)
+        if self._families is not None:
+            self._families[new.family].append(folder)
 
     def save(self, run: StoredRun, record: Record) -> None:
         """Starts from the disk, not from memory, so that what another machine has added stays listed."""
@@ -143,25 +166,29 @@ class TensorBoardBackend(Backend):
         files.write_note(folder, note)
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
-        from exporters.backends.tensorboard import events, tabs
+        from exporters.backends.tensorboard import events, live, tabs
 
         folder = _folder_of(run)
         note = _note_to_change(folder)
         details = _on_top_of(note.details, details)
         files.remove_abandoned(folder)
         start = [events.file_start(note.start_ms)]
-        texts = list(tabs.text_values(run.details, details))
+        theirs = files.foreign_files(folder)
+        # A text of ours would hide theirs of the same name, and so would our hparams.
+        texts = list(tabs.text_values(run.details, details, prefix="trainer-replay/" if theirs else ""))
         described = [events.event(texts, note.start_ms)] if texts else []
         files.publish(files.next_points_file(folder), chain(start, described, events.encode(entries)))
-        if _needs_hparams(run.details, details):
+        if _needs_hparams(run.details, details) and not live.have_hparams(theirs):
             hparams = events.event([tabs.hparams_value(details, note.start_ms)], note.start_ms)
             files.publish(files.next_hparams_file(folder), [*start, hparams])
         self._written[folder] = details
 
     def read(self, run: StoredRun) -> Iterator[Point]:
         from exporters.backends.tensorboard.events import read_points
+        from exporters.backends.tensorboard.live import read_foreign_points
 
-        return chain.from_iterable(map(read_points, files.event_files(_folder_of(run))))
+        for file in files.event_files(_folder_of(run)):
+            yield from read_foreign_points(file) if files.is_foreign(file.name) else read_points(file)
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         return sectioned(key)

@@ -1,4 +1,4 @@
-"""Writes and reads event files."""
+"""Writes our event files, and reads them back."""
 
 from __future__ import annotations
 
@@ -10,18 +10,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError
-from google_crc32c import value as crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_DOUBLE, DT_STRING
 
 from exporters.backends import Entry, Point, Value
+from exporters.backends.tensorboard.records import frame, read_events
 from exporters.backends.tensorboard.values import as_markdown, is_token_count, to_float32
 
 _EXACT = "exact/"
-_TEXT = "/text_summary"  # as add_text names it, so that a replay overlays a live run
-_HEADER = struct.Struct("<QI")
+TEXT_SUFFIX = "/text_summary"  # as add_text names it, so that a replay overlays a live run
 # Stand-ins for the numbers in a template. No tag can hold their bytes, which are not UTF-8.
 _FLOAT_SLOT, _DOUBLE_SLOT = b"\xf8\xf9\xfa\x3f", b"\xfb\xfc\xfd\xfe\xfb\xfc\xfd\x3f"
 _SLOT = re.escape(_FLOAT_SLOT) + b"|" + re.escape(_DOUBLE_SLOT)
@@ -48,7 +46,7 @@ def event(values: Iterable[Any], time_ms: int) -> bytes:
 
 def text_value(tag: str, markdown: str) -> Any:
     tensor = {"dtype": DT_STRING, "string_val": [markdown.encode()], "tensor_shape": {"dim": [{"size": 1}]}}
-    return Summary.Value(tag=tag + _TEXT, tensor=tensor, metadata={"plugin_data": {"plugin_name": "text"}})
+    return Summary.Value(tag=tag + TEXT_SUFFIX, tensor=tensor, metadata={"plugin_data": {"plugin_name": "text"}})
 
 
 def _summary_event(points: Iterable[tuple[str, Value]], exact: float | None = None) -> bytes:
@@ -81,22 +79,8 @@ def _template(tags: tuple[str, ...]) -> Callable[[tuple[Value, ...]], bytes]:
     return fill
 
 
-def frame(data: bytes) -> bytes:
-    return _header(len(data)) + data + _checksum(data).to_bytes(4, "little")
-
-
-@lru_cache(256)
-def _header(length: int) -> bytes:
-    return _HEADER.pack(length, _checksum(length.to_bytes(8, "little")))
-
-
-def _checksum(data: bytes) -> int:
-    crc: int = crc32c(data)
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
-
-
 def read_points(path: Path) -> Iterator[Point]:
-    for each in _events(path):
+    for each in read_events(path):
         values = each.summary.value
         exact = {v.tag[len(_EXACT) :]: v.tensor.double_val[0] for v in values if v.tensor.double_val}
         for value in values:
@@ -106,21 +90,5 @@ def read_points(path: Path) -> Iterator[Point]:
                 yield Point(value.tag, each.step, precise if to_float32(precise) == number else number)
             elif value.tensor.string_val:
                 yield Point(
-                    value.tag.removesuffix(_TEXT), each.step, value.tensor.string_val[0].decode(errors="replace")
+                    value.tag.removesuffix(TEXT_SUFFIX), each.step, value.tensor.string_val[0].decode(errors="replace")
                 )
-
-
-def _events(path: Path) -> Iterator[Any]:
-    """Stops at a damaged record, as TensorBoard does."""
-    with path.open("rb") as file:
-        while len(header := file.read(_HEADER.size)) == _HEADER.size:
-            length, _ = _HEADER.unpack(header)
-            if header != _header(length):
-                return
-            data = file.read(length)
-            if file.read(4) != _checksum(data).to_bytes(4, "little"):
-                return
-            try:
-                yield Event.FromString(data)
-            except DecodeError:
-                return

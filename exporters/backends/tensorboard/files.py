@@ -18,6 +18,7 @@ from exporters.backends.tensorboard import limits
 
 NOTE = "trainer-replay.json"
 _ABANDONED_AFTER_SECONDS = 3600
+_OUR_FILE = re.compile(r"(?P<beginning>.*)\.(?P<stamp>\d{10})(\.[0-9a-f]{8})?\.(trainer-replay|hparams)")
 
 T = TypeVar("T")
 
@@ -106,14 +107,35 @@ def event_files(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names) if "tfevents" in name and (folder / name).is_file()]
 
 
+def is_foreign(file_name: str) -> bool:
+    """Whether it is an event file that someone else wrote."""
+    return "tfevents" in file_name and not _OUR_FILE.fullmatch(file_name)
+
+
+def foreign_files(folder: Path) -> list[Path]:
+    return [file for file in event_files(folder) if is_foreign(file.name)]
+
+
+def has_lost_events(folder: Path, noted_sizes: Mapping[str, int]) -> bool:
+    """Our files never change. Someone else's may grow."""
+    sizes = event_file_sizes(folder)
+    growth = {name: sizes.get(name, 0) - size for name, size in noted_sizes.items()}
+    return any(grown < 0 if is_foreign(name) else grown != 0 for name, grown in growth.items())
+
+
 def event_file_sizes(folder: Path) -> dict[str, int]:
     return {file.name: file.stat().st_size for file in event_files(folder)}
 
 
 def next_points_file(folder: Path) -> Path:
-    """A running server follows only files that sort after the last one it read."""
+    """A running server follows only files that sort after the last one it read.
+
+    So ours sorts last, and yet directly after a live run's file: before the next one of a training that is resumed.
+    """
     stamp = max(int(time.time()), max(_stamps(folder), default=0) + 1)
-    return folder / f"events.out.tfevents.{stamp}.{_unique()}.trainer-replay"
+    last = max((file.name for file in event_files(folder)), default="events.out.tfevents")
+    beginning = ours["beginning"] if (ours := _OUR_FILE.fullmatch(last)) else last
+    return folder / f"{beginning}.{stamp}.{_unique()}.trainer-replay"
 
 
 def next_hparams_file(folder: Path) -> Path:
@@ -123,8 +145,8 @@ def next_hparams_file(folder: Path) -> Path:
 
 
 def _stamps(folder: Path, suffix: str = "") -> list[int]:
-    matches = (re.match(r"events\.out\.tfevents\.(\d+)", name) for name in os.listdir(folder) if name.endswith(suffix))
-    return [int(match[1]) for match in matches if match]
+    matches = (_OUR_FILE.fullmatch(name) for name in os.listdir(folder) if name.endswith(suffix))
+    return [int(match["stamp"]) for match in matches if match]
 
 
 def _unique() -> str:

@@ -28,7 +28,7 @@ def hparams_value(details: Details, start_ms: int) -> Any:
     return Summary.Value(tag="_hparams_/session_start_info", metadata={"plugin_data": plugin})
 
 
-def text_values(held: Details, details: Details) -> Iterator[Any]:
+def text_values(held: Details, details: Details, prefix: str) -> Iterator[Any]:
     parts: dict[str, tuple[Mapping[str, Any], Mapping[str, Any]]] = {
         "args": (held.params, details.params),
         "tags": (held.tags, details.tags),
@@ -36,4 +36,4 @@ def text_values(held: Details, details: Details) -> Iterator[Any]:
     }
     for tag, (old, new) in parts.items():
         if new != old:
-            yield text_value(tag, as_markdown(json.dumps(new, indent=2, ensure_ascii=False, sort_keys=True)))
+            yield text_value(prefix + tag, as_markdown(json.dumps(new, indent=2, ensure_ascii=False, sort_keys=True)))

@@ -1,0 +1,121 @@
+"""A folder with someone else's event files, as a live run."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from exporters.backends import Details, LiveRun, NewRun, Point, StoredRun, without_secrets
+from exporters.backends.tensorboard import files, limits
+from exporters.backends.tensorboard.events import TEXT_SUFFIX
+from exporters.backends.tensorboard.records import read_events, scalar_of, text_of
+from exporters.backends.tensorboard.values import as_markdown, to_float32
+
+_LOSS, _CLOSING_LOSS, _ARGS = "train/loss", "train/train_loss", "args" + TEXT_SUFFIX
+_HPARAMS_PLUGIN = "hparams"
+
+
+class LiveFolder(LiveRun):
+    def __init__(self, stored: StoredRun, adopted: bool, write_note: Callable[[LiveRun, NewRun], None]) -> None:
+        """Reads only the head of each file."""
+        self._folder, self._write_note = Path(str(stored.location)), write_note
+        heads = [head for head in map(_read_head, files.foreign_files(self._folder)) if head.start_ms]
+        heads.sort(key=lambda head: head.start_ms)
+        params = next((head.params for head in reversed(heads) if head.params), {})
+        super().__init__(
+            stored=stored if adopted else replace(stored, details=Details(params)),
+            start_ms=heads[0].start_ms if heads else 0,
+            samples=[head.first_loss for head in heads if head.first_loss],
+            adopted=adopted,
+        )
+
+    def series(self, name: str) -> Iterator[Point]:
+        for path in files.foreign_files(self._folder):
+            yield from (point for point in read_foreign_points(path) if point.name == name)
+
+    def last_point_ms(self) -> int:
+        return self._newest_end.time_ms
+
+    def is_closed(self) -> bool:
+        return self._newest_end.is_closing_summary
+
+    def adopt(self, new: NewRun) -> None:
+        self._write_note(self, new)
+
+    @cached_property
+    def _newest_end(self) -> _End:
+        ends = map(_read_end, files.foreign_files(self._folder))
+        return max(ends, key=lambda end: end.time_ms, default=_End())
+
+
+def read_foreign_points(path: Path) -> Iterator[Point]:
+    """In the form that we would have stored them."""
+    for event in read_events(path, limits.FOREIGN_RECORD_BYTES):
+        for value in event.summary.value:
+            if (number := scalar_of(value)) is not None:
+                yield Point(value.tag, event.step, to_float32(number))
+            elif value.tag.endswith(TEXT_SUFFIX) and (text := text_of(value)) is not None:
+                yield Point(value.tag.removesuffix(TEXT_SUFFIX), event.step, as_markdown(text))
+
+
+def have_hparams(paths: Iterable[Path]) -> bool:
+    events = (event for path in paths for event in read_events(path, limits.FOREIGN_RECORD_BYTES))
+    values = (value for event in events for value in event.summary.value)
+    return any(value.metadata.plugin_data.plugin_name == _HPARAMS_PLUGIN for value in values)
+
+
+@dataclass
+class _Head:
+    start_ms: int = 0  # 0 for a file without events
+    params: dict[str, Any] = field(default_factory=dict)
+    first_loss: Point | None = None
+
+
+def _read_head(path: Path) -> _Head:
+    head = _Head()
+    for event in islice(read_events(path, limits.HEAD_RECORD_BYTES), limits.HEAD_RECORDS):
+        head.start_ms = head.start_ms or _time_ms(event)
+        for value in event.summary.value:
+            if value.tag == _ARGS:
+                head.params = _params(text_of(value) or "")
+            elif value.tag == _LOSS and (loss := scalar_of(value)) is not None:
+                head.first_loss = Point(_LOSS, event.step, to_float32(loss))
+                return head
+    return head
+
+
+def _params(text: str) -> dict[str, Any]:
+    """Other programs write a text of that name too, in any form."""
+    try:
+        params = json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return {}
+    return without_secrets(params, []) if isinstance(params, dict) else {}
+
+
+@dataclass
+class _End:
+    time_ms: int = 0
+    is_closing_summary: bool = False
+
+
+def _read_end(path: Path) -> _End:
+    """Records can only be found from the front."""
+    end = _End()
+    for event in read_events(path, limits.FOREIGN_RECORD_BYTES):
+        end.time_ms = max(end.time_ms, _time_ms(event))
+        for value in event.summary.value:
+            if value.tag in (_LOSS, _CLOSING_LOSS):
+                end.is_closing_summary = value.tag == _CLOSING_LOSS
+    return end
+
+
+def _time_ms(event: Any) -> int:
+    time_ms: float = event.wall_time * 1000
+    return round(time_ms) if math.isfinite(time_ms) else 0
