@@ -80,7 +80,7 @@ def test_an_archive_is_left_alone_and_then_repaired(mixed):
     after, written = tensorboard.runs(), contents(tensorboard.folder)
     assert len(after) == 11 and theirs.items() <= written.items()
     for name, run in before.items():
-        assert all(after[name].series[tag][: len(points)] == points for tag, points in run.series.items())
+        assert all(after[name].raw.Scalars(tag)[: len(run.series[tag])] == run.raw.Scalars(tag) for tag in run.series)
         assert after[name].raw.Tensors("args/text_summary") == run.raw.Tensors("args/text_summary")
     assert [step for step, _ in after["live-logger-died"].series["train/loss"]] == list(range(5, 61, 5))
 

@@ -198,6 +198,8 @@ class Comparison:
         if isinstance(one, str) or isinstance(other, str):
             # Another release may withhold more of a text, or less.
             return HIDDEN in str(one) or HIDDEN in str(other)
+        if self._is_live and _is_float32_of_the_other(one, other):  # a callback rounds token counts that we keep exact
+            return True
         precision = self._precision
         if not precision.is_rough_at(step):
             return False
@@ -208,6 +210,11 @@ class Comparison:
 
     def _is_closing(self, name: str, step: int, value: Value) -> bool:
         return point_checksum(name, step, value) in self._closing_points
+
+
+def _is_float32_of_the_other(one: float, other: float) -> bool:
+    rounded_one, rounded_other = array("f", (one, other))
+    return one == rounded_other or other == rounded_one
 
 
 def _collect(points: Iterable[Point], names: set[str]) -> dict[SeriesKey, Series]:
