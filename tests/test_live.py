@@ -195,3 +195,22 @@ def test_the_search_gives_up_on_many_similar_runs_and_says_so(tracker):
     for number in range(10):
         tracker.log_live(f"other-{number}", history(20, parts_at=2))
     assert noticed(tracker.export(history(8)), "4 similar live runs")
+
+
+def test_a_branch_that_the_live_run_abandoned_does_not_take_it(tracker):
+    before = deepcopy(tracker.log_live("folder", [*history(6, parts_at=5), *history(8)[4:]]))
+    result = tracker.export(history(6, parts_at=5), repair=True)
+    assert (result.status, tracker.runs["folder"]) == ("created", before)
+    assert tracker.export(history(8), repair=True).run == "folder"
+
+
+@pytest.mark.parametrize(("live_steps", "source_steps"), [(4, 8), (8, 4)])
+def test_a_sibling_that_differs_only_in_its_length_is_another_training(tracker, live_steps, source_steps):
+    before = deepcopy(tracker.log_live("sibling", [*history(live_steps), summary(live_steps)]))
+    result = tracker.export([*history(source_steps), summary(source_steps, runtime=70.0)], repair=True)
+    assert (result.status, tracker.runs["sibling"]) == ("created", before)
+
+
+def test_a_finished_run_that_was_trained_further_is_filled_if_its_timings_agree(tracker):
+    tracker.log_live("live", [*timed(history(4)), summary(4)])
+    assert tracker.export(timed(history(8)), repair=True, verify=True).run == "live"

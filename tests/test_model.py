@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,8 @@ from helpers import write
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+from model.callback import Callback
+from model.live_oracle import LiveOracle, snapshot
 from model.oracle import Oracle
 from model.tracker import Crash, CrashingBackend, Killed
 from model.trainer import Trainer
@@ -25,6 +27,8 @@ FIRST_FILE_TIME = 1_700_000_000
 TRACKERS = ["points", "rows", "companion"]
 
 losses = st.integers(1, 3)
+live_losses = st.integers(2, 5)  # it takes three to recognise a run
+destinations = st.sampled_from(["new run", "same run", None])
 ages = st.integers(0, 5)  # 0 is the newest
 exports = {
     "source": st.sampled_from(["state", "log", "folder", "all folders"]),
@@ -42,10 +46,11 @@ def aged(items, age):
 class Exports(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.trainer = Trainer()
         self.filtered_losses = False
         self.where = uuid.uuid4().hex
         self.runs = CrashingBackend(Target(self.where)).runs
+        self.callback = Callback(self.runs)
+        self.trainer = Trainer(self.callback.log)
 
     def teardown(self):
         self.runs.clear()
@@ -95,23 +100,64 @@ class Exports(RuleBasedStateMachine):
         file = folder.log if source == "log" else aged(self.trainer.saved, age)
         return {f"copy/{file.name}": file}
 
-    def _export(self, files_by_path, exclude, x_axis, crash):
+    def _export(self, files_by_path, exclude, x_axis, crash, repair=False):
         lay_out("source", files_by_path)
         files = list(files_by_path.values())
         arguments = {"to": f"crashing={self.where}", "options": self.options, "exclude": exclude or ()}
         self.oracle.offer(files, exclude)
         self.filtered_losses |= exclude == "loss"
-        succeeded = succeeds(lambda: export("source", x_axis=x_axis, **arguments), crash, self.filtered_losses)
+        run_export = partial(export, "source", x_axis=x_axis, repair=repair, **arguments)
+        live_oracle = LiveOracle(self.oracle, self.callback.busy_run, files, repair)
+        succeeded = succeeds(run_export, crash, self._excuses())
+        live_oracle.check()
         self.oracle.check_always()
         if not succeeded:
             return
         self.oracle.check_exported(files, exclude, companions=False)
         if x_axis and self.has_companions:
             self.oracle.check_exported(files, exclude, companions=True)
-        before = {run_id: replace(run, entries=list(run.entries)) for run_id, run in self.runs.items()}
+        before = snapshot(self.runs)
         expect("verified", verify("source", **arguments))
-        expect("unchanged", export("source", x_axis=x_axis, **arguments))
+        expect("unchanged", run_export())
         assert self.runs == before, "an export that said unchanged, or verify, changed the tracker"
+
+    def _excuses(self):
+        """The refusals that are right: to guess at losses that a filter kept out, or to write beside a logger."""
+        busy_run = self.callback.busy_run
+        applies = {"without its losses": self.filtered_losses, "still be being written": busy_run and busy_run.family}
+        return [excuse for excuse in applies if applies[excuse]]
+
+
+class ExportsBesideLiveRuns(Exports):
+    @initialize(tracker=st.sampled_from(TRACKERS), losses=live_losses, dies=st.booleans())
+    def start(self, tracker, losses, dies=False):
+        self.callback.start_job("new run")
+        super().start(tracker, losses)
+        if dies:
+            self.callback.die()
+
+    @rule(age=ages, elsewhere=st.booleans(), losses=live_losses, save=st.booleans(), logs_to=destinations)
+    def resume(self, age, elsewhere, losses, save, logs_to):
+        self.callback.start_job(logs_to)
+        super().resume(age, elsewhere, losses, save)
+
+    @precondition(lambda self: self.callback.is_alive)
+    @rule(for_good=st.booleans())
+    def logger_falls_silent(self, for_good):
+        self.callback.die() if for_good else self.callback.fall_silent()
+
+    @rule(age=ages, parts_at=st.sampled_from([None, None, 4, 8, 10]))
+    def another_training(self, age, parts_at):
+        history = aged(self.trainer.saved, age).entries
+        self.callback.log_sibling(history, parts_at) if parts_at else self.callback.log_repeat(history)
+
+    @rule(**exports)
+    def repair(self, source, age, exclude, x_axis):
+        self._export(self._files(source, age), exclude, x_axis, crash=None, repair=True)
+
+    @rule(**exports, crash=crashes)
+    def repair_and_crash(self, source, age, exclude, x_axis, crash):
+        self._export(self._files(source, age), exclude, x_axis, crash, repair=True)
 
 
 def lay_out(folder, files_by_path):
@@ -122,12 +168,12 @@ def lay_out(folder, files_by_path):
         os.utime(path, (FIRST_FILE_TIME + file.modified,) * 2)
 
 
-def succeeds(export, crash, losses_were_filtered):
-    """Only a crash excuses a failure, or a refusal to guess at losses that a filter kept out."""
+def succeeds(export, crash, excuses):
+    """A crash excuses any failure."""
     CrashingBackend.plan(crash)
     try:
         failures = [result.error for result in export() if not result.ok]
-        unexcused = [error for error in failures if not (losses_were_filtered and "without its losses" in error)]
+        unexcused = [error for error in failures if not any(excuse in error for excuse in excuses)]
         assert CrashingBackend.has_crashed() or not unexcused, f"the export failed: {unexcused}"
         return not failures
     except Killed:
@@ -149,14 +195,15 @@ def crashing_backend(monkeypatch):
     monkeypatch.syspath_prepend(Path("site").absolute())
 
 
-def test_no_sequence_of_training_exports_and_crashes_loses_doubles_or_mixes_points(crashing_backend):
+@pytest.mark.parametrize("machine_class", [Exports, ExportsBesideLiveRuns])
+def test_no_sequence_of_training_exports_and_crashes_loses_doubles_or_mixes_points(crashing_backend, machine_class):
     limits = settings(
         max_examples=SEQUENCES,
         stateful_step_count=STEPS,
         suppress_health_check=[HealthCheck.too_slow],
         report_multiple_bugs=False,
     )
-    run_state_machine_as_test(seed(SEED)(Exports), settings=limits)
+    run_state_machine_as_test(seed(SEED)(machine_class), settings=limits)
 
 
 # Sequences that a short random run seldom reaches.
@@ -224,3 +271,13 @@ def test_a_short_branch_that_only_its_points_tell_from_the_run(machine):
     export_plainly(machine, "state")
     machine.resume(age=1, elsewhere=False, losses=1, save=True)
     export_plainly(machine, "state")
+
+
+def test_a_job_resumes_in_a_run_whose_repair_was_cut_short(crashing_backend):
+    machine = ExportsBesideLiveRuns()
+    machine.start("points", losses=4, dies=True)
+    machine.grow(losses=2, save=True)
+    machine.repair_and_crash("state", age=0, exclude=None, x_axis=None, crash=Crash(call=4, share=0.3, kill=True))
+    assert machine.callback.run.family
+    machine.resume(age=0, elsewhere=False, losses=2, save=True, logs_to="same run")
+    machine.repair("state", age=0, exclude=None, x_axis=None)

@@ -124,6 +124,16 @@ class Comparison:
         wanted, difference = self._wanted.get((name, False), ()), self.differences.get((name, False))
         return compress(wanted, map(operator.not_, difference.missing)) if difference else iter(wanted)
 
+    def superseded_steps(self, name: str) -> Iterator[int]:
+        """Where the tracker's latest number in a series is none of the source's, though an earlier one may be."""
+        key = name, False
+        if key not in self.differences or key not in self._held:
+            return
+        latest = dict(iter(self._held[key]))
+        for step, ours in self._wanted[key].by_step().items():
+            if step in latest and self._without_partner(name, step, [latest[step]], ours):
+                yield step
+
     def lacks_history_of(self, name: str) -> bool:
         """Whether a number is missing that is of no closing entry."""
         key = name, False

@@ -200,8 +200,10 @@ def _doubles_left(match: Match) -> str | None:
 
 
 def _is_logged_to_again(job: Job, match: Match) -> bool:
-    """As when a repaired training is resumed. While our record is incomplete, the run is open because of us."""
-    if not (job.live and match.record.live and match.record.complete):
+    """As when a repaired training is resumed."""
+    record = match.record
+    live = job.live.runs.behind(match.target.stored) if job.live and record.live else None
+    if live is None or not is_being_written(live, record.loss_count):
         return False
-    live = job.live.runs.behind(match.target.stored)
-    return live is not None and is_being_written(live, match.record.loss_count)
+    # An interrupted export leaves the run open too, but dates no point after the record's end.
+    return record.complete or live.last_point_ms() > record.end_ms

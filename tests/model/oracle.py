@@ -15,7 +15,7 @@ def point(name, step, value):
 
 
 def is_companion(run):
-    return run.name.endswith("-by-tokens")
+    return "-by-tokens" in run.name
 
 
 def held_values(run):
@@ -58,25 +58,28 @@ class Oracle:
 
     def check_always(self):
         """True even after a crash."""
-        for run in self.runs.values():
-            self._nothing_is_invented(run)
-            self._each_point_is_held_once(run, self._trainings_that_produced(run))
+        for run in self._our_runs():
+            self.nothing_is_invented(run)
+            self._each_point_is_held_once(run, self.trainings_that_produced(run))
             self._each_row_has_its_axes(run)
         self._no_run_is_needless()
 
     def check_exported(self, files, exclude, companions):
         """Each file is whole in some one run."""
-        held = [held_points(run) for run in self.runs.values() if is_companion(run) == companions]
+        runs = [run for run in self.runs.values() if is_companion(run) == companions]
         for file in files:
             due = _due(file, files, exclude)
-            missing = min((due - points.keys() for points in held), key=len, default=due)
+            missing = min((_missing(run, due) for run in runs), key=len, default=due)
             assert not missing, f"points of a {file.name} are missing: {sorted(missing)}"
 
-    def _nothing_is_invented(self, run):
+    def _our_runs(self):
+        return [run for run in self.runs.values() if run.created_by_us]
+
+    def nothing_is_invented(self, run):
         invented = set(held_values(run)) - self.offered_values
         assert not invented, f"{run.name} has values that no export was to send: {sorted(invented)}"
 
-    def _trainings_that_produced(self, run):
+    def trainings_that_produced(self, run):
         """For each, how often it logged each point. A run that ends before branches part has several."""
         held = held_points(run)
         trainings = map(self._points_of, _longest({entry.lineage for entry in self.trainer.logged}))
@@ -110,8 +113,16 @@ class Oracle:
     def _no_run_is_needless(self):
         needed = len(_longest(self.offered_histories))
         for companions in (False, True):
-            names = [run.name for run in self.runs.values() if is_companion(run) == companions]
+            names = [run.name for run in self._our_runs() if is_companion(run) == companions]
             assert len(names) <= needed, f"a needless run: {needed} would do, and there are {names}"
+
+
+def _missing(run, due):
+    """A live run that was only pointed at may lack what callbacks drop, and what followed its logger's end."""
+    missing = due.keys() - held_points(run).keys()
+    if run.family:
+        return missing
+    return {each for each in missing if each[0] not in ("tokens_seen", LOG_NAMES[COUNTER]) and not due[each].closing}
 
 
 def _longest(histories):
@@ -147,5 +158,7 @@ def _due(file, files, exclude):
         last_step = max(state.step for state in states)
         entries = [entry for entry in entries if entry.step > last_step]
     return {
-        point(name, entry.step, value) for entry in entries for name, value in series_in(file, entry, exclude).items()
+        point(name, entry.step, value): entry
+        for entry in entries
+        for name, value in series_in(file, entry, exclude).items()
     }

@@ -41,6 +41,15 @@ class CrashingBackend(InMemoryBackend):
     write = _may_crash(InMemoryBackend.write)
     read = _may_crash(InMemoryBackend.read)
 
+    def live_runs(self):
+        runs = self.call(InMemoryBackend.live_runs, ())
+        for run in runs:
+            run.adopt, run.mark_as_leg_of = self._crashing(run.adopt), self._crashing(run.mark_as_leg_of)
+        return runs
+
+    def _crashing(self, bound_method):
+        return lambda argument: self.call(lambda _: bound_method(argument), ())
+
     @classmethod
     def plan(cls, crash):
         cls.crash, cls.calls = crash, 0

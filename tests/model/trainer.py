@@ -107,7 +107,8 @@ class Folder:
 
 
 class Trainer:
-    def __init__(self):
+    def __init__(self, on_log):
+        self._on_log = on_log
         self.logged = []  # every entry of every training
         self.saved = []  # every state, even if it has been overwritten since
         self.folders = [Folder("out-0")]
@@ -173,6 +174,7 @@ class Trainer:
         entry = Logged(self.step, metrics, self.lineage, closing=self.finished)
         self.logged.append(entry)
         self.history.append(entry)
+        self._on_log(entry)
         self.folder.log.lines.append((entry, self.leg))
         self.folder.log.modified = next(self._ticks)
 

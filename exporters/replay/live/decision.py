@@ -30,7 +30,8 @@ def choose(search: Search, repair: bool, notices: list[str]) -> Choice:
         if search.runs.reserve(best.live):
             notices.append(f"repairing run {best}, which was logged live")
             return Choice(best, adopts=True)
-        hindrance = "another branch of the training has just been given it"
+        notices.append(f"live run {best}, is not repaired: another branch of the training has just been given it")
+        return Choice()
     if hindrance:
         notices.append(f"live run {best}, is not repaired: {hindrance}")
     is_whole = best is not None and best.kind == "whole"

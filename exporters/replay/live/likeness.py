@@ -47,6 +47,11 @@ def judge(source: ProjectedRun, live: LiveRun) -> Likeness | None:
     shares_a_timing = ending.is_the_sources or _shares_a_timing(comparison, parting)
     folder = same_folder(source.run.params, live.stored.details.params)
 
+    if parting == math.inf and any(True for _ in comparison.superseded_steps(source.loss or "")):
+        return None  # the source is a branch that this run has abandoned
+    if ending.is_elsewhere(comparison.last_held_step) and not (shares_a_timing or folder):
+        return None  # as in a sweep over the number of epochs
+
     kind: Kind
     if parting < math.inf:
         parts_in_its_losses = bool(comparison.losses and comparison.losses.conflicts)
@@ -69,6 +74,7 @@ class _Ending:
         summaries = [entry for entry in source.run.stats.closing_news if entry.summary]
         self.step = summaries[-1].step if summaries else -1
         self._sources_runtime = summaries[-1].metrics.get("train_runtime") if summaries else None
+        self._sources_last_step = source.run.stats.last_step
         for point in samples:
             self._note(point)
 
@@ -92,6 +98,15 @@ class _Ending:
     @property
     def is_another(self) -> bool:
         return bool(self._agreements()) and not self.is_the_sources
+
+    def is_elsewhere(self, last_held_step: int) -> bool:
+        """Whether one of the two trainings ended at a step that the other went past."""
+        steps = {step for name, step in self._held if name == self._loss}
+        if self.step in steps:
+            return False
+        if last_held_step < self._sources_last_step:
+            return last_held_step in steps
+        return self.step == self._sources_last_step < last_held_step
 
     def _agreements(self) -> list[bool]:
         ours = self._sources_runtime
