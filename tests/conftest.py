@@ -69,8 +69,13 @@ def mixed(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def mlflow_url(tmp_path_factory):
-    with mlflow_server(tmp_path_factory.mktemp("mlflow"), "--workers", "1") as url:
+def mlflow_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("mlflow")
+
+
+@pytest.fixture(scope="session")
+def mlflow_url(mlflow_folder):
+    with mlflow_server(mlflow_folder, "--workers", "1") as url:
         yield url
 
 

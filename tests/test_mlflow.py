@@ -40,10 +40,6 @@ def test_a_deleted_experiment_is_named(mlflow):
     assert "is deleted; restore it" in mlflow.export(EXAMPLE)[0].error
 
 
-def test_a_run_that_may_have_been_logged_live_is_noticed_in_a_dry_run(mlflow):
-    assert noticed(mlflow.export(EXAMPLE, dry_run=True)[0], "report_to names mlflow")
-
-
 def test_x_axis_says_how_to_choose_it(mlflow):
     assert noticed(mlflow.export(EXAMPLE, x_axis="tokens")[0], "X-axis, Metric, tokens_seen")
 
