@@ -221,3 +221,12 @@ def test_huge_records_are_never_held_and_a_listing_reads_only_heads(tensorboard)
     assert [(step, value) for name, step, value in points if name == "train/loss"] == losses(history(9))
     assert images.stored.details.params == {"seed": 1}
     assert images.samples == [("train/loss", *losses(history(1))[0])] and not late.samples
+
+
+def test_a_repaired_run_that_is_renamed_is_not_confused_with_the_next_of_its_name(tensorboard):
+    log_live(tensorboard.folder / "live", history(5))
+    tensorboard.export(save("run", history(7)), repair=True)
+    (tensorboard.folder / "live").rename(tensorboard.folder / "old")
+    log_live(tensorboard.folder / "live", history(5, parts_at=1), at=time.time())
+    [result] = tensorboard.export(save("run", history(9)), verify=True)
+    assert (result.status, result.run) == ("appended", "old")

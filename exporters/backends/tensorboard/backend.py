@@ -140,7 +140,8 @@ class TensorBoardBackend(Backend):
         with self._lock:
             if (folder / files.NOTE).exists():
                 raise TrackerError(f"another export has begun to repair run {live.stored.name}; try again")
-            self._write_first_note(folder, replace(new, id=live.stored.id, start_ms=live.start_ms), live.stored.details)
+            self._write_first_note(folder, replace(new, start_ms=live.start_ms), live.stored.details)
+            live.stored.id = new.id  # it had only its folder's name, which the next training may be given
 
     def _write_first_note(self, folder: Path, new: NewRun, details: Details) -> None:
         note = files.Note(
