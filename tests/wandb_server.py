@@ -12,6 +12,7 @@ import re
 import threading
 import time
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from decimal import Decimal
 
 from loopback import Loopback
@@ -31,6 +32,7 @@ class StoredRun:
     uploads: dict = field(default_factory=dict)
     archived: int = 0  # how many of the lines have moved to `parquet`
     parquet: bytes = b""
+    created: float = field(default_factory=time.time)
 
     @property
     def name(self):
@@ -62,6 +64,10 @@ def drifted(text, non_finite):
         return math.nextafter(number, 0) if len(digits) > 16 else number
 
     return json.dumps(json.loads(text, parse_float=drift, parse_constant=non_finite))
+
+
+def utc(seconds):
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class WandbServer(Loopback):
@@ -150,12 +156,13 @@ class WandbServer(Loopback):
         return [line for line in run.lines if line[0] <= horizon] if self.lag else run.lines
 
     def _upsert(self, project, run_id, variables):
+        is_an_edit = variables.keys() <= {"id", "config", "tags", "entity", "project", "name"} and variables.get("id")
         if (project, run_id) in self.deleted:
             return 409, {"errors": [{"message": f"run {run_id} was previously created and deleted; try a new id"}]}
         inserted = (project, run_id) not in self.runs
         run = self.runs.setdefault((project, run_id), StoredRun(run_id, project))
         run.fields.update({key: value for key, value in variables.items() if value is not None})
-        run.state = "running"
+        run.state = run.state if is_an_edit else "running"  # as with the SDK's `Run.update`
         return 200, {"data": {"upsertBucket": {"bucket": self._describe(run), "inserted": inserted}}}
 
     def _graphql(self, operation, variables):
@@ -168,7 +175,7 @@ class WandbServer(Loopback):
             data = {"viewer": {**person, **lists, "flags": "{}", "admin": False, "deletedAt": None}}
         elif operation in ("ServerFeaturesQuery", "ServerInfo"):
             data = {"serverInfo": {"features": []}}
-        elif operation == "UpsertBucket":
+        elif operation in ("UpsertBucket", "SetConfig", "SetTags"):
             return self._upsert(project, run_id, variables)
         elif operation == "RunResumeStatus":
             data = {"model": {**self._project(project), "bucket": run and self._describe(run)}}
@@ -188,7 +195,7 @@ class WandbServer(Loopback):
             live = self._readable(run)[run.archived :]
             page = [text for _, step, text in live if variables["minStep"] <= step < variables["maxStep"]]
             data = {"project": {"run": {"history": page}}}
-        elif operation in ("Run", "RunHistoryKeys", "RunStoppedStatus", "QueryRunInfo"):
+        elif operation in ("Run", "RunConfig", "RunHistoryKeys", "RunStoppedStatus", "QueryRunInfo"):
             data = {"project": {"internalId": "p", "run": run and self._describe(run)}}
         else:
             return 400, {"errors": [{"message": f"{operation} is not part of the stand-in"}]}
@@ -213,8 +220,10 @@ class WandbServer(Loopback):
         readable = self._readable(run)
         telemetry = run.config.get("_wandb", {}).get("t")
         return {
-            **dict.fromkeys(("description", "notes", "group", "jobType", "sweepName", "commit")),
-            **dict.fromkeys(("createdAt", "heartbeatAt"), "2020-01-01T00:00:00"),
+            **{key: run.fields.get(key) for key in ("description", "notes", "jobType", "sweepName", "commit")},
+            "group": run.fields.get("groupName"),
+            "createdAt": utc(run.created),
+            "heartbeatAt": utc(time.time() if run.state == "running" else run.created),
             "id": f"{run.project}:{run.id}",
             "name": run.id,
             "displayName": run.name,

@@ -12,6 +12,7 @@ from exporters.backends import (
     Capabilities,
     Details,
     Entry,
+    LiveRun,
     NewRun,
     Point,
     Record,
@@ -20,8 +21,19 @@ from exporters.backends import (
     TrackerError,
 )
 from exporters.backends.wandb import limits, sdk
+from exporters.backends.wandb.adoption import AdoptedUpload
+from exporters.backends.wandb.live import WandbLiveRun, is_someone_elses
 from exporters.backends.wandb.logs import Logs
-from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, details_of, record_of, start_ms_of, to_points
+from exporters.backends.wandb.mapping import (
+    ADOPTED,
+    FAMILY,
+    RECORD,
+    WandbMapping,
+    details_of,
+    record_of,
+    start_ms_of,
+    to_points,
+)
 from exporters.backends.wandb.offline import OfflineWandb
 from exporters.backends.wandb.patience import Patience
 from exporters.backends.wandb.project import Project, Rows
@@ -77,8 +89,15 @@ class WandbBackend(WandbMapping):
         self._service.stop()
 
     def find(self, family: str) -> list[StoredRun]:
-        runs = [run for run in self._project.by_family.ask(family) if run.config.get(FAMILY) == family]
-        return [StoredRun(run.id, run.name, record_of(run), details_of(run), self._url(run.id)) for run in runs]
+        return [self._stored(run) for run in self._project.by_family.ask(family) if run.config.get(FAMILY) == family]
+
+    def live_runs(self) -> list[LiveRun]:
+        others = [(self._stored(run), run) for run in self._project.runs() if is_someone_elses(run)]
+        return [WandbLiveRun(stored, run, self._project, partial(self._adopt, stored)) for stored, run in others]
+
+    def _stored(self, remote: Any) -> StoredRun:
+        name = remote.name or remote.id
+        return StoredRun(remote.id, name, record_of(remote), details_of(remote), self._url(remote.id))
 
     def has_name(self, name: str) -> bool:
         return name in self._new_names or any(run.name == name for run in self._project.by_name.ask(name))
@@ -98,7 +117,7 @@ class WandbBackend(WandbMapping):
         remote = self._project.fetch(run.id)
         readable, stored = Rows.of(remote)
         # Rows that cannot be read yet have their steps all the same.
-        return Before(record_of(remote), Rows(max(readable, stored), stored), start_ms_of(remote))
+        return _before(remote, Rows(max(readable, stored), stored))
 
     def _url(self, run_id: str) -> str:
         return f"{self._app_url}/{quote(self._entity or '')}/{quote(self._project_name)}/runs/{run_id}"
@@ -110,18 +129,25 @@ class WandbBackend(WandbMapping):
         self._new_names.add(new.name)
         return run
 
+    def _adopt(self, run: StoredRun, new: NewRun) -> None:
+        before = self._take_look(run)._replace(is_adopted=True)
+        self._start(run, "must", {FAMILY: new.family, RECORD: dict(new.record)}, before)
+
+    def _take_look(self, run: StoredRun) -> Before:
+        return self._looks.pop(run.id) if run.id in self._looks else self._look_at(run)
+
     def save(self, run: StoredRun, record: Record) -> None:
         if upload := self._uploads.get(run.id):
             with self._patience.explained():
                 upload.save(record)
         else:
-            before = self._looks.pop(run.id) if run.id in self._looks else self._look_at(run)
-            self._start(run, "allow", {RECORD: dict(record)}, before)
+            self._start(run, "allow", {RECORD: dict(record)}, self._take_look(run))
 
     def _start(self, run: StoredRun, resume: str, config: Mapping[str, Any], before: Before) -> None:
         where = {"entity": self._entity, "project": self._project_name, "id": run.id}
         arguments = {**where, "name": run.name, "config": config, "resume": resume}
-        self._uploads[run.id] = Upload(arguments, before, partial(self._project.fetch, run.id), self._patience)
+        upload = AdoptedUpload if before.is_adopted else Upload
+        self._uploads[run.id] = upload(arguments, before, self._project, self._patience)
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
         with self._patience.explained():
@@ -133,8 +159,14 @@ class WandbBackend(WandbMapping):
 
     def read(self, run: StoredRun) -> Iterator[Point]:
         remote, rows = self._project.fetch(run.id), Rows()
+        last_values: dict[str, Any] = {}
         for row in self._project.rows(remote):
             rows = rows.with_step(row["_step"])
+            last_values |= {name: value for name, value in row.items() if value is not None}
             yield from to_points(row)
         if run.id not in self._uploads:
-            self._looks[run.id] = Before(record_of(remote), rows, start_ms_of(remote))
+            self._looks[run.id] = _before(remote, rows)._replace(last_values=last_values)
+
+
+def _before(remote: Any, rows: Rows) -> Before:
+    return Before(record_of(remote), rows, start_ms_of(remote), ADOPTED in remote.config)

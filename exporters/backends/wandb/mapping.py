@@ -26,6 +26,8 @@ from exporters.backends.wandb.inexact import NON_FINITE, inexact
 from exporters.backends.wandb.limits import INTEGER_BOUND, TAG_LENGTH
 
 RECORD, FAMILY = "trainer_replay", "trainer_replay_family"  # config keys
+ADOPTED, PUT_ASIDE = "trainer_replay_live", "trainer_replay_put_aside"  # those of a run that someone else created
+_OUR_KEYS = (RECORD, FAMILY, ADOPTED, PUT_ASIDE)
 STEP = "train/global_step"
 # The live callback puts these in the summary only. A summary has room for one leg, and drops NaN, so each also stays
 # in its row under a name that is hidden from the charts.
@@ -50,7 +52,7 @@ class WandbMapping(Backend):
         params: dict[str, Any] = {}
         changed = []
         for key, value in details.params.items():
-            name = numbered(key.strip("-") or "_", {*params, RECORD, FAMILY, "_wandb", "wandb_version"})
+            name = numbered(key.strip("-") or "_", {*params, *_OUR_KEYS, "_wandb", "wandb_version"})
             params[name] = json.dumps(value) if _names_an_artifact(value) else _in_range(value)
             changed += [key] if (name, params[name]) != (key, value) else []
         if changed:
@@ -79,9 +81,12 @@ def record_of(remote: Any) -> Record:
 
 
 def details_of(remote: Any) -> Details:
-    params = {key: value for key, value in remote.config.items() if key not in (RECORD, FAMILY)}
+    params = {key: value for key, value in remote.config.items() if key not in _OUR_KEYS}
     summary = remote.summary_metrics
     results = {key: value for key, value in summary.items() if not key.startswith("_") and key not in TIMES}
+    is_as_its_logger_left_it = FAMILY not in remote.config or PUT_ASIDE in remote.config
+    if is_as_its_logger_left_it and "train_loss" not in results:
+        results.pop("train_runtime", None)  # transformers 5 keeps the time so far there, which is no result
     return Details(inexact(params), from_tags(remote.tags), inexact(results))
 
 

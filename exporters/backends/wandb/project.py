@@ -1,8 +1,9 @@
-"""Reads a W&B project's runs."""
+"""A W&B project's runs, without resuming them."""
 
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -14,6 +15,16 @@ from exporters.backends.wandb.mapping import FAMILY
 from exporters.backends.wandb.patience import Patience
 
 _ROWS_PER_CALL = 500
+# The SDK's `Run.update` would send every field and the summary again, and its parsed config is not the stored one.
+_CONFIG = """query RunConfig($entity: String!, $project: String!, $name: String!) {
+    project(entityName: $entity, name: $project) { run(name: $name) { config } }
+}"""
+_SET_CONFIG = """mutation SetConfig($id: String!, $config: JSONString!) {
+    upsertBucket(input: {id: $id, config: $config}) { bucket { id } }
+}"""
+_SET_TAGS = """mutation SetTags($id: String!, $tags: [String!]) {
+    upsertBucket(input: {id: $id, tags: $tags}) { bucket { id } }
+}"""
 
 
 class Rows(NamedTuple):
@@ -47,9 +58,13 @@ class Project:
         return api
 
     def _search(self, field: str, values: list[str]) -> list[Any]:
-        search = partial(self._uncached().runs, per_page=limits.RUNS_PER_QUERY, lazy=False)
+        return self.runs({field: {"$in": values}})
+
+    def runs(self, filters: dict[str, Any] | None = None) -> list[Any]:
+        """W&B lists no deleted run."""
+        search = partial(self._uncached().runs, per_page=limits.RUNS_PER_QUERY, lazy=False, include_sweeps=False)
         try:
-            runs = search(self._path, {field: {"$in": values}})
+            runs = search(self._path, filters)
             return list(self._patiently(runs, limits.RUNS_PER_QUERY))
         except ValueError as error:
             if "Could not find project" not in str(error):
@@ -70,6 +85,24 @@ class Project:
         # A search may not know of a new run yet.
         return self._patience.call(lambda: self._uncached().run(f"{self._path}/{run_id}"))
 
+    def whole_config(self, remote: Any) -> dict[str, Any]:
+        """As it is stored now: with `_wandb`, and each value under the key "value"."""
+        return dict(json.loads(self._execute(remote, _CONFIG)["project"]["run"]["config"] or "{}"))
+
+    def replace_config(self, remote: Any, whole_config: dict[str, Any]) -> None:
+        self._execute(remote, _SET_CONFIG, id=remote.storage_id, config=json.dumps(whole_config))
+
+    def replace_tags(self, remote: Any, tags: list[str]) -> None:
+        self._execute(remote, _SET_TAGS, id=remote.storage_id, tags=tags)
+
+    def _execute(self, remote: Any, query: str, **variables: Any) -> Any:
+        return self._patience.call(partial(remote._exec, query, **variables))
+
+    def readable_rows(self, remote: Any, first_step: int = 0) -> Iterator[dict[str, Any]]:
+        # The SDK's cache knows a run's archived rows by its id alone, so it would hide those of an append.
+        scan = self._patience.call(partial(remote.scan_history, min_step=first_step, use_cache=False))
+        return self._patiently(scan, _ROWS_PER_CALL)
+
     def rows(self, remote: Any) -> Iterator[dict[str, Any]]:
         """Every row that W&B has counted. To plan without some would be to give their steps to others."""
         read, counted = Rows(), remote.historyLineCount
@@ -78,9 +111,7 @@ class Project:
             return Rows.of(self.fetch(remote.id)).next_step > read.next_step
 
         while True:
-            # The SDK's cache knows a run's archived rows by its id alone, so it would hide those of an append.
-            scan = self._patience.call(partial(remote.scan_history, min_step=read.next_step, use_cache=False))
-            for row in self._patiently(scan, _ROWS_PER_CALL):
+            for row in self.readable_rows(remote, read.next_step):
                 read = read.with_step(row["_step"])
                 yield row
             if read.stored >= counted:

@@ -7,23 +7,14 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from exporters.backends import Details, Entry, Record
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.inexact import inexact, plain
 from exporters.backends.wandb.mapping import RECORD, STEP, record_of, to_tags, to_times
 from exporters.backends.wandb.patience import Patience
-from exporters.backends.wandb.project import Rows, row_count
-
-_SETTINGS = {
-    "x_file_stream_transmit_interval": 1,  # the least that it takes; the usual 15 s would be spent waiting
-    "x_file_stream_retry_wait_min_seconds": 0.5,
-    "x_graphql_retry_wait_min_seconds": 0.5,
-    "x_skip_transaction_log": True,  # the source is our copy
-    "x_history_value_encoding_typed": True,
-    "x_history_value_encoding_json": False,
-}
+from exporters.backends.wandb.project import Project, Rows, row_count
 
 
 class Before(NamedTuple):
@@ -32,18 +23,29 @@ class Before(NamedTuple):
     record: Record
     rows: Rows
     start_ms: int | None
+    is_adopted: bool = False
+    last_values: Mapping[str, Any] = {}  # of each series, if the rows were read
 
 
 class Upload:
-    def __init__(self, run: Mapping[str, Any], before: Before, fetch: Callable[[], Any], patience: Patience) -> None:
+    settings: ClassVar[Mapping[str, Any]] = {
+        "x_file_stream_transmit_interval": 1,  # the least that it takes; the usual 15 s would be spent waiting
+        "x_file_stream_retry_wait_min_seconds": 0.5,
+        "x_graphql_retry_wait_min_seconds": 0.5,
+        "x_skip_transaction_log": True,  # the source is our copy
+        "x_history_value_encoding_typed": True,
+        "x_history_value_encoding_json": False,
+    }
+
+    def __init__(self, run: Mapping[str, Any], before: Before, project: Project, patience: Patience) -> None:
         """`run` has the arguments of `wandb.init`."""
-        self._fetch, self._patience = fetch, patience
+        self._fetch, self._patience = partial(project.fetch, run["id"]), patience
         self._held, self._start_ms = before.rows, before.start_ms
         self._summary: dict[str, Any] = {}
         self._confirmed = self._held.next_step
         self._last_poll: Any = None
         self._folder = Path(tempfile.mkdtemp(dir=patience.logs.folder))
-        self.live = patience.call(partial(sdk.start, _SETTINGS, dir=self._folder, **run), self._folder)
+        self.live = patience.call(partial(sdk.start, self.settings, dir=self._folder, **run), self._folder)
 
     def _poll(self) -> Any:
         self._last_poll = self._fetch()
@@ -63,7 +65,7 @@ class Upload:
         live = self.live
         live.config.update({key: value for key, value in details.params.items() if key not in held.params})
         if details.tags != held.tags:
-            live.tags = to_tags(details.tags)
+            live.tags = self._tags(held, details)
         sdk.define_axes(live, x_axis)
         last_step = self._log(entries)
         results = {**details.results, **to_times(self._start_ms, None)}
@@ -71,6 +73,9 @@ class Upload:
         # The SDK copies each row into the summary, even the closing entry of an earlier leg.
         is_behind = last_step is not None and last_step < held.results.get(STEP, -1)
         live.summary.update(plain(results if is_behind else self._summary))
+
+    def _tags(self, held: Details, details: Details) -> list[str]:
+        return to_tags(details.tags)
 
     def _log(self, entries: Iterable[Entry]) -> int | None:
         """Confirms each segment while the next is on its way, which also bounds what the SDK buffers."""
@@ -101,18 +106,19 @@ class Upload:
 
     def finish(self, record: Record, end_ms: int) -> None:
         times = to_times(self._start_ms, end_ms)
-        wanted = self._summary | times
-
-        def arrived() -> bool:
-            remote = self._fetch()
-            summary = inexact(remote.summary_metrics)
-            return _has_record(remote, record) and all(summary.get(key) == value for key, value in wanted.items())
-
         self.live.summary.update(times)
+        self._close(record, self._summary | times)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _close(self, record: Record, summary: Mapping[str, Any]) -> None:
         self.live.config.update({RECORD: dict(record)}, allow_val_change=True)
         self._patience.call(self.live.finish, self._folder)
-        self._wait(arrived, "the run's config and summary")
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._wait(lambda: self._has_arrived(record, summary), "the run's config and summary")
+
+    def _has_arrived(self, record: Record, summary: Mapping[str, Any]) -> bool:
+        remote = self._fetch()
+        held = inexact(remote.summary_metrics)
+        return _has_record(remote, record) and all(held.get(key) == value for key, value in summary.items())
 
     def _wait(self, arrived: Callable[[], bool], what: str) -> None:
         self._patience.until(arrived, what, self._folder)

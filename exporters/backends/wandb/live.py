@@ -1,0 +1,71 @@
+"""A W&B run that someone else logged, as a listing of the project shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime, timezone
+from typing import Any
+
+from exporters.backends import SUMMARY_KEYS, LiveRun, NewRun, Point, StoredRun, TrackerError, sectioned
+from exporters.backends.wandb.limits import TAG_LENGTH
+from exporters.backends.wandb.mapping import ADOPTED, CLOSING, FAMILY, STEP, to_points
+from exporters.backends.wandb.project import Project
+
+# W&B itself calls a run crashed once its heartbeats stop. One that is pending or preempted is expected to go on.
+_CLOSED_STATES = ("finished", "failed", "crashed", "killed")
+_LEG_OF = "leg-of="
+_LOSS = sectioned("loss")
+
+
+def is_someone_elses(remote: Any) -> bool:
+    return FAMILY not in remote.config or ADOPTED in remote.config
+
+
+class WandbLiveRun(LiveRun):
+    def __init__(self, stored: StoredRun, remote: Any, project: Project, adopt: Callable[[NewRun], None]) -> None:
+        super().__init__(
+            stored=stored,
+            start_ms=_to_ms(remote.created_at),
+            samples=_samples(remote.summary_metrics),
+            adopted=FAMILY in remote.config,
+            can_be_marked=not any(tag.startswith(_LEG_OF) for tag in remote.tags),
+        )
+        self._remote, self._project, self._adopt = remote, project, adopt
+
+    def series(self, name: str) -> Iterator[Point]:
+        rows = self._project.readable_rows(self._remote)
+        return (point for row in rows for point in to_points(row) if point.name == name)
+
+    def last_point_ms(self) -> int:
+        """A heartbeat counts while the run is open: its writer is alive, however long ago it logged."""
+        seconds = self._remote.summary_metrics.get("_timestamp")
+        logged_ms = round(seconds * 1000) if isinstance(seconds, int | float) else self.start_ms
+        heartbeat = self._remote.heartbeat_at
+        return max(logged_ms, _to_ms(heartbeat)) if heartbeat and not self.is_closed() else logged_ms
+
+    def is_closed(self) -> bool:
+        return self._remote.state in _CLOSED_STATES
+
+    def adopt(self, new: NewRun) -> None:
+        now = self._project.fetch(self.stored.id)
+        was_reopened = self.is_closed() and now.state not in _CLOSED_STATES
+        if was_reopened or now.historyLineCount != self._remote.historyLineCount:
+            raise TrackerError(f"run {self.stored.name} is being written to again; export again once that has stopped")
+        self._adopt(new)
+
+    def mark_as_leg_of(self, whole: StoredRun) -> None:
+        short_id = f" ({whole.id[:8]})"
+        tag = f"{_LEG_OF}{whole.name}"[: TAG_LENGTH - len(short_id)] + short_id
+        now = self._project.fetch(self.stored.id)
+        self._project.replace_tags(now, list(dict.fromkeys([*now.tags, tag])))
+
+
+def _samples(summary: Mapping[str, Any]) -> list[Point]:
+    row = {key: summary.get(key) for key in (STEP, _LOSS)}
+    if "train_loss" in summary:  # until then, a train_runtime is only the time so far
+        row |= {CLOSING[sectioned(key)]: summary.get(key) for key in SUMMARY_KEYS}
+    return list(to_points(row))
+
+
+def _to_ms(utc_time: str) -> int:
+    return round(datetime.fromisoformat(utc_time[:19]).replace(tzinfo=timezone.utc).timestamp() * 1000)
