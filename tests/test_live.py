@@ -10,6 +10,7 @@ from helpers import history, losses, noticed, save, statuses, write
 from exporters import export, verify
 from exporters.backends import Details, Entry, InMemoryBackend, Target, TrackerError
 from exporters.backends.memory import MemoryRun
+from exporters.replay.live.listing import LiveRuns
 
 LONG_AGO_MS = 1_700_000_000_000
 
@@ -214,3 +215,23 @@ def test_a_sibling_that_differs_only_in_its_length_is_another_training(tracker, 
 def test_a_finished_run_that_was_trained_further_is_filled_if_its_timings_agree(tracker):
     tracker.log_live("live", [*timed(history(4)), summary(4)])
     assert tracker.export(timed(history(8)), repair=True, verify=True).run == "live"
+
+
+def test_a_whole_run_that_another_thread_has_just_adopted_is_not_pointed_at(tracker, monkeypatch):
+    """The next export would not find it: it goes by the other source's record from then on."""
+    tracker.log_live("live", history(8))
+    monkeypatch.setattr(LiveRuns, "reserve", lambda self, live: False)
+    assert tracker.export(history(8), repair=True, verify=True).status == "created"
+
+
+def test_a_live_runs_params_are_parsed_once_for_all_sources(tracker):
+    class Seed(str):
+        parsings = 0
+
+        def __float__(self):
+            Seed.parsings += 1
+            return 1.0
+
+    tracker.log_live("other", history(20)[10:], params={"seed": Seed("1")})
+    sources = [save(f"run-{step}", history(8, parts_at=step)) for step in (2, 3, 4)]
+    assert statuses(export(sources, **tracker.arguments, repair=True)) == ["created"] * 3 and Seed.parsings == 1

@@ -11,8 +11,9 @@ from exporters.model import AXIS_KEYS, Result, Run
 from exporters.replay.companion import EXPLANATIONS, companion, companion_name
 from exporters.replay.exporter import Exporter, Job, Outcome
 from exporters.replay.family import TrackerRun
+from exporters.replay.live.listing import LiveRuns
 from exporters.replay.live.repair import mark_legs
-from exporters.replay.live.search import LiveRuns, Search
+from exporters.replay.live.search import Search
 from exporters.replay.verifier import Verifier
 
 

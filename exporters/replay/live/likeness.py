@@ -12,7 +12,7 @@ from exporters.backends.contract import LiveRun, Point
 from exporters.model import SUMMARY_KEYS, Value
 from exporters.replay.compare import FLOAT32_STEP, Comparison
 from exporters.replay.live.losses import SEVERAL, telling
-from exporters.replay.live.settings import same_folder
+from exporters.replay.live.settings import Settings
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord
 
@@ -45,7 +45,7 @@ def judge(source: ProjectedRun, live: LiveRun) -> Likeness | None:
     shared = [(step, loss) for step, loss in comparison.agreeing(source.loss or "") if step < parting]
     loss_count = len(telling(loss for _, loss in shared))
     shares_a_timing = ending.is_the_sources or _shares_a_timing(comparison, parting)
-    folder = same_folder(source.run.params, live.stored.details.params)
+    folder = Settings(source.run.params).same_folder(Settings(live.stored.details.params))
 
     if parting == math.inf and any(True for _ in comparison.superseded_steps(source.loss or "")):
         return None  # the source is a branch that this run has abandoned

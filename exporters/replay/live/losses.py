@@ -21,7 +21,7 @@ def telling(losses: Iterable[Value]) -> set[Value]:
 class Losses:
     def __init__(self, source: ProjectedRun) -> None:
         run = source.run
-        self._precision = run.precision
+        self._relative, self._absolute = run.precision.relative + FLOAT32_STEP, run.precision.absolute
         logged = ((entry.step, entry.metrics.get("loss")) for entry in run.unfiltered or run.entries)
         self._by_step = {step: loss for step, loss in logged if isinstance(loss, int | float)}
         self._sorted = sorted(loss for loss in self._by_step.values() if math.isfinite(loss))
@@ -35,12 +35,13 @@ class Losses:
         if not math.isfinite(loss):
             return len(self._sorted) < len(self._by_step)
         above = bisect_left(self._sorted, loss)
-        return any(self._is_close(ours, loss) for ours in self._sorted[max(above - 1, 0) : above + 1])
+        return any(map(self._is_close, self._sorted[max(above - 1, 0) : above + 1], (loss, loss)))
 
     def are_shared_by(self, series: Iterable[StepValue]) -> bool:
         shared = (loss for step, loss in series if self._is_close(self._by_step.get(step, math.nan), loss))
         return len(telling(shared)) >= self._enough
 
     def _is_close(self, ours: float, theirs: Value) -> bool:
-        relative, absolute = self._precision.relative + FLOAT32_STEP, self._precision.absolute
-        return not isinstance(theirs, str) and math.isclose(ours, theirs, rel_tol=relative, abs_tol=absolute)
+        return not isinstance(theirs, str) and math.isclose(
+            ours, theirs, rel_tol=self._relative, abs_tol=self._absolute
+        )

@@ -2,58 +2,20 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from exporters.backends.contract import Backend, LiveRun, StoredRun
+from exporters.backends.contract import LiveRun, StoredRun
 from exporters.log import logger
 from exporters.model import Run
-from exporters.replay.compare import Series
 from exporters.replay.live.likeness import Likeness, judge
+from exporters.replay.live.listing import Glance, LiveRuns
 from exporters.replay.live.losses import Losses
-from exporters.replay.live.settings import same_folder, settings_differ
+from exporters.replay.live.settings import Settings
 from exporters.replay.projection import ProjectedRun
 
 _MOST_READ_IN_VAIN = 6  # for each source
-
-
-class LiveRuns:
-    """A tracker's, listed once. Safe for threads."""
-
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
-        self._lock = threading.Lock()
-        self._losses: dict[LiveRun, Series] = {}
-
-    @cached_property
-    def _listing(self) -> list[LiveRun] | None:
-        offered = self.backend.live_runs()
-        return None if offered is None else list(offered)
-
-    def all(self) -> list[LiveRun] | None:
-        """None if the backend cannot see them."""
-        with self._lock:
-            return self._listing
-
-    def behind(self, stored: StoredRun) -> LiveRun | None:
-        return next((live for live in self.all() or () if live.stored.id == stored.id), None)
-
-    def reserve(self, live: LiveRun) -> bool:
-        """Whether it was still free: two branches can both begin with one live run."""
-        with self._lock:
-            was_free, live.adopted = not live.adopted, True
-            return was_free
-
-    def losses_of(self, live: LiveRun, name: str) -> Series:
-        if live not in self._losses:
-            series = Series(is_text=False)
-            for _, step, loss in live.series(name):
-                if not isinstance(loss, str):
-                    series.add(step, loss)
-            self._losses[live] = series
-        return self._losses[live]
 
 
 class _Signs(NamedTuple):
@@ -81,10 +43,10 @@ class Search:
 
     @cached_property
     def related(self) -> list[Likeness]:
-        return list(self._likenesses([live for live in self.runs.all() or () if not live.adopted]))
+        return list(self._likenesses([live for live in self._candidates if not live.adopted]))
 
     def unmarked_legs(self, whole: StoredRun) -> list[Likeness]:
-        others = [live for live in self.runs.all() or () if not live.adopted and live.stored.id != whole.id]
+        others = [live for live in self._candidates if not live.adopted and live.stored.id != whole.id]
         likenesses = self._likenesses([live for live in others if live.can_be_marked])
         return [each for each in likenesses if each.kind != "whole" and not each.goes_beyond_the_source]
 
@@ -96,10 +58,8 @@ class Search:
     def _losses(self) -> Losses:
         return Losses(self._source)
 
-    def _likenesses(self, lives: list[LiveRun]) -> Iterator[Likeness]:
-        signs = {live: found for live in lives if (found := self._signs(live))}
-        ranked = sorted(signs, key=lambda live: (signs[live], -abs(live.start_ms - self.run.start_ms)), reverse=True)
-        in_vain = 0
+    def _likenesses(self, ranked: list[LiveRun]) -> Iterator[Likeness]:
+        signs, in_vain = self._candidates, 0
         for position, live in enumerate(ranked):
             if in_vain == _MOST_READ_IN_VAIN:
                 self.unread = sum(signs[each].has_our_loss or signs[each].goes_further for each in ranked[position:])
@@ -109,21 +69,23 @@ class Search:
             else:
                 in_vain += 1
 
-    def _signs(self, live: LiveRun) -> _Signs | None:
-        """None if it is not worth a request."""
-        samples = [point for point in live.samples if point.name == self._source.loss]
-        if not samples:
+    @cached_property
+    def _candidates(self) -> dict[LiveRun, _Signs]:
+        """Those that are worth a request, the likeliest first."""
+        glances = self.runs.glances(self._source.loss or "") if self.runs.all() else ()
+        ours = Settings(self.run.params)
+        found = [(each.live, signs) for each in glances if (signs := self._signs(each, ours))]
+        return dict(sorted(found, key=lambda pair: (pair[1], -abs(pair[0].start_ms - self.run.start_ms)), reverse=True))
+
+    def _signs(self, glance: Glance, ours: Settings) -> _Signs | None:
+        folder = ours.same_folder(glance.settings)
+        has_our_loss = any(map(self._losses.has, glance.losses))
+        has_our_name = folder is None and glance.live.stored.name == self.run.name
+        goes_further = folder is not False and glance.last_step > self._losses.last_step
+        is_worth_it = has_our_loss or folder or has_our_name or (goes_further and not self.run.finished)
+        if not is_worth_it or ours.differ_from(glance.settings):
             return None
-        ours, theirs = self.run.params, live.stored.details.params
-        folder = same_folder(ours, theirs)
-        signs = _Signs(
-            has_our_loss=any(self._losses.has(point.value) for point in samples),
-            has_our_folder=bool(folder),
-            has_our_name=folder is None and live.stored.name == self.run.name,
-            goes_further=folder is not False and any(point.step > self._losses.last_step for point in samples),
-        )
-        is_worth_it = any(signs[:-1]) or (signs.goes_further and not self.run.finished)
-        return signs if is_worth_it and not settings_differ(ours, theirs) else None
+        return _Signs(has_our_loss, bool(folder), has_our_name, goes_further)
 
     def _judge(self, live: LiveRun) -> Likeness | None:
         if live not in self._judged:

@@ -14,15 +14,20 @@ _DECISIVE = (
 )
 
 
-def settings_differ(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
-    pairs = ((_number(ours.get(name)), _number(theirs.get(name))) for name in _DECISIVE)
-    return any(one is not None and other is not None and not math.isclose(one, other) for one, other in pairs)
+class Settings:
+    """Parsed once, since each source is held against each live run."""
 
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        self._folder = str(params.get("output_dir") or "")
+        self._numbers = {name: number for name in _DECISIVE if (number := _number(params.get(name))) is not None}
 
-def same_folder(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool | None:
-    """None unless both sides know their output folder."""
-    one, other = ours.get("output_dir"), theirs.get("output_dir")
-    return str(one) == str(other) if one and other else None
+    def differ_from(self, other: Settings) -> bool:
+        ours, theirs = self._numbers, other._numbers
+        return ours != theirs and any(not math.isclose(ours[name], theirs[name]) for name in ours if name in theirs)
+
+    def same_folder(self, other: Settings) -> bool | None:
+        """None unless both sides know their output folder."""
+        return self._folder == other._folder if self._folder and other._folder else None
 
 
 def _number(value: Any) -> float | None:
