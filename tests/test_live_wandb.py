@@ -2,7 +2,9 @@
 
 import copy
 import json
+import math
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -43,6 +45,10 @@ def writes(server):
     return [each for each in server.requests if each.path != "/graphql" or b"mutation" in each.body]
 
 
+def refuse(words, request):
+    return (400, {"errors": [{"message": "no"}]}) if words in request.body else None
+
+
 def assert_only_added_to(run, before):
     assert run.rows[: len(before.rows)] == before.rows
     assert [row["_step"] for row in run.rows] == list(range(len(run.rows)))
@@ -79,9 +85,9 @@ def test_an_archive_is_recognised_and_then_repaired(wandb):
         assert runs[name].summary["train/global_step"] == 12
         assert runs[name].summary["train/loss"] == pytest.approx(logged_losses(runs[name])[-1][1], rel=1e-15)
     for name in ("first", "second"):
-        assert runs[name].fields["tags"].pop() == f"leg-of=resumed ({results[1].run_id[:8]})"
-        assert runs[name].fields.pop("id") and runs[name] == before[name]
-        runs[name].fields["tags"].append("leg-of=resumed")
+        before[name].fields["tags"].append(f"leg-of=resumed ({results[1].run_id[:8]})")
+        before[name].fields["id"] = f"{wandb.project}:{name}"
+        assert runs[name] == before[name]
 
     server.requests.clear()
     assert statuses(wandb.export(paths, repair=True, verify=True)) == ["unchanged"] * 3
@@ -99,22 +105,29 @@ def test_deleted_running_and_repeated_runs_are_left_alone(wandb):
     assert runs == before and (wandb.project, "first") not in wandb.server.runs
 
 
-def test_without_repair_a_part_stays_as_it_is(wandb):
+def test_without_repair_a_part_among_many_runs_is_named_and_stays_as_it_is(wandb):
+    for number in range(120):
+        summary = [{}, {"train/loss": 9.0, "train/global_step": math.nan}, {"train/loss": 9.0, "train/global_step": 1}]
+        stranger = StoredRun(f"other-{number}", wandb.project, summary_text=json.dumps(summary[number % 3]))
+        wandb.server.runs[wandb.project, stranger.id] = stranger
     runs = restore(wandb, "crashed")
+    summary = runs["crashed"].summary
+    runs["crashed"].summary_text = json.dumps(summary | {"train/loss": {"min": summary["train/loss"]}})
     before = copy.deepcopy(runs)
     [result] = wandb.export(sources("crashed"))
-    assert result.status == "created" and noticed(result, "--repair") and runs == before
+    assert result.status == "created" and noticed(result, "live-crashed") and runs == before
+    assert sum(b'"filters":"{}"' in each.body.replace(b" ", b"") for each in wandb.server.queries()) == 3
 
 
-@pytest.mark.parametrize("refused", [b"wandb-history.jsonl", b"SetConfig"])
-def test_a_repair_that_was_cut_off_is_finished_and_later_checkpoints_append(wandb, refused):
+def test_a_repair_that_was_cut_off_is_finished_and_later_checkpoints_append(wandb):
     run, server = restore(wandb, "crashed")["crashed"], wandb.server
     run.summary_text = json.dumps(run.summary | {"eval/loss": 0.5, "verdict": "good"})  # set by its owner
     before, entries = copy.deepcopy(run), STATES["crashed"]["log_history"]
     checkpoint = save("runs/crashed", [entry for entry in entries if entry["step"] <= 10])
 
-    server.fault = lambda request: (400, {"errors": [{"message": "no"}]}) if refused in request.body else None
-    assert wandb.export(checkpoint, repair=True, timeout=10)[0].status == "failed"
+    for refused in (b"wandb-history.jsonl", b"SetConfig"):  # the first rows, then the very last request
+        server.fault = partial(refuse, refused)
+        assert wandb.export(checkpoint, repair=True, timeout=10)[0].status == "failed"
     server.fault = None
     assert statuses(wandb.export(checkpoint, verify=True)) == ["appended"]
     assert statuses(wandb.export(sources("crashed"), verify=True)) == ["appended"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from exporters.backends import SUMMARY_KEYS, LiveRun, NewRun, Point, StoredRun, TrackerError, sectioned
 from exporters.backends.wandb.limits import TAG_LENGTH
-from exporters.backends.wandb.mapping import ADOPTED, CLOSING, FAMILY, STEP, to_points
+from exporters.backends.wandb.mapping import ADOPTED, CLOSING, FAMILY, PUT_ASIDE, STEP, to_points
 from exporters.backends.wandb.project import Project
 
 # W&B itself calls a run crashed once its heartbeats stop. One that is pending or preempted is expected to go on.
@@ -41,7 +41,10 @@ class WandbLiveRun(LiveRun):
         seconds = self._remote.summary_metrics.get("_timestamp")
         logged_ms = round(seconds * 1000) if isinstance(seconds, int | float) else self.start_ms
         heartbeat = self._remote.heartbeat_at
-        return max(logged_ms, _to_ms(heartbeat)) if heartbeat and not self.is_closed() else logged_ms
+        was_opened_by_us = PUT_ASIDE in self._remote.config
+        if self.is_closed() or was_opened_by_us or not heartbeat:
+            return logged_ms
+        return max(logged_ms, _to_ms(heartbeat))
 
     def is_closed(self) -> bool:
         return self._remote.state in _CLOSED_STATES
@@ -61,7 +64,10 @@ class WandbLiveRun(LiveRun):
 
 
 def _samples(summary: Mapping[str, Any]) -> list[Point]:
-    row = {key: summary.get(key) for key in (STEP, _LOSS)}
+    loss = summary.get(_LOSS)
+    if isinstance(loss, dict):  # what `define_metric(summary=...)` leaves
+        loss = next((loss[kind] for kind in ("last", "min", "max") if kind in loss), None)
+    row = {STEP: summary.get(STEP), _LOSS: loss}
     if "train_loss" in summary:  # until then, a train_runtime is only the time so far
         row |= {CLOSING[sectioned(key)]: summary.get(key) for key in SUMMARY_KEYS}
     return list(to_points(row))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
@@ -115,7 +116,7 @@ def to_row(entry: Entry) -> dict[str, Any]:
 
 
 def to_points(row: Mapping[str, Any]) -> Iterator[Point]:
-    if isinstance(step := row.get(STEP), int | float):
+    if isinstance(step := row.get(STEP), int | float) and math.isfinite(step):
         for name, value in row.items():
             if isinstance(value, int | float | str) and name != STEP and not name.startswith("_"):
                 yield Point(_OPENED.get(name, name), int(step), float(value) if value in NON_FINITE else value)
