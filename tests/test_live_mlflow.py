@@ -201,6 +201,8 @@ def test_two_repairs_beside_a_thousand_runs_take_few_requests(mlflow, mlflow_fol
         results = mlflow.export(sources, to=f"mlflow={proxy.url}", repair=True)
     assert [each.run_id for each in results] == [ids["aec149"], ids["41b284"]]
     assert statuses(results) == ["appended"] * 2 and len(proxy.requests) <= 70
+    read = {each.path.split("run_uuid=")[1][:32] for each in proxy.requests if "get-history" in each.path}
+    assert read == {each.run_id for each in results}  # the others finished on other losses
 
 
 def test_looking_for_live_runs_creates_nothing(mlflow, sqlite, tmp_path):

@@ -59,6 +59,7 @@ class MlflowBackend(Backend):
         self._runs = Runs(connection, service, self._experiment, self._lag)
         self._found_ids: set[str] = set()
         self._created_by_us: set[str] = set()
+        self._adopted: dict[str, Any] = {}  # live runs by id, as they were last seen
         self.capabilities = Capabilities(
             holds_text=False,
             orders_by_step=True,
@@ -93,6 +94,8 @@ class MlflowBackend(Backend):
     def _stored(self, run: Any) -> StoredRun:
         if was_created_by_us(run.data.tags):
             self._created_by_us.add(run.info.run_id)
+        else:
+            self._adopted[run.info.run_id] = run
         return self._runs.stored(run)
 
     def live_runs(self) -> list[LiveRun]:
@@ -157,7 +160,8 @@ class MlflowBackend(Backend):
 
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         status = "FINISHED"
-        if run.id not in self._created_by_us and is_closed(held := self._experiment.run(run.id)):
+        held = self._adopted.get(run.id)  # from `reread_record`, which comes just before
+        if held and is_closed(held):
             status, end_ms = held.info.status, max(end_ms, held.info.end_time or 0)
         self._call(lambda client: client.set_terminated(run.id, status, end_ms))
         self.save(run, record)

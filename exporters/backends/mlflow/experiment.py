@@ -17,7 +17,7 @@ from exporters.backends.mlflow.tags import OURS
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-# Without it, MLflow 3's UI may lay the experiment out for GenAI evaluations.
+# Says that it holds training runs, not GenAI evaluations.
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
 _OUT_OF_SIGHT = ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED", "INVALID_PARAMETER_VALUE")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from exporters.backends import LiveRun, NewRun, Point, StoredRun, TrackerError
@@ -54,12 +55,14 @@ class _MlflowLiveRun(LiveRun):
         self._runs.await_search("family", new.family, self.stored.id)
 
     def mark_as_leg_of(self, whole: StoredRun) -> None:
-        if self.stored.id in self._line_of(whole.id):
+        if self.stored.id in self._line_of(whole.details.tags.get(_PARENT)):
             raise TrackerError(
                 f"run {whole.name} is nested under its own leg {self.stored.id}, so that leg is not put under it; "
                 f"remove the tag {_PARENT} from the run, or export without --repair"
             )
         self._runs.set_tags(self.stored, {_PARENT: whole.id})
+        held = self.stored.details
+        self.stored.details = replace(held, tags={**held.tags, _PARENT: whole.id})  # another branch may yet adopt it
 
     def _line_of(self, run_id: str | None) -> set[str]:
         """A run and all above it, even in other experiments, which the listing does not show."""

@@ -85,7 +85,13 @@ class Search:
         is_worth_it = has_our_loss or folder or has_our_name or (goes_further and not self.run.finished)
         if not is_worth_it or ours.differ_from(glance.settings):
             return None
+        if not (has_our_loss or goes_further) and self._has_finished(glance.live):
+            return None  # it parts from the source, and a leg never finishes
         return _Signs(has_our_loss, bool(folder), has_our_name, goes_further)
+
+    def _has_finished(self, live: LiveRun) -> bool:
+        closing_loss = self.runs.backend.metric_name("train_loss", ())
+        return any(point.name == closing_loss for point in live.samples)
 
     def _judge(self, live: LiveRun) -> Likeness | None:
         if live not in self._judged:
