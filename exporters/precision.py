@@ -20,6 +20,11 @@ class Precision:
     def is_exact(self) -> bool:
         return self.from_step == _NEVER
 
+    @property
+    def is_coarse(self) -> bool:
+        """Only some digits are right, as in console output or an event file, so no checksum can compare a loss."""
+        return self.relative > 0
+
     def is_rough_at(self, step: int) -> bool:
         return step >= self.from_step
 
@@ -35,3 +40,5 @@ class Precision:
 EXACT = Precision(from_step=_NEVER)
 EIGHT_DECIMALS = 5.1e-9
 TWO_DECIMALS = 5.1e-3
+FOUR_DIGITS = 5.1e-4
+FLOAT32 = 1.2e-7

@@ -63,8 +63,8 @@ class History:
     def __len__(self) -> int:
         return self.checksums.entry_count
 
-    def add(self, step: int, metrics: Mapping[str, Value], packed: bytes) -> None:
-        self.checksums.add(step, metrics, packed)
+    def add(self, step: int, metrics: Mapping[str, Value], packed: bytes, is_coarse: bool) -> None:
+        self.checksums.add(step, metrics, packed, is_coarse)
         self.last_step = step
         if isinstance(loss := metrics.get("loss"), (int, float)):
             self.loss_area += loss * float(step - self.last_loss_step)
@@ -123,6 +123,7 @@ def _scan(logged: Iterable[Logged], history: History) -> Iterator[Entry]:
     """Yields the entries that are not closing ones, and notes everything else in `history`."""
     normalize = Normalizer(history.remarks)
     history.origins = normalize.origins
+    is_coarse = history.precision.is_coarse
     closing_step = None
     seen_train_loss = False
     for item, elapsed, known_summary in logged:
@@ -141,7 +142,7 @@ def _scan(logged: Iterable[Logged], history: History) -> Iterator[Entry]:
             history.closings.append(Closing(len(history), checksum, Entry(step, time_ms, keys, values, summary, True)))
             continue
         closing_step = None
-        history.add(step, metrics, packed)
+        history.add(step, metrics, packed, is_coarse)
         yield Entry(step, time_ms, keys, values)
 
 

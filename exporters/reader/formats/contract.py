@@ -38,5 +38,7 @@ class Format:
     is_appended: bool
     # The Trainer saves it together with the side files, so those in its folder are of its run.
     owns_side_files: bool
+    # Its `elapsed_seconds` count from the Unix epoch, so they are true times.
+    has_wall_clock: bool = False
     # By its head, a file with one of `file_names` has nothing to do with training. A search passes it over.
     is_unrelated: Callable[[bytes], bool] = lambda head: False

@@ -46,6 +46,7 @@ class RunFiles:
     members: list[ParsedFile]  # furthest first
     traits: dict[str, int]
     logs: list[ParsedFile] = field(default_factory=list)  # appended files that go with the snapshots, furthest first
+    witnesses: list[ParsedFile] = field(default_factory=list)  # coarse files of this training's jobs, oldest first
     folder_side: SideFiles | None = None  # from an output folder that has no state file of its own
     notices: list[str] = field(default_factory=list)
 

@@ -40,7 +40,7 @@ def _with_log(state: History, log: History) -> History:
     normalize = Normalizer(Counter())
     for entry in tail:
         step, metrics, _, _, packed = normalize({**entry.metrics, "step": entry.step})
-        history.add(step, metrics, packed)
+        history.add(step, metrics, packed, log.precision.is_coarse)
     added = len(history) - len(state)
     ending = _ending_of(log, history)
     history.closings = state.closings + ending
