@@ -92,7 +92,7 @@ BAD = {
     "not a whole number": '{"log_history": [{"step": 1.5}]}',
     "not valid JSON": '{"log_history": [{"step": 1,, "loss": 2}]}',
     "more text follows": '{"log_history": []}{"log_history": []}',
-    "compressed or binary": b"\x1f\x8b\x08\x00",
+    "compressed or binary": b"PK\x03\x04",
     "save it as UTF-8": '{"log_history": [{"step": 1, "précision": 2}]}'.encode("cp1252"),
     "line 2 is not valid JSON": '{"current_steps": 1, "loss": 1}\nnonsense\n{"current_steps": 2, "loss": 1}\n',
     "limit of 32 levels": '{"log_history": [{"step": 1, "a": ' + "[" * 100_000,

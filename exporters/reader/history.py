@@ -15,6 +15,7 @@ from exporters.precision import Precision
 from exporters.reader.branches import LastBranch
 from exporters.reader.fingerprint import RunningChecksums, closing_checksum
 from exporters.reader.formats import format_of, is_namesake
+from exporters.reader.formats.compression import decompressed
 from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged
 from exporters.reader.formats.normalize import Normalizer, with_numbers
 from exporters.reader.formats.text import refuse_lookalikes
@@ -97,12 +98,12 @@ def load_history(location: Location, spool: Spool, salvage: bool) -> History:
 
 
 def _parse(location: Location, spool: Spool, salvage: bool) -> History:
-    with open_steady(location) as file:
+    with open_steady(location) as stored, decompressed(stored) as file:
         head = file.read(HEAD_BYTES)
         format = format_of(head)
         if not format.recognises(head):
             refuse_lookalikes(head)
-            if is_namesake(location.name, head):
+            if is_namesake(location.plain_name, head):
                 raise UnrelatedFile(location.label, "it holds nothing of a training" if head.strip() else "it is empty")
         parser = format.parse(chain([head], iter(partial(file.read, HEAD_BYTES), b"")))
         history = History(location, format, format.precision)

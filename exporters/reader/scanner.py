@@ -163,7 +163,7 @@ def _may_go_further(unread: Unread, run: RunFiles) -> bool:
     """Whether what could not be read may hold more of the run, which then must not pass for the whole."""
     if unread.location is None:
         return False
-    is_file = unread.location.name in (STATE_NAME, *LOG_NAMES)
+    is_file = unread.location.plain_name in (STATE_NAME, *LOG_NAMES)
     folder = unread.location.parent if is_file else unread.location
     if output_folder_of(folder) not in run.folders:
         return False

@@ -1,6 +1,5 @@
-"""Streams LLaMA-Factory's trainer_log.jsonl and ms-swift's logging.jsonl."""
+"""Streams LLaMA-Factory's trainer_log.jsonl, and the logging.jsonl of ms-swift and Megatron-SWIFT."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -8,28 +7,40 @@ from typing import Any
 
 from exporters.precision import EIGHT_DECIMALS, TWO_DECIMALS, Precision
 from exporters.reader.formats.contract import Format, Logged
+from exporters.reader.formats.json_lines import first_line, objects
 from exporters.reader.formats.text import decoded, head_text
-from exporters.reader.limits import MAX_ENTRY_BYTES, TOO_DEEP, TOO_LARGE, Malformed
 
 _STEP_KEYS = ("current_steps", "global_step/max_steps", "global_step")
 _PROGRESS_KEYS = (*_STEP_KEYS, "total_steps", "percentage", "elapsed_time", "remaining_time")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _BOOKKEEPING = {"epoch", "throughput", "total_tokens"}
 _TRAINING_KEY = re.compile(r"""(loss|epoch|global_step|current_steps|max_steps|log_history)["']\s*:""")
-_PADDING = " \t|\0"
+_ITERATION = re.compile(r"\d+/\d+")
 
 RANKS = "lines that another rank wrote at the same step were merged into one entry"
 NO_STEP = "lines of the log hold no step's metrics and were passed over"
-HALF_LINE = "last lines of the log were cut short and left out"
 
 
 def _recognises(head: bytes) -> bool:
     text = head_text(head)
-    first = text.partition("\n")[0].strip(_PADDING)
+    first = first_line(head)
     whole_object = first.startswith("{") and first.endswith("}") and '"log_history"' not in first
-    has_steps = any(f'"{key}"' in text for key in _STEP_KEYS)
+    has_steps = any(f'"{key}"' in text for key in _STEP_KEYS) or _has_newer_steps(text)
     has_metrics = 'loss"' in text or '"elapsed_time"' in text  # many other tools write a global_step too
     return whole_object and '"log_history":\n' not in text and has_steps and has_metrics
+
+
+def _has_newer_steps(text: str) -> bool:
+    is_megatron = re.search(rf'"iteration"\s*:\s*"{_ITERATION.pattern}"', text) is not None
+    return is_megatron or ('"step"' in text and '"total_steps"' in text)
+
+
+def _step_key(line: dict[str, Any]) -> str | None:
+    if key := next((key for key in _STEP_KEYS if key in line), None):
+        return key
+    if _ITERATION.fullmatch(str(line.get("iteration"))):  # Megatron-SWIFT; a plain number is somebody's metric
+        return "iteration"
+    return "step" if "step" in line and "total_steps" in line else None  # LLaMA-Factory v1
 
 
 def _is_unrelated(head: bytes) -> bool:
@@ -66,9 +77,9 @@ class LogParser:
 
     def __iter__(self) -> Iterator[Logged]:
         repeats = _RankRepeats()
-        for line in self._objects():
-            step_key = next((key for key in _STEP_KEYS if key in line), None)
-            metrics = _metrics(line)
+        for line in objects(self._text, self.remarks):
+            step_key = _step_key(line)
+            metrics = _metrics(line, step_key)
             # A prediction job counts its batches as steps, and logs nothing else.
             if step_key is None or not metrics or "log_history" in line:
                 self.remarks[NO_STEP] += 1
@@ -82,27 +93,10 @@ class LogParser:
             summary = _BOOKKEEPING.issuperset(metrics) and _is_last(step, planned)
             yield Logged({**metrics, "step": step}, _seconds(line.get("elapsed_time")), summary)
 
-    def _objects(self) -> Iterator[dict[str, Any]]:
-        for number, (line, ended) in enumerate(_lines(self._text), 1):
-            if not (line := line.strip(_PADDING)):
-                continue
-            try:
-                parsed = json.loads(line)
-            except RecursionError:
-                raise Malformed(TOO_DEEP) from None
-            except ValueError as error:
-                if ended:
-                    reason = error.msg if isinstance(error, json.JSONDecodeError) else error
-                    raise Malformed(f"line {number} is not valid JSON ({reason})") from None
-                self.remarks[HALF_LINE] += 1  # the usual end of a run that died, or is still writing
-                return
-            if not isinstance(parsed, dict):
-                raise Malformed(f"line {number} is not a JSON object")
-            yield parsed
 
-
-def _metrics(line: dict[str, Any]) -> dict[str, Any]:
-    metrics = {key: value for key, value in line.items() if key not in _PROGRESS_KEYS and value is not None}
+def _metrics(line: dict[str, Any], step_key: str | None) -> dict[str, Any]:
+    progress = (step_key, *_PROGRESS_KEYS)
+    metrics = {key: value for key, value in line.items() if key not in progress and value is not None}
     if "lr" in metrics and "learning_rate" not in metrics:
         metrics["learning_rate"] = metrics.pop("lr")
     return metrics
@@ -111,22 +105,6 @@ def _metrics(line: dict[str, Any]) -> dict[str, Any]:
 def _is_last(step: str, planned: object) -> bool:
     whole = step.removesuffix(".0")
     return whole.isdecimal() and int(whole) == planned
-
-
-def _lines(text: Iterator[str]) -> Iterator[tuple[str, bool]]:
-    rest, skipping = "", False
-    for chunk in text:
-        *lines, rest = (rest + chunk).split("\n")
-        for line in lines:
-            yield ('{"log_history": null}' if skipping else line), True
-            skipping = False
-        if len(rest) > MAX_ENTRY_BYTES:
-            # ms-swift's last line repeats the whole history, and is no entry.
-            skipping = skipping or '"log_history"' in rest
-            if not skipping:
-                raise Malformed(TOO_LARGE)
-            rest = ""
-    yield ("" if skipping else rest), False
 
 
 def _seconds(elapsed: object) -> float | None:

@@ -1,4 +1,4 @@
-"""Streams a trainer_state.json."""
+"""Streams a trainer_state.json, or its `log_history` saved alone as a list."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -31,6 +31,7 @@ class StateParser:
             raise Malformed(f"it starts with {first_words!r}, where a Trainer state starts with {{")
         self._stream = JsonFilter(whole, barred=start.startswith("|"))
         self._last_key = ""
+        self._closer = b"]" if start.startswith("[") else b"}"
         self._closed = False
         self.fields: dict[str, Any] = {}
         self.remarks: Counter[str] = Counter()
@@ -45,8 +46,19 @@ class StateParser:
             raise problem from None
 
     def _document(self, events: Events) -> Iterator[Logged]:
-        if next(events)[0] != "start_map":
-            raise Malformed("it holds no JSON object with a log_history, so it is not a Trainer state")
+        opening = next(events)[0]
+        if opening == "start_map":
+            return self._state(events)
+        if opening == "start_array" and (first := next(events))[0] in ("start_map", "end_array"):
+            return self._history_alone(chain([first], events))
+        raise Malformed("it holds no JSON object with a log_history, so it is not a Trainer state")
+
+    def _history_alone(self, events: Events) -> Iterator[Logged]:
+        yield from self._entries(events)
+        self._closed = True
+        next(events, None)  # finds anything that follows the document
+
+    def _state(self, events: Events) -> Iterator[Logged]:
         has_history = False
         for event, key in events:
             if event == "end_map":
@@ -59,13 +71,13 @@ class StateParser:
             if has_history:
                 raise Malformed("it has log_history twice")
             has_history = True
-            yield from self._history(events)
+            if next(events)[0] != "start_array":
+                raise Malformed("its log_history is not a list")
+            yield from self._entries(events)
         if not has_history:
             raise Malformed("it has no log_history, so it is not a Trainer state")
 
-    def _history(self, events: Events) -> Iterator[Logged]:
-        if next(events)[0] != "start_array":
-            raise Malformed("its log_history is not a list")
+    def _entries(self, events: Events) -> Iterator[Logged]:
         for event, value in events:
             if event == "end_array":
                 break
@@ -78,7 +90,7 @@ class StateParser:
         if self._closed:
             return Malformed("more text follows the end of its JSON document" + (f", on line {line}" if line else ""))
         tail = self._stream.last_piece
-        if tail is not None and ("premature EOF" in reason or not tail.rstrip().endswith(b"}")):
+        if tail is not None and ("premature EOF" in reason or not tail.rstrip().endswith(self._closer)):
             return CutShort()
         return Malformed(f"{f'line {line}' if line else 'it'} is not valid JSON ({reason})")
 

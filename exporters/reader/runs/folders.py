@@ -86,7 +86,7 @@ def _can_stand_in(run: RunFiles, broken: SourceFile) -> bool:
         return False
     if not run.head.history or run.head.history.format.is_appended:
         return False
-    if broken.location.name in LOG_NAMES:
+    if broken.location.plain_name in LOG_NAMES:
         return True
     # Two states side by side in an output folder need not be of one run.
     return any(location.parent != broken.output_folder for location in (broken.location, run.head.found.location))

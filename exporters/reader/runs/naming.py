@@ -36,11 +36,11 @@ def _natural_name(group: RunFiles) -> tuple[str, Location]:
     if isinstance(run_name, str) and run_name and run_name != params.get("output_dir"):  # the Trainer's default
         return run_name, folder
     if isinstance(found.location, StandardInput):
-        return found.location.name, folder
-    if found.location.name not in LOG_NAMES and not re.match(
-        r"(?i)trainer_state( ?\(\d+\)| copy)?\.", found.location.name
+        return found.location.plain_name, folder
+    if found.location.plain_name not in LOG_NAMES and not re.match(
+        r"(?i)trainer_state( ?\(\d+\)| copy)?\.", found.location.plain_name
     ):
-        return found.location.name.rpartition(".")[0] or found.location.name, folder
+        return found.location.plain_name.rpartition(".")[0] or found.location.plain_name, folder
     parts = [folder.name or "run"]
     while found.root is not None and len(folder.parent.path) > len(found.root.path):
         folder = folder.parent

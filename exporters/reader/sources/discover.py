@@ -177,7 +177,7 @@ def _walk(root: Location) -> Iterator[SourceFile | Unread]:
                 logger.debug("skipped %s", child.label)
             elif is_folder or _is_unreachable_checkpoint(child):
                 waiting.append((child, depth + 1))
-            elif child.name in LOG_NAMES or _LIKE_STATE_NAME.fullmatch(child.name):
+            elif child.plain_name in LOG_NAMES or _LIKE_STATE_NAME.fullmatch(child.plain_name):
                 yield SourceFile(child, root, names)
 
 

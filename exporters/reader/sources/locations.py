@@ -35,6 +35,11 @@ class Location:
         return os.path.basename(self.path)
 
     @property
+    def plain_name(self) -> str:
+        """What it was called before it was compressed."""
+        return self.name.removesuffix(".gz")
+
+    @property
     def parent(self) -> Location:
         return Location(os.path.dirname(self.path), os.path.normpath(os.path.join(self.label, os.pardir)))
 
