@@ -55,7 +55,7 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
     results = without_secrets(to_strict_json(results), withheld)
     batch_size = history.fields.get("train_batch_size")
     params = {"train_batch_size": batch_size} if isinstance(batch_size, int) else {}
-    params |= side.params | without_secrets(head.trial_params, withheld)
+    params |= group.params | without_secrets(head.trial_params, withheld)
     metrics = {key: history.origins.get(key, key) for key in found.keys}
     if history.counts_tokens and TOKENS in metrics:
         metrics[TOKENS] = ""

@@ -50,7 +50,7 @@ def attach_folder_files(groups: list[RunFiles], broken: list[tuple[SourceFile, S
         if len(living[run.head.found.output_folder]) == 1:
             _take_side_files_of_folder(run)
         _disown_doubtful_side_files(run, living)
-    fruitful = {file.found.root for run in groups for file in (*run.members, *run.logs)} - {None}
+    fruitful = {file.found.root for run in groups for file in (*run.members, *run.logs, *run.witnesses)} - {None}
     errors = []
     for found, error in broken:
         if stand_ins := [run for run in living[found.output_folder] if _can_stand_in(run, found)]:

@@ -3,78 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterable
 
 from exporters.model import conflicting_traits
-from exporters.reader.fingerprint import loss_signature
-from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, to_strict_json, traits
 from exporters.reader.history import History
-from exporters.reader.sources.discover import SourceFile
-from exporters.reader.sources.locations import Location
+from exporters.reader.runs.files import ParsedFile, RunFiles, loss_signatures_of
+from exporters.reader.runs.witnesses import with_witnesses
 
-
-@dataclass(eq=False)
-class ParsedFile:
-    found: SourceFile
-    history: History
-    side: SideFiles
-    modified: float
-
-    @cached_property
-    def trial_params(self) -> Mapping[str, object]:
-        params = self.history.fields.get("trial_params")
-        return to_strict_json(params) if isinstance(params, dict) else {}
-
-    @cached_property
-    def traits(self) -> dict[str, int]:
-        return traits({**self.side.params, **self.trial_params})
-
-    @cached_property
-    def loss_signatures(self) -> dict[int, bytes]:
-        return dict(_loss_signatures(self.history))
-
-    @property
-    def progress(self) -> tuple[int, int, int, float]:
-        step = self.history.fields.get("global_step")
-        return len(self.history), step if isinstance(step, int) else 0, len(self.history.closings), self.modified
-
-
-@dataclass(eq=False)
-class RunFiles:
-    members: list[ParsedFile]  # furthest first
-    traits: dict[str, int]
-    logs: list[ParsedFile] = field(default_factory=list)  # appended files that go with the snapshots, furthest first
-    witnesses: list[ParsedFile] = field(default_factory=list)  # coarse files of this training's jobs, oldest first
-    folder_side: SideFiles | None = None  # from an output folder that has no state file of its own
-    notices: list[str] = field(default_factory=list)
-
-    @property
-    def head(self) -> ParsedFile:
-        return self.members[0]
-
-    @cached_property
-    def side(self) -> SideFiles:
-        """Each side file from the furthest checkpoint that has a readable one."""
-        merged = SideFiles()
-        sides = [member.side for member in self.members] + ([self.folder_side] if self.folder_side else [])
-        for name in SIDE_FILES:
-            for side in sides:
-                if name in side.problems:
-                    merged.problems.setdefault(name, side.problems[name])
-                if name in side.contents:
-                    merged.contents[name], merged.withheld[name] = side.contents[name], side.withheld[name]
-                    break
-        return merged
-
-    @property
-    def folders(self) -> set[Location]:
-        return {member.found.output_folder for member in self.members}
+__all__ = ["ParsedFile", "RunFiles", "group"]
 
 
 def group(files: Iterable[ParsedFile], side_logs: Iterable[ParsedFile]) -> list[RunFiles]:
     """`side_logs` lie beside a file that the user named: they may join its run, but make none of their own."""
+    files = list(files)
+    runs = _by_checksums([file for file in files if not file.history.precision.is_coarse], side_logs)
+    return with_witnesses(runs, [file for file in files if file.history.precision.is_coarse])
+
+
+def _by_checksums(files: list[ParsedFile], side_logs: Iterable[ParsedFile]) -> list[RunFiles]:
     files = sorted(files, key=lambda file: file.progress, reverse=True)
     runs = _by_history([file for file in files if not file.history.format.is_appended])
     nearby: defaultdict[object, list[RunFiles]] = defaultdict(list)
@@ -158,9 +104,4 @@ def _agrees_with_snapshot(log: ParsedFile, run: RunFiles) -> bool:
 def _agreements(log: ParsedFile, other: History) -> list[bool]:
     """For each step at which both have a loss, whether it is the same."""
     ours = log.loss_signatures
-    return [ours[step] == signature for step, signature in _loss_signatures(other) if step in ours]
-
-
-def _loss_signatures(history: History) -> Iterator[tuple[int, bytes]]:
-    trained = (entry for entry in history.entries if "loss" in entry.keys)
-    return ((entry.step, loss_signature(entry.step, entry.metrics)) for entry in trained)
+    return [ours[step] == signature for step, signature in loss_signatures_of(other) if step in ours]

@@ -11,6 +11,7 @@ from exporters.model import Entry
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.history import Closing, History
 from exporters.reader.runs.group import RunFiles
+from exporters.reader.runs.tails import with_tails
 from exporters.streams import Stream
 from exporters.wording import count, short_list
 
@@ -24,7 +25,9 @@ def merged_history(group: RunFiles) -> History:
     closing_keys = {key for closing in closings for key in closing.entry.keys}
     origins = {key: origin for history in histories for key, origin in history.origins.items() if key in closing_keys}
     merged = replace(head, closings=closings, origins=origins | head.origins)
-    return _with_log(merged, group.logs[0].history) if group.logs else merged
+    if group.logs:
+        merged = _with_log(merged, group.logs[0].history)
+    return with_tails(merged, group) if group.witnesses else merged
 
 
 def _with_log(state: History, log: History) -> History:

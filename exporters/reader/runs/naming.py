@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.runs.group import RunFiles
@@ -31,10 +32,12 @@ def _natural_name(group: RunFiles) -> tuple[str, Location]:
     """The name, and the folder to put in front of it if it clashes."""
     found = group.head.found
     folder = found.output_folder
-    params = group.side.params
+    params = group.params
     run_name = params.get("run_name")
     if isinstance(run_name, str) and run_name and run_name != params.get("output_dir"):  # the Trainer's default
         return run_name, folder
+    if group.head.history.precision.is_coarse and (trained_in := PurePosixPath(str(params.get("output_dir", ""))).name):
+        return trained_in, folder
     if isinstance(found.location, StandardInput):
         return found.location.plain_name, folder
     if found.location.plain_name not in LOG_NAMES and not re.match(

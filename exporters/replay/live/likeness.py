@@ -11,14 +11,12 @@ from typing import Literal
 from exporters.backends.contract import LiveRun, Point
 from exporters.model import SUMMARY_KEYS, Value
 from exporters.replay.compare import FLOAT32_STEP, Comparison
-from exporters.replay.live.losses import SEVERAL, telling
 from exporters.replay.live.settings import Settings
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord
+from exporters.telling import SEVERAL, TIMINGS, telling
 
 Kind = Literal["whole", "part", "leg"]
-
-_TIMINGS = ("runtime", "_per_second", "step_time")  # a repeat with the same seed differs in nothing else
 
 
 @dataclass(frozen=True)
@@ -127,7 +125,7 @@ def _parting_steps(comparison: Comparison, ending: _Ending) -> Iterator[int]:
 
 
 def _shares_a_timing(comparison: Comparison, before_step: float) -> bool:
-    names = [name for key, name in comparison.source.names.items() if key.endswith(_TIMINGS)]
+    names = [name for key, name in comparison.source.names.items() if key.endswith(TIMINGS)]
     return any(step < before_step for name in names for step, _ in comparison.agreeing(name))
 
 

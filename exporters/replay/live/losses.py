@@ -9,13 +9,7 @@ from collections.abc import Iterable
 from exporters.model import Value
 from exporters.replay.compare import FLOAT32_STEP, StepValue
 from exporters.replay.projection import ProjectedRun
-
-SEVERAL = 3
-
-
-def telling(losses: Iterable[Value]) -> set[Value]:
-    """Unrelated runs that diverge all log NaN, or 0."""
-    return {loss for loss in losses if not isinstance(loss, str) and loss and math.isfinite(loss)}
+from exporters.telling import SEVERAL, telling
 
 
 class Losses:
