@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from exporters.model import Entry, Value
+from exporters.precision import EXACT, Precision
 from exporters.reader.fingerprint import closing_checksum
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.history import NO_TIME, Closing, History
+from exporters.reader.runs.trails import agree
 from exporters.streams import comparable
 
 _ROUNDING = 0.01  # older Trainers, and the logs, round the epoch to two decimals
@@ -24,7 +26,7 @@ def add_final_results(history: History, results: Mapping[str, Any], step: int, n
     metrics |= {key: float(value) for key, value in metrics.items() if value in ("NaN", "Infinity", "-Infinity")}
     at_end = [entry for entry in history.in_order() if entry.step == step]
     ahead = _epochs_ahead(metrics.pop("epoch", None), history, at_end, step)
-    rounding = history.precision.absolute if history.precision.is_rough_at(step) else 0.0
+    rounding = history.precision if history.precision.is_rough_at(step) else EXACT
     new = {key: value for key, value in metrics.items() if not _is_held(key, value, at_end, rounding)}
     is_foreign = ahead < 0 or (ahead > 0 and history.format.is_appended)
     if is_foreign or _is_of_another_leg(new.get("train_loss"), history, step):
@@ -40,15 +42,17 @@ def add_final_results(history: History, results: Mapping[str, Any], step: int, n
     return {}
 
 
-def _is_held(key: str, value: Value, entries: list[Entry], rounding: float) -> bool:
+def _is_held(key: str, value: Value, entries: list[Entry], rounding: Precision) -> bool:
     held = (entry.metrics[key] for entry in entries if key in entry.keys)
     return any(_is_same(value, other, rounding) for other in held)
 
 
-def _is_same(value: Value, other: Value, rounding: float) -> bool:
+def _is_same(value: Value, other: Value, rounding: Precision) -> bool:
     if comparable(value) == comparable(other):
         return True
-    return isinstance(value, float) and isinstance(other, float) and abs(value - other) <= rounding
+    if rounding.is_coarse:
+        return agree("", value, other, rounding)
+    return isinstance(value, float) and isinstance(other, float) and abs(value - other) <= rounding.absolute
 
 
 def _is_of_another_leg(new_train_loss: Value | None, history: History, step: int) -> bool:

@@ -40,6 +40,8 @@ def _natural_name(group: RunFiles) -> tuple[str, Location]:
         return trained_in, folder
     if isinstance(found.location, StandardInput):
         return found.location.plain_name, folder
+    if "tfevents" in found.location.name:
+        return folder.name or "run", folder.parent
     if found.location.plain_name not in LOG_NAMES and not re.match(
         r"(?i)trainer_state( ?\(\d+\)| copy)?\.", found.location.plain_name
     ):
