@@ -30,7 +30,8 @@ from exporters.redact import scrub_for_identity, without_secrets
 ARGUMENTS = "training_args.bin"
 RESULTS = "all_results.json"
 PARAM_FILES = ("adapter_config.json", "config.json", ARGUMENTS)  # later ones win
-SIDE_FILES = (*PARAM_FILES, RESULTS)
+SPLIT_RESULTS = ("eval_results.json", "test_results.json", "predict_results.json")  # all_results.json sums them up
+SIDE_FILES = (*PARAM_FILES, RESULTS, *SPLIT_RESULTS)
 
 # Runs that differ in one of these are different runs, even if one history begins the other.
 _TRAITS = (
@@ -51,12 +52,20 @@ class SideFiles:
     def params(self) -> dict[str, Any]:
         return {key: value for name in PARAM_FILES for key, value in self.contents.get(name, {}).items()}
 
+    def makes_needless(self, name: str) -> bool:
+        return name in SPLIT_RESULTS and (RESULTS in self.contents or RESULTS in self.problems)
+
+    @property
+    def results(self) -> dict[str, dict[str, Any]]:
+        """By file."""
+        return {name: self.contents[name] for name in (RESULTS, *SPLIT_RESULTS) if name in self.contents}
+
 
 def read_side_files(folder: Location, names: frozenset[str] | None) -> SideFiles:
     """`names` are those in the folder. Without them, each side file is a guess."""
     side = SideFiles()
     for name in SIDE_FILES:
-        if names is not None and name not in names:
+        if side.makes_needless(name) or (names is not None and name not in names):
             continue
         location = folder.child(name)
         try:
@@ -105,6 +114,8 @@ def _parse(name: str, data: bytes) -> tuple[dict[str, Any], list[str]]:
         fields = {key: fields[key] for key in fields if not _as_text(key).startswith("_") and key not in _RUNTIME_STATE}
     elif not isinstance(fields := _load_json(data), dict):
         raise Malformed("it is not a JSON object")
+    elif name in SPLIT_RESULTS and not any(key.startswith(("eval_", "test_", "predict_")) for key in fields):
+        raise Malformed("it has none of a Trainer's metrics")  # evaluation tools use these names too
     withheld: list[str] = []
     return without_secrets(to_strict_json(fields), withheld), withheld
 

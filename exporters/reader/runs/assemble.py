@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from exporters.model import SUMMARY_KEYS, TOKENS, HistoryStats, Run
-from exporters.reader.formats.side_files import RESULTS, to_strict_json, traits
+from exporters.reader.formats.side_files import to_strict_json, traits
 from exporters.reader.history import NO_TIME, History
 from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
 from exporters.reader.runs.clock import Anchor, anchored, choose_clock
@@ -27,9 +27,7 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
     notices = [*group.notices, *side.problems.values()]
     history = merged_history(group)
     notices += history.notices
-    later_results = {}
-    if history and RESULTS in side.contents:
-        later_results = add_final_results(history, side.contents[RESULTS], _final_step(history), notices)
+    later_results = add_final_results(history, side.results, _final_step(history), notices) if history else {}
     if len(history.origins) > MAX_SERIES:
         raise Malformed(TOO_MANY_SERIES)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any
 
 from exporters.reader.fingerprint import loss_signature
@@ -85,7 +86,7 @@ class RunFiles:
         """Each side file from the furthest checkpoint that has a readable one."""
         merged = SideFiles()
         sides = [member.side for member in self.members] + ([self.folder_side] if self.folder_side else [])
-        for name in SIDE_FILES:
+        for name in filterfalse(merged.makes_needless, SIDE_FILES):
             for side in sides:
                 if name in side.problems:
                     merged.problems.setdefault(name, side.problems[name])

@@ -1,4 +1,4 @@
-"""Decides where in a history all_results.json belongs. The file names an epoch, but no step."""
+"""Decides where in a history a results file, such as all_results.json, belongs. It names an epoch, but no step."""
 
 from __future__ import annotations
 
@@ -18,8 +18,17 @@ from exporters.streams import comparable
 _ROUNDING = 0.01  # older Trainers, and the logs, round the epoch to two decimals
 
 
-def add_final_results(history: History, results: Mapping[str, Any], step: int, notices: list[str]) -> dict[str, Any]:
-    """Adds what only all_results.json has as a closing entry. Returns the results that belong to no known step."""
+def add_final_results(
+    history: History, files: Mapping[str, Mapping[str, Any]], step: int, notices: list[str]
+) -> dict[str, Any]:
+    """Adds what only a results file has as a closing entry. Returns the results that belong to no known step."""
+    later: dict[str, Any] = {}
+    for name, results in files.items():
+        later |= _add_file(history, name, results, step, notices)
+    return later
+
+
+def _add_file(history: History, name: str, results: Mapping[str, Any], step: int, notices: list[str]) -> dict[str, Any]:
     normalize = Normalizer(Counter())
     metrics = normalize({**results, "step": step})[1]
     # Strict JSON spelled these as text.
@@ -30,9 +39,9 @@ def add_final_results(history: History, results: Mapping[str, Any], step: int, n
     new = {key: value for key, value in metrics.items() if not _is_held(key, value, at_end, rounding)}
     is_foreign = ahead < 0 or (ahead > 0 and history.format.is_appended)
     if is_foreign or _is_of_another_leg(new.get("train_loss"), history, step):
-        notices.append("left out all_results.json: it is from other training than this history's last")
+        notices.append(f"left out {name}: it is from other training than this history's last")
     elif ahead:
-        notices.append(f"all_results.json is not known to be of step {step}, so its values are results, not points")
+        notices.append(f"{name} is not known to be of step {step}, so its values are results, not points")
         return dict(results)
     elif new:
         _, _, keys, values, packed = normalize({**new, "step": step})

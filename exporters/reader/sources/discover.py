@@ -6,14 +6,17 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Any
 from zipfile import ZipFile
 
 from exporters.errors import SourceError
 from exporters.log import logger
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.sources.failures import Missing, ReadFailure, retrying
+from exporters.reader.sources.hub_links import behind_hub_link
 from exporters.reader.sources.locations import Location, OpenedArchive, RemoteLocation, StandardInput
 from exporters.redact import scrub
 from exporters.wording import cause
@@ -90,7 +93,7 @@ def _resolve(source: str) -> list[Location]:
     if source == "-":
         return [StandardInput("stdin", "standard input")]
     if "://" in source:
-        return _remote(source)
+        return _remote(behind_hub_link(source))
     path = os.path.expanduser(source)
     locations = []
     for match in sorted(glob.glob(path, recursive=True)) if _is_local_pattern(path) else [path]:
@@ -116,19 +119,42 @@ def _closed_to_pattern(source: str) -> Iterator[Unread]:
 
 
 def _remote(url: str) -> list[Location]:
-    return retrying(Location(url, scrub(url)), lambda: _expand(_connect(url)))
+    return retrying(Location(url, scrub(url)), lambda: _reach(url))
 
 
-def _connect(url: str) -> RemoteLocation:
+def _reach(url: str) -> list[Location]:
+    """A public bucket needs no credentials. gcsfs goes on without them by itself, but s3fs has to be told."""
+    if not url.rpartition("::")[2].startswith(("s3://", "s3a://")):
+        return _expand(_connect(url))
+    try:
+        return _reach_s3(url, {})
+    except Exception as error:
+        if type(error).__name__ != "NoCredentialsError":  # botocore is an optional package
+            raise
+        with suppress(PermissionError):  # it is not public, so the missing credentials are the cause
+            return _reach_s3(url, {"anon": True})
+        raise
+
+
+def _reach_s3(url: str, options: dict[str, Any]) -> list[Location]:
+    locations = _expand(_connect(url, **options))
+    for location in locations[:1]:
+        location.is_folder()  # s3fs misses credentials only at its first request. The search reuses the answer.
+    return locations
+
+
+def _connect(url: str, **bucket_options: Any) -> RemoteLocation:
     import fsspec
 
     label = scrub(url)
     local_archive = None if "://" in url else OpenedArchive(Location(url, label))
     without_query = url if local_archive else url.partition("?")[0]
     # fsspec infers the other compressions from the name.
-    options = {"tar": {"compression": "gzip"}} if without_query.lower().endswith(".tgz") else {}
+    options: dict[str, Any] = {"tar": {"compression": "gzip"}} if without_query.lower().endswith(".tgz") else {}
     if "::" not in url and (archive := _ARCHIVE.search(without_query)):
         url = f"{'zip' if archive[1] else 'tar'}://::{url}"
+    if bucket_options:
+        options |= {url.rpartition("::")[2].partition("://")[0]: bucket_options} if "::" in url else bucket_options
     try:
         filesystem, path = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
     except ImportError as error:
