@@ -44,7 +44,8 @@ class _Training:
             return _Evidence.NONE
         same_folder = self._same_folder(file)
         if self.saved and file.trail.first_step <= self.saved.last_step:
-            return _evidence(self.saved, file.trail, same_folder)
+            finished_otherwise = file.trail.ended_at is not None and _parts_from(self.saved, file.trail)
+            return _Evidence.NONE if finished_otherwise else _evidence(self.saved, file.trail, same_folder)
         by_values = max((_evidence(job.trail, file.trail, same_folder) for job in self.jobs), default=_Evidence.NONE)
         return by_values or (_Evidence.FOLDER if same_folder and self._is_resumed_by(file) else _Evidence.NONE)
 
