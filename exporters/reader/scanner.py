@@ -94,6 +94,8 @@ class Scanner:
             for item in discover(source):
                 if isinstance(item, Unread):
                     look.unread.append(item)
+                elif item.root is None and "tfevents" in item.location.name:  # naming one asks for all of it
+                    found[item.location] = item
                 else:
                     found.setdefault(item.location, item)
         guesses = _guess_logs(found)
