@@ -2,6 +2,8 @@
 
 from helpers import history, noticed, read_one, save, series, statuses, write
 
+from exporters.reader.sources.locations import Location
+
 EVAL, TEST, PREDICT = {"epoch": 4 / 64, "eval_loss": 0.5}, {"test_f1": 0.25}, {"predict_bleu": 8.0}
 
 
@@ -31,3 +33,12 @@ def test_each_file_is_judged_by_itself():
     run = read_one("out")
     assert set(run.metrics) == {"loss", "epoch", "test_f1"}
     assert noticed(run, "left out eval_results.json") and noticed(run, "none of a Trainer's metrics")
+
+
+def test_a_listed_folder_is_asked_for_no_absent_file(monkeypatch):
+    save("out/checkpoint-4", history(4))
+    write("out/eval_results.json", EVAL)
+    asked, version = set(), Location.version
+    monkeypatch.setattr(Location, "version", lambda location: asked.add(location.name) or version(location))
+    assert series(read_one("out"), "eval_loss") == [(4, 0.5)]
+    assert asked == {"trainer_state.json", "eval_results.json"}

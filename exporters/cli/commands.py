@@ -119,8 +119,9 @@ class _Commands(click.Group):
 def main() -> None:
     """Replay Hugging Face Trainer and TRL logs into TensorBoard, MLflow or Weights & Biases.
 
-    A SOURCE is a trainer_state.json (under any name), a trainer_log.jsonl or logging.jsonl, a folder at any depth, a
-    glob, a zip or tar archive, a URL (s3://, gs://, https://, hf://owner/model), or - for standard input.
+    A SOURCE is a trainer_state.json (under any name) or its log_history alone, a trainer_log.jsonl or logging.jsonl, a
+    TensorBoard event file, a training's console output, a .gz of any of these, a folder at any depth, a glob, a zip or
+    tar archive, a URL (s3://, gs://, https://, hf://owner/model, a link to a Hub page), or - for standard input.
 
     Exit status: 0 all done; 1 a run failed or differs; 2 wrong usage; 130 interrupted. If nobody reads the output
     any more, as after `| head`, the work goes on and the status is the same.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 from exporters.errors import SourceError
 from exporters.log import logger
@@ -13,6 +13,7 @@ from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side
 from exporters.reader.history import History, load_history
 from exporters.reader.limits import NOT_A_FILE
 from exporters.reader.runs.assemble import assemble
+from exporters.reader.runs.barren import barren_notices
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.folders import attach_folder_files, version_of, without_idle
 from exporters.reader.runs.group import ParsedFile, RunFiles, group
@@ -21,6 +22,7 @@ from exporters.reader.sources.cache import ParseCache, Parsed
 from exporters.reader.sources.discover import (
     STATE_NAME,
     SourceFile,
+    TrainerFolder,
     Unread,
     checkpoint_step,
     discover,
@@ -41,6 +43,7 @@ class _Look:
     files: dict[SourceFile, Parsed[History]] = field(default_factory=dict)
     logs_beside: dict[SourceFile, Parsed[History]] = field(default_factory=dict)  # of files that were named directly
     unread: list[Unread] = field(default_factory=list)
+    trainer_folders: set[Location] = field(default_factory=set)
 
     @property
     def broken(self) -> list[tuple[SourceFile, SourceError]]:
@@ -49,7 +52,7 @@ class _Look:
     @property
     def versions(self) -> object:
         files = [(file, parsed.version) for file, parsed in (self.files | self.logs_beside).items()]
-        return files, [str(each.error) for each in self.unread]
+        return files, [str(each.error) for each in self.unread], self.trainer_folders
 
     def add(self, file: SourceFile, parsed: Parsed[History], is_guess: bool) -> None:
         if is_guess and isinstance(parsed.content, Missing | Refused):
@@ -94,6 +97,8 @@ class Scanner:
             for item in discover(source):
                 if isinstance(item, Unread):
                     look.unread.append(item)
+                elif isinstance(item, TrainerFolder):
+                    look.trainer_folders.add(item.location)
                 elif item.root is None and "tfevents" in item.location.name:  # naming one asks for all of it
                     found[item.location] = item
                 else:
@@ -135,7 +140,17 @@ class Scanner:
                     runs.append(assemble(each, name, self._anchor))
             except SourceError as error:
                 errors.append(error)
+        if runs:  # a notice needs a run to carry it
+            barren = barren_notices(look.trainer_folders, _accounted_for(look, groups))
+            runs[0] = replace(runs[0], notices=(*runs[0].notices, *barren))
         return runs, errors
+
+
+def _accounted_for(look: _Look, groups: list[RunFiles]) -> list[Location]:
+    used = [file.found for each in groups for file in (*each.members, *each.logs, *each.witnesses)]
+    files = [*used, *(file for file, _ in look.broken)]
+    unread = [each.location for each in look.unread if each.location]
+    return [*(file.output_folder for file in files), *unread]
 
 
 def _guess_logs(found: dict[Location, SourceFile]) -> dict[Location, SourceFile]:
@@ -179,6 +194,13 @@ def _with_consequence(unread: Unread, groups: list[RunFiles]) -> SourceError:
     return ReadFailure(unread.error.source, f"{unread.error.cause}; its run was left out, as this may hold more of it")
 
 
-def _side_versions(files: Iterable[SourceFile]) -> dict[Location, object]:
-    folders = {folder for file in files for folder in (file.location.parent, file.output_folder)}
-    return {location: version_of(location) for folder in folders for location in map(folder.child, SIDE_FILES)}
+def _side_versions(files: Collection[SourceFile]) -> dict[Location, object]:
+    listings = {file.output_folder: file.output_names for file in files}
+    listings |= {file.location.parent: file.neighbours for file in files}
+    sides = (
+        folder.child(name)
+        for folder, names in listings.items()
+        for name in SIDE_FILES
+        if names is None or name in names
+    )
+    return {location: version_of(location) for location in sides}

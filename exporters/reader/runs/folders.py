@@ -69,7 +69,7 @@ def _take_side_files_of_folder(run: RunFiles) -> None:
     folder = found.output_folder
     was_searched = found.root is not None and len(folder.path) >= len(found.root.path)
     if was_searched and all(member.found.location.parent != folder for member in run.members):
-        run.folder_side = read_side_files(folder, None)
+        run.folder_side = read_side_files(folder, found.output_names)
 
 
 def _disown_doubtful_side_files(run: RunFiles, living: Mapping[Location, list[RunFiles]]) -> None:

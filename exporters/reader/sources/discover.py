@@ -15,17 +15,20 @@ from zipfile import ZipFile
 from exporters.errors import SourceError
 from exporters.log import logger
 from exporters.reader.formats import LOG_NAMES
+from exporters.reader.formats.side_files import ARGUMENTS, RESULTS, SPLIT_RESULTS
 from exporters.reader.sources.failures import Missing, ReadFailure, retrying
 from exporters.reader.sources.hub_links import behind_hub_link
 from exporters.reader.sources.locations import Location, OpenedArchive, RemoteLocation, StandardInput
 from exporters.redact import scrub
-from exporters.wording import cause
+from exporters.wording import cause, short_list
 
 STATE_NAME = "trainer_state.json"
+LOOKS_LIKE_OUTPUT = "looks like a Trainer's output, but gave no run: name its event files or console output"
 _LIKE_STATE_NAME = re.compile(r"(?!\.).*trainer_state.*\.json(\.txt)?", re.IGNORECASE)
 _CHECKPOINT = re.compile(r"(tmp-)?checkpoint[-_](?P<step>\d+)|last-checkpoint")
 _ARCHIVE = re.compile(r"\.(?:(zip)|tar|tgz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hub", "http": "http", "https": "http"}
+_TRAINER_FILES = (ARGUMENTS, RESULTS, "train_results.json", *SPLIT_RESULTS)
 _SKIPPED_FOLDERS = (".git", "__MACOSX")
 _MAX_FOLDER_DEPTH = 64  # a web server that follows a link loop has folders without end
 
@@ -35,6 +38,7 @@ class SourceFile:
     location: Location
     root: Location | None  # the folder that the user gave; None if they named this very file
     neighbours: frozenset[str] | None = None  # the names in its folder, if that was listed
+    output_names: frozenset[str] | None = None  # the same for its output folder
 
     @property
     def output_folder(self) -> Location:
@@ -49,6 +53,16 @@ class Unread:
     location: Location | None = None
 
 
+@dataclass(frozen=True)
+class TrainerFolder:
+    """An output folder that shows signs of a Trainer, whether or not it holds a history."""
+
+    location: Location
+
+
+Found = SourceFile | Unread | TrainerFolder
+
+
 def output_folder_of(folder: Location) -> Location:
     return folder.parent if _CHECKPOINT.fullmatch(folder.name) else folder
 
@@ -58,26 +72,28 @@ def checkpoint_step(folder: Location) -> int | None:
     return int(match["step"]) if match and match["step"] else None
 
 
-def discover(source: str) -> list[SourceFile | Unread]:
+def discover(source: str) -> list[Found]:
     try:
         locations = _resolve(source)
     except SourceError as error:
         return [Unread(error)]
     found = [item for location in locations for item in _search(location)]
     found += _closed_to_pattern(source)
-    if not found:
+    if all(isinstance(item, TrainerFolder) for item in found):
         looked_for = f"{STATE_NAME}, {' and '.join(LOG_NAMES)} at any depth"
         reason = f"no run found; looked for {looked_for} (give a file of another name directly)"
+        if folders := sorted({item.location.label for item in found if isinstance(item, TrainerFolder)}):
+            reason += f"; {short_list(folders)} {LOOKS_LIKE_OUTPUT}"
         return [Unread(SourceError(scrub(source), reason))]
     for item in found:
         if isinstance(item, SourceFile):
             logger.debug("found %s", item.location.label)
-        else:
+        elif isinstance(item, Unread):
             logger.debug("could not search %s", item.error)
     return found
 
 
-def _search(location: Location) -> Iterator[SourceFile | Unread]:
+def _search(location: Location) -> Iterator[Found]:
     try:
         is_folder = retrying(location, location.is_folder)
     except SourceError as error:
@@ -183,8 +199,9 @@ def _expand(given: RemoteLocation) -> list[Location]:
     return [given.at(path)]
 
 
-def _walk(root: Location) -> Iterator[SourceFile | Unread]:
+def _walk(root: Location) -> Iterator[Found]:
     visited = set()
+    listings: dict[Location, frozenset[str]] = {}
     waiting = [(root, 0)]
     for folder, depth in waiting:  # breadth first, so that a folder is met under its shortest name
         if (real := folder.real()) in visited or depth > _MAX_FOLDER_DEPTH:
@@ -197,14 +214,17 @@ def _walk(root: Location) -> Iterator[SourceFile | Unread]:
             yield Unread(error, folder)
             continue
         children.sort(key=lambda child: (child[0].is_link(), child[0].path))
-        names = frozenset(child.name for child, _ in children)
+        names = listings[folder] = frozenset(child.name for child, _ in children)
+        output_folder = output_folder_of(folder)
+        if output_folder != folder or not names.isdisjoint(_TRAINER_FILES):
+            yield TrainerFolder(output_folder)
         for child, is_folder in children:
             if child.name in _SKIPPED_FOLDERS:
                 logger.debug("skipped %s", child.label)
             elif is_folder or _is_unreachable_checkpoint(child):
                 waiting.append((child, depth + 1))
             elif child.plain_name in LOG_NAMES or _LIKE_STATE_NAME.fullmatch(child.plain_name):
-                yield SourceFile(child, root, names)
+                yield SourceFile(child, root, names, listings.get(output_folder))
 
 
 def _is_unreachable_checkpoint(location: Location) -> bool:
