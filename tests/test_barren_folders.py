@@ -16,7 +16,7 @@ def mentioned(runs):
 def test_it_is_mentioned_once_and_the_export_succeeds(source, tensorboard):
     save("runs/good/checkpoint-3", history(3))
     save("runs/other", history(3, parts_at=1))
-    for path in "good/final/training_args.bin", "good/checkpoint-1/model.safetensors", "data/config.json":
+    for path in "good/final/training_args.bin", "good/checkpoint-1/ref/training_args.bin", "data/config.json":
         write(f"runs/{path}", "{}")
     for path in "a/training_args.bin", "b/checkpoint-5/model.safetensors", "b/checkpoint-9/x", "c/eval_results.json":
         write(f"runs/{path}", "{}")

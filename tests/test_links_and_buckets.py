@@ -2,11 +2,13 @@
 
 import shutil
 import sys
+from importlib.util import find_spec
+from urllib.parse import parse_qs, unquote, urlparse
 
 import fsspec
 import pytest
-from helpers import EXAMPLE, read_one, series
-from loopback import serving
+from helpers import EXAMPLE, command, read_one, series
+from loopback import Loopback, serving
 from test_remote import Hub, assert_exports_the_example
 
 import exporters
@@ -58,3 +60,37 @@ def test_a_public_s3_bucket_needs_no_credentials(tmp_path, monkeypatch):
             assert series(read_one(f"s3://bucket{path}"), "loss") == series(read_one(EXAMPLE), "loss")
         with pytest.raises(exporters.SourceError, match="credentials"):
             read_one("s3://bucket/private.zip")
+
+
+class PublicGcsBucket(Loopback):
+    """A stand-in for Google Cloud Storage, with one object: gs://bucket/run/trainer_state.json."""
+
+    def answer(self, request):
+        url, content = urlparse(request.path), (EXAMPLE / "trainer_state.json").read_bytes()
+        item = {"kind": "storage#object", "bucket": "bucket", "name": "run/trainer_state.json", "size": len(content)}
+        path, query = unquote(url.path).rstrip("/"), parse_qs(url.query)
+        if path.endswith("/b/bucket/o"):
+            return 200, {"kind": "storage#objects", "items": [item] if query.get("prefix") == ["run/"] else []}
+        if not path.endswith(f"/b/bucket/o/{item['name']}"):
+            return 404, {"error": {"code": 404, "message": "Not Found"}}
+        if query.get("alt") != ["media"]:
+            return 200, item
+        first, _, last = request.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
+        return 200, content[int(first) : int(last or len(content)) + 1]
+
+
+@pytest.mark.skipif(not find_spec("gcsfs"), reason="gcsfs is not installed")
+def test_a_public_gcs_bucket_needs_no_credentials(monkeypatch):
+    for name in "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG":
+        monkeypatch.delenv(name, raising=False)
+    with PublicGcsBucket() as bucket:
+        only_loopback = {
+            "STORAGE_EMULATOR_HOST": bucket.url,
+            "NO_GCE_CHECK": "true",
+            "GCE_METADATA_HOST": urlparse(bucket.url).netloc,
+            "GCE_METADATA_IP": urlparse(bucket.url).netloc,
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # it asks Google's gRPC service for the bucket's kind
+        }
+        done = command("inspect", "gs://bucket/run", env=only_loopback)
+    assert done.returncode == 0 and "loss" in done.stdout, done.stderr
+    assert all("/b/bucket/" in request.path and "Authorization" not in request.headers for request in bucket.requests)

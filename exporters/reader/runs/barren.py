@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from exporters.reader.sources.discover import LOOKS_LIKE_OUTPUT
+from exporters.reader.sources.discover import LOOKS_LIKE_OUTPUT, output_folder_of
 from exporters.reader.sources.locations import Location
 
 
@@ -11,7 +11,8 @@ def barren_notices(trainer_folders: Iterable[Location], accounted_for: Iterable[
     used = set(accounted_for)
     holding = {above for folder in used for above in _upwards(folder)}
     # A model or results that were saved in a run's subfolder are no training of their own.
-    barren = {folder.label for folder in trainer_folders if folder not in holding and folder.parent not in used}
+    apart = (folder for folder in trainer_folders if output_folder_of(folder.parent) not in used)
+    barren = {folder.label for folder in apart if folder not in holding}
     return [f"{label} {LOOKS_LIKE_OUTPUT}" for label in sorted(barren)]
 
 
