@@ -1,5 +1,6 @@
 """What a backend is written against. The built-in ones use nothing else. docs/writing-a-backend.md is the guide."""
 
+from exporters import tfevents
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.common import backoff, numbered, sectioned
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
@@ -37,5 +38,6 @@ __all__ = [
     "sectioned",
     "shell_quote",
     "short_list",
+    "tfevents",
     "without_secrets",
 ]

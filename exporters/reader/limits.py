@@ -18,5 +18,5 @@ class Malformed(ValueError):
 
 
 class CutShort(Malformed):
-    def __init__(self) -> None:
-        super().__init__("it is cut short; --salvage exports the entries that are whole")
+    def __init__(self, cause: str = "it is cut short; --salvage exports the entries that are whole") -> None:
+        super().__init__(cause)

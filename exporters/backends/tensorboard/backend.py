@@ -29,6 +29,7 @@ from exporters.backends import (
     sectioned,
     shell_quote,
     short_list,
+    tfevents,
 )
 from exporters.backends.tensorboard import files, limits
 from exporters.backends.tensorboard.folder_names import path_below
@@ -90,7 +91,7 @@ class TensorBoardBackend(Backend):
 
     def live_runs(self) -> Iterator[LiveRun]:
         for folder, names in sorted(self._walk()):
-            if any(map(files.is_foreign, names)):
+            if any(map(tfevents.is_foreign, names)):
                 from exporters.backends.tensorboard.live import LiveFolder
 
                 # TensorBoard cannot show a colleague's private run either, so it must not stop an export.
@@ -189,7 +190,7 @@ class TensorBoardBackend(Backend):
         from exporters.backends.tensorboard.live import read_foreign_points
 
         for file in files.event_files(_folder_of(run)):
-            yield from read_foreign_points(file) if files.is_foreign(file.name) else read_points(file)
+            yield from read_foreign_points(file) if tfevents.is_foreign(file.name) else read_points(file)
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         return sectioned(key)

@@ -14,19 +14,17 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_DOUBLE, DT_STRING
 
-from exporters.backends import Entry, Point, Value
-from exporters.backends.tensorboard.records import frame, read_events
+from exporters.backends import Entry, Point, Value, tfevents
 from exporters.backends.tensorboard.values import as_markdown, is_token_count, to_float32
 
 _EXACT = "exact/"
-TEXT_SUFFIX = "/text_summary"  # as add_text names it, so that a replay overlays a live run
 # Stand-ins for the numbers in a template. No tag can hold their bytes, which are not UTF-8.
 _FLOAT_SLOT, _DOUBLE_SLOT = b"\xf8\xf9\xfa\x3f", b"\xfb\xfc\xfd\xfe\xfb\xfc\xfd\x3f"
 _SLOT = re.escape(_FLOAT_SLOT) + b"|" + re.escape(_DOUBLE_SLOT)
 
 
 def file_start(time_ms: int) -> bytes:
-    return frame(Event(wall_time=time_ms / 1000, file_version="brain.Event:2").SerializeToString())
+    return tfevents.frame(Event(wall_time=time_ms / 1000, file_version="brain.Event:2").SerializeToString())
 
 
 def encode(entries: Iterable[Entry]) -> Iterator[bytes]:
@@ -37,16 +35,18 @@ def encode(entries: Iterable[Entry]) -> Iterator[bytes]:
             body = templates(tags)(values)
         except (struct.error, OverflowError):  # text, or a number beyond float32
             body = _summary_event(zip(tags, values))
-        yield frame(Event(wall_time=time_ms / 1000, step=step).SerializeToString() + body)
+        yield tfevents.frame(Event(wall_time=time_ms / 1000, step=step).SerializeToString() + body)
 
 
 def event(values: Iterable[Any], time_ms: int) -> bytes:
-    return frame(Event(wall_time=time_ms / 1000, summary=Summary(value=values)).SerializeToString())
+    return tfevents.frame(Event(wall_time=time_ms / 1000, summary=Summary(value=values)).SerializeToString())
 
 
 def text_value(tag: str, markdown: str) -> Any:
     tensor = {"dtype": DT_STRING, "string_val": [markdown.encode()], "tensor_shape": {"dim": [{"size": 1}]}}
-    return Summary.Value(tag=tag + TEXT_SUFFIX, tensor=tensor, metadata={"plugin_data": {"plugin_name": "text"}})
+    return Summary.Value(
+        tag=tag + tfevents.TEXT_SUFFIX, tensor=tensor, metadata={"plugin_data": {"plugin_name": "text"}}
+    )
 
 
 def _summary_event(points: Iterable[tuple[str, Value]], exact: float | None = None) -> bytes:
@@ -80,7 +80,7 @@ def _template(tags: tuple[str, ...]) -> Callable[[tuple[Value, ...]], bytes]:
 
 
 def read_points(path: Path) -> Iterator[Point]:
-    for each in read_events(path):
+    for each in tfevents.read_events(path):
         values = each.summary.value
         exact = {v.tag[len(_EXACT) :]: v.tensor.double_val[0] for v in values if v.tensor.double_val}
         for value in values:
@@ -90,5 +90,7 @@ def read_points(path: Path) -> Iterator[Point]:
                 yield Point(value.tag, each.step, precise if to_float32(precise) == number else number)
             elif value.tensor.string_val:
                 yield Point(
-                    value.tag.removesuffix(TEXT_SUFFIX), each.step, value.tensor.string_val[0].decode(errors="replace")
+                    value.tag.removesuffix(tfevents.TEXT_SUFFIX),
+                    each.step,
+                    value.tensor.string_val[0].decode(errors="replace"),
                 )

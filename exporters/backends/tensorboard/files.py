@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -13,12 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from exporters.backends import Details, Record, TrackerError, backoff
+from exporters.backends import Details, Record, TrackerError, backoff, tfevents
 from exporters.backends.tensorboard import limits
 
 NOTE = "trainer-replay.json"
 _ABANDONED_AFTER_SECONDS = 3600
-_OUR_FILE = re.compile(r"(?P<beginning>.*)\.(?P<stamp>\d{10})(\.[0-9a-f]{8})?\.(trainer-replay|hparams)")
 
 T = TypeVar("T")
 
@@ -107,20 +105,15 @@ def event_files(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names) if "tfevents" in name and (folder / name).is_file()]
 
 
-def is_foreign(file_name: str) -> bool:
-    """Whether it is an event file that someone else wrote."""
-    return "tfevents" in file_name and not _OUR_FILE.fullmatch(file_name)
-
-
 def foreign_files(folder: Path) -> list[Path]:
-    return [file for file in event_files(folder) if is_foreign(file.name)]
+    return [file for file in event_files(folder) if tfevents.is_foreign(file.name)]
 
 
 def has_lost_events(folder: Path, noted_sizes: Mapping[str, int]) -> bool:
     """Our files never change. Someone else's may grow."""
     sizes = event_file_sizes(folder)
     growth = {name: sizes.get(name, 0) - size for name, size in noted_sizes.items()}
-    return any(grown < 0 if is_foreign(name) else grown != 0 for name, grown in growth.items())
+    return any(grown < 0 if tfevents.is_foreign(name) else grown != 0 for name, grown in growth.items())
 
 
 def event_file_sizes(folder: Path) -> dict[str, int]:
@@ -134,7 +127,7 @@ def next_points_file(folder: Path) -> Path:
     """
     stamp = max(int(time.time()), max(_stamps(folder), default=0) + 1)
     last = max((file.name for file in event_files(folder)), default="events.out.tfevents")
-    beginning = ours["beginning"] if (ours := _OUR_FILE.fullmatch(last)) else last
+    beginning = ours["beginning"] if (ours := tfevents.OUR_FILE.fullmatch(last)) else last
     return folder / f"{beginning}.{stamp}.{_unique()}.trainer-replay"
 
 
@@ -145,7 +138,7 @@ def next_hparams_file(folder: Path) -> Path:
 
 
 def _stamps(folder: Path, suffix: str = "") -> list[int]:
-    matches = (_OUR_FILE.fullmatch(name) for name in os.listdir(folder) if name.endswith(suffix))
+    matches = (tfevents.OUR_FILE.fullmatch(name) for name in os.listdir(folder) if name.endswith(suffix))
     return [int(match["stamp"]) for match in matches if match]
 
 

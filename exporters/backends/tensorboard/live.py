@@ -11,13 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from exporters.backends import Details, LiveRun, NewRun, Point, StoredRun, without_secrets
+from exporters.backends import Details, LiveRun, NewRun, Point, StoredRun, tfevents, without_secrets
 from exporters.backends.tensorboard import files, limits
-from exporters.backends.tensorboard.events import TEXT_SUFFIX
-from exporters.backends.tensorboard.records import read_events, scalar_of, text_of
 from exporters.backends.tensorboard.values import as_markdown, to_float32
 
-_LOSS, _CLOSING_LOSS, _ARGS = "train/loss", "train/train_loss", "args" + TEXT_SUFFIX
+_LOSS, _CLOSING_LOSS, _ARGS = "train/loss", "train/train_loss", "args" + tfevents.TEXT_SUFFIX
 _HPARAMS_PLUGIN = "hparams"
 
 
@@ -56,16 +54,16 @@ class LiveFolder(LiveRun):
 
 def read_foreign_points(path: Path) -> Iterator[Point]:
     """In the form that we would have stored them."""
-    for event in read_events(path, limits.FOREIGN_RECORD_BYTES):
+    for event in tfevents.read_events(path, limits.FOREIGN_RECORD_BYTES):
         for value in event.summary.value:
-            if (number := scalar_of(value)) is not None:
+            if (number := tfevents.scalar_of(value)) is not None:
                 yield Point(value.tag, event.step, to_float32(number))
-            elif value.tag.endswith(TEXT_SUFFIX) and (text := text_of(value)) is not None:
-                yield Point(value.tag.removesuffix(TEXT_SUFFIX), event.step, as_markdown(text))
+            elif value.tag.endswith(tfevents.TEXT_SUFFIX) and (text := tfevents.text_of(value)) is not None:
+                yield Point(value.tag.removesuffix(tfevents.TEXT_SUFFIX), event.step, as_markdown(text))
 
 
 def have_hparams(paths: Iterable[Path]) -> bool:
-    events = (event for path in paths for event in read_events(path, limits.FOREIGN_RECORD_BYTES))
+    events = (event for path in paths for event in tfevents.read_events(path, limits.FOREIGN_RECORD_BYTES))
     values = (value for event in events for value in event.summary.value)
     return any(value.metadata.plugin_data.plugin_name == _HPARAMS_PLUGIN for value in values)
 
@@ -79,12 +77,12 @@ class _Head:
 
 def _read_head(path: Path) -> _Head:
     head = _Head()
-    for event in islice(read_events(path, limits.HEAD_RECORD_BYTES), limits.HEAD_RECORDS):
+    for event in islice(tfevents.read_events(path, limits.HEAD_RECORD_BYTES), limits.HEAD_RECORDS):
         head.start_ms = head.start_ms or _time_ms(event)
         for value in event.summary.value:
             if value.tag == _ARGS:
-                head.params = _params(text_of(value) or "")
-            elif value.tag == _LOSS and (loss := scalar_of(value)) is not None:
+                head.params = _params(tfevents.text_of(value) or "")
+            elif value.tag == _LOSS and (loss := tfevents.scalar_of(value)) is not None:
                 head.first_loss = Point(_LOSS, event.step, to_float32(loss))
                 return head
     return head
@@ -108,7 +106,7 @@ class _End:
 def _read_end(path: Path) -> _End:
     """Records can only be found from the front."""
     end = _End()
-    for event in read_events(path, limits.FOREIGN_RECORD_BYTES):
+    for event in tfevents.read_events(path, limits.FOREIGN_RECORD_BYTES):
         end.time_ms = max(end.time_ms, _time_ms(event))
         for value in event.summary.value:
             if value.tag in (_LOSS, _CLOSING_LOSS):
