@@ -42,7 +42,7 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
 
     clock = choose_clock(history, _logged_times(group), summary, resumed)
     found = history_stats(clock.elapsed(untimed))
-    modified = group.logs[0].modified if len(history) > len(head.history) else head.modified
+    modified = (group.logs or group.witnesses[::-1])[0].modified if len(history) > len(head.history) else head.modified
     start_ms, scale = anchor.place(found.end_ms, round(modified * 1000))
     entries = Stream(lambda: anchored(clock.elapsed(untimed), start_ms, scale))
     found.end_ms = deque(entries, 1)[0].time_ms if scale != 1 and found.entries else start_ms + found.end_ms
