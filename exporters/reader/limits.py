@@ -7,6 +7,11 @@ MAX_NAME_LENGTH = 1_000
 MAX_SIDE_FILE_BYTES = 16 << 20
 MAX_SIDE_FILE_VALUES = 500_000
 
+# The head of an event file that a search found, by which it is judged.
+EVENT_HEAD_RECORDS = 2_000
+EVENT_HEAD_RECORD_BYTES = 1 << 14  # a larger record is skipped
+EVENT_HEAD_BYTES = 16 << 20  # of a file that is remote or in an archive
+
 TOO_DEEP = f"it nests deeper than the limit of {MAX_DEPTH} levels"
 TOO_LARGE = f"one of its entries or fields is larger than the limit of {MAX_ENTRY_BYTES >> 20} MB"
 TOO_MANY_SERIES = f"it has more than the limit of {MAX_SERIES:,} series"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from exporters.errors import SourceError
 from exporters.log import logger
 from exporters.model import Run
+from exporters.reader.event_search import EventSearch
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side_files
 from exporters.reader.history import History, load_history
@@ -43,6 +44,7 @@ class _Look:
     files: dict[SourceFile, Parsed[History]] = field(default_factory=dict)
     logs_beside: dict[SourceFile, Parsed[History]] = field(default_factory=dict)  # of files that were named directly
     unread: list[Unread] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     trainer_folders: set[Location] = field(default_factory=set)
 
     @property
@@ -52,7 +54,7 @@ class _Look:
     @property
     def versions(self) -> object:
         files = [(file, parsed.version) for file, parsed in (self.files | self.logs_beside).items()]
-        return files, [str(each.error) for each in self.unread], self.trainer_folders
+        return files, [str(each.error) for each in self.unread], self.trainer_folders, self.notices
 
     def add(self, file: SourceFile, parsed: Parsed[History], is_guess: bool) -> None:
         if is_guess and isinstance(parsed.content, Missing | Refused):
@@ -74,6 +76,7 @@ class Scanner:
         self._anchor = anchor
         self._salvage = salvage
         self._cache: ParseCache[History] = ParseCache()
+        self._event_search = EventSearch()
         self._last_scan: Scan | None = None
         self._last_versions: object = None
 
@@ -103,6 +106,8 @@ class Scanner:
                     found[item.location] = item
                 else:
                     found.setdefault(item.location, item)
+        event_files = [file for file in found.values() if file.is_found_event_file]
+        found = {location: file for location, file in found.items() if not file.is_found_event_file}
         guesses = _guess_logs(found)
         spool = Spool()
 
@@ -119,7 +124,17 @@ class Scanner:
             else:
                 look.add(file, self._cache.get(location, parse), is_guess)
         self._cache.keep_only(found | guesses)
+        self._add_event_files(look, event_files, spool)
         return look
+
+    def _add_event_files(self, look: _Look, files: list[SourceFile], spool: Spool) -> None:
+        contents = (parsed.content for parsed in (look.files | look.logs_beside).values())
+        histories = [each for each in contents if isinstance(each, History)]
+        if histories:
+            useful, look.notices = self._event_search.read(files, histories, spool)
+            look.files |= useful
+            if useful:
+                look.unread = [each for each in look.unread if not each.has_event_files]
 
     def _runs(self, look: _Look) -> Scan:
         sides: dict[Location, SideFiles] = {}
@@ -142,7 +157,7 @@ class Scanner:
                 errors.append(error)
         if runs:  # a notice needs a run to carry it
             barren = barren_notices(look.trainer_folders, _accounted_for(look, groups))
-            runs[0] = replace(runs[0], notices=(*runs[0].notices, *barren))
+            runs[0] = replace(runs[0], notices=(*runs[0].notices, *barren, *look.notices))
         return runs, errors
 
 

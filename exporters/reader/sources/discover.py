@@ -12,6 +12,7 @@ from pathlib import PurePath
 from typing import Any
 from zipfile import ZipFile
 
+from exporters import tfevents
 from exporters.errors import SourceError
 from exporters.log import logger
 from exporters.reader.formats import LOG_NAMES
@@ -41,6 +42,10 @@ class SourceFile:
     output_names: frozenset[str] | None = None  # the same for its output folder
 
     @property
+    def is_found_event_file(self) -> bool:
+        return self.root is not None and not _is_history_name(self.location)
+
+    @property
     def output_folder(self) -> Location:
         return output_folder_of(self.location.parent)
 
@@ -51,6 +56,7 @@ class Unread:
 
     error: SourceError
     location: Location | None = None
+    has_event_files: bool = False  # and no history, which is no error if they are of another source's runs
 
 
 @dataclass(frozen=True)
@@ -79,12 +85,16 @@ def discover(source: str) -> list[Found]:
         return [Unread(error)]
     found = [item for location in locations for item in _search(location)]
     found += _closed_to_pattern(source)
-    if all(isinstance(item, TrainerFolder) for item in found):
+    event_files = [item for item in found if isinstance(item, SourceFile) and item.is_found_event_file]
+    trainer_folders = [item for item in found if isinstance(item, TrainerFolder)]
+    if len(found) == len(event_files) + len(trainer_folders):
         looked_for = f"{STATE_NAME}, {' and '.join(LOG_NAMES)} at any depth"
         reason = f"no run found; looked for {looked_for} (give a file of another name directly)"
-        if folders := sorted({item.location.label for item in found if isinstance(item, TrainerFolder)}):
+        if folders := sorted({item.location.label for item in trainer_folders}):
             reason += f"; {short_list(folders)} {LOOKS_LIKE_OUTPUT}"
-        return [Unread(SourceError(scrub(source), reason))]
+        elif event_files:
+            reason += "; name its event files to export them"
+        return [Unread(SourceError(scrub(source), reason), has_event_files=bool(event_files)), *event_files]
     for item in found:
         if isinstance(item, SourceFile):
             logger.debug("found %s", item.location.label)
@@ -101,7 +111,7 @@ def _search(location: Location) -> Iterator[Found]:
         return
     if is_folder:
         yield from _walk(location)
-    else:
+    elif not tfevents.OUR_FILE.fullmatch(location.name):
         yield SourceFile(location, None)
 
 
@@ -223,8 +233,12 @@ def _walk(root: Location) -> Iterator[Found]:
                 logger.debug("skipped %s", child.label)
             elif is_folder or _is_unreachable_checkpoint(child):
                 waiting.append((child, depth + 1))
-            elif child.plain_name in LOG_NAMES or _LIKE_STATE_NAME.fullmatch(child.plain_name):
+            elif _is_history_name(child) or tfevents.is_foreign(child.name):
                 yield SourceFile(child, root, names, listings.get(output_folder))
+
+
+def _is_history_name(file: Location) -> bool:
+    return file.plain_name in LOG_NAMES or bool(_LIKE_STATE_NAME.fullmatch(file.plain_name))
 
 
 def _is_unreachable_checkpoint(location: Location) -> bool:
