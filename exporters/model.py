@@ -11,6 +11,7 @@ from exporters.precision import EXACT, Precision
 
 Value = float | int | str
 Axis = Literal["step", "epoch", "tokens"]
+Dating = Literal["estimated", "given", "true"]  # given: estimated, then moved to the user's time
 Status = Literal["created", "appended", "unchanged", "skipped", "verified", "differs", "failed"]
 
 EPOCH = "epoch"
@@ -24,7 +25,7 @@ class Entry(NamedTuple):
     """What was logged at once. Entries with the same metrics share one `keys` tuple."""
 
     step: int
-    time_ms: int  # estimated, since the Unix epoch; rises from entry to entry
+    time_ms: int  # mostly estimated, since the Unix epoch; rises from entry to entry
     keys: tuple[str, ...]
     values: tuple[Value, ...]
     summary: bool = False  # the Trainer's closing summary
@@ -87,6 +88,7 @@ class Run:
     given_params: tuple[str, ...] = field(default=(), repr=False)  # the keys of those that the user added
     precision: Precision = field(default=EXACT, repr=False)
     unfiltered: Iterable[Entry] | None = field(default=None, repr=False)  # `entries` with those series, if any
+    dating: Dating = field(default="estimated", repr=False)
 
     @property
     def survey(self) -> HistoryStats:

@@ -16,6 +16,7 @@ from exporters.reader.limits import NOT_A_FILE
 from exporters.reader.runs.assemble import assemble
 from exporters.reader.runs.barren import barren_notices
 from exporters.reader.runs.clock import Anchor
+from exporters.reader.runs.dates import with_shared_time_noticed
 from exporters.reader.runs.folders import attach_folder_files, version_of, without_idle
 from exporters.reader.runs.group import ParsedFile, RunFiles, group
 from exporters.reader.runs.naming import name_runs
@@ -158,7 +159,7 @@ class Scanner:
         if runs:  # a notice needs a run to carry it
             barren = barren_notices(look.trainer_folders, _accounted_for(look, groups))
             runs[0] = replace(runs[0], notices=(*runs[0].notices, *barren, *look.notices))
-        return runs, errors
+        return with_shared_time_noticed(runs), errors
 
 
 def _accounted_for(look: _Look, groups: list[RunFiles]) -> list[Location]:

@@ -48,6 +48,7 @@ def companion(run: Run, axis: str, name: str, copy: int) -> Run:
         precision=EXACT if run.precision.is_exact or not trusts_logs else replace(run.precision, from_step=0),
         stats=stats,
         timed=True,  # its steps are no measure of time
+        dating="estimated",  # what there is to say of its times is said of the run
     )
 
 

@@ -22,7 +22,7 @@ from exporters.replay.live.repair import STILL_WRITTEN, as_it_is, is_being_writt
 from exporters.replay.live.search import Search
 from exporters.replay.match import Match, best_match, cannot_change
 from exporters.replay.parting import closest, explain_parting
-from exporters.replay.plan import Plan, make_plan
+from exporters.replay.plan import KEEPS_ITS_TIMES, Plan, make_plan
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import name_digest
 from exporters.replay.verdict import describe, doubles
@@ -153,6 +153,8 @@ class Exporter:
         if not adopts:
             if job.details.tags or job.x_axis:
                 job.notices.append("without --repair, a run that was logged live gets no tags, params or axis")
+            if job.run.dating == "given":
+                job.notices.append(KEEPS_ITS_TIMES)
             return Outcome("unchanged", as_it_is(likeness))
         run_id = new_run_id(job.run, 0, relatives)
         match = to_adopt(likeness, first_record(job.run, run_id, 0))

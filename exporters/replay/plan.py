@@ -21,9 +21,13 @@ from exporters.replay.record import (
     point_checksum,
     sampled,
 )
-from exporters.replay.timing import dated, extended_clock
+from exporters.replay.timing import dated, ends_on_its_own_clock, extended_clock, has_its_times
 from exporters.streams import Stream
 from exporters.wording import short_list
+
+KEEPS_ITS_TIMES = (
+    "--start-time and --end-time do not move the points that the tracker has already; --new-run makes a copy with them"
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,10 @@ def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) 
         progress=max(held.progress, progress),
         x_axis=_axis(run, held, x_axis, notices),
     )
+    if held.last_step >= 0:
+        adds_times = record.end_ms > held.end_ms and ends_on_its_own_clock(run, record)
+        details = details if adds_times else _with_held_clock(details, stored.details)
+        notices += _date_remarks(run, held, record)
     if not appends and not creates and (added := _added(stored.details, details)):
         notices.append(f"added or updated {short_list(added)}")
     return Plan(
@@ -125,6 +133,22 @@ def _remarks(match: Match) -> list[str]:
     if comparison and (remark := source.backend.capabilities.hole_remark) and comparison.fills_holes:
         remarks.append(remark)
     return remarks
+
+
+def _date_remarks(run: Run, held: RunRecord, record: RunRecord) -> list[str]:
+    if run.dating == "given" and not has_its_times(run, held):
+        return [KEEPS_ITS_TIMES]
+    was_moved = record.end_ms > held.end_ms and not ends_on_its_own_clock(run, record)
+    if run.dating == "true" and was_moved and not held.live:
+        return ["the tracker's run is dated after its event files' times, and goes on from there; --new-run has them"]
+    return []
+
+
+def _with_held_clock(details: Details, held: Details) -> Details:
+    """Points keep their times, so what those rest on stays too."""
+    if "clock" not in held.results:
+        return details
+    return replace(details, results={**details.results, "clock": held.results["clock"]})
 
 
 def _merge_details(held: Details, wanted: Details, is_newest: bool, notices: list[str]) -> Details:

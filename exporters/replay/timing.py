@@ -1,8 +1,8 @@
 """Dates the entries that are sent.
 
-A source's clock is an estimate, and a later checkpoint gives another. Times must still rise through the run, and a
-point that is sent again must carry the time that it had before, since that is how an SQL store knows the repeat. So
-the record keeps each export's clock, for the steps that it claimed.
+A source's clock is mostly an estimate, and a later checkpoint gives another. Times must still rise through the run,
+and a point that is sent again must carry the time that it had before, since that is how an SQL store knows the repeat.
+So the record keeps each export's clock, for the steps that it claimed.
 """
 
 from __future__ import annotations
@@ -27,12 +27,22 @@ def extended_clock(run: Run, record: RunRecord, lacking: Iterable[Entry]) -> tup
     # What an interrupted export sent at its last step may still be on its way.
     from_step = record.last_step if record.complete else record.last_step + 1
     is_later = run.stats.highest_step > record.last_step or run.stats.end_ms > record.end_ms
-    span = _after(run, record.end_ms, from_step, lacking) if is_later else None
-    if span is None:
+    added = _continuation(run, record.end_ms, from_step, lacking) if is_later else ()
+    if not added:
         return spans, record.end_ms
     earlier = [each for each in spans if each.from_step < from_step]
-    end_ms = span.origin_ms + round((run.stats.end_ms - run.start_ms) * span.scale)
-    return (*earlier, span)[-_SPANS_KEPT:], max(end_ms, record.end_ms)
+    end_ms = added[-1].origin_ms + round((run.stats.end_ms - run.start_ms) * added[-1].scale)
+    return (*earlier, *added)[-_SPANS_KEPT:], max(end_ms, record.end_ms)
+
+
+def has_its_times(run: Run, record: RunRecord) -> bool:
+    """Whether the tracker's run begins when the source does and, if it goes as far, ends with it."""
+    begins_alike = bool(record.clock) and record.clock[0].origin_ms == run.start_ms
+    return begins_alike and (record.last_step != run.stats.highest_step or record.end_ms == run.stats.end_ms)
+
+
+def ends_on_its_own_clock(run: Run, record: RunRecord) -> bool:
+    return bool(record.clock) and (record.clock[-1].origin_ms, record.clock[-1].scale) == (run.start_ms, 1.0)
 
 
 def dated(entries: Iterable[Entry], run: Run, spans: tuple[ClockSpan, ...]) -> Iterator[Entry]:
@@ -62,6 +72,32 @@ def _ending_at(run: Run, record: RunRecord) -> ClockSpan:
     """For a record that says only when its last step was."""
     held_until_ms = max((entry.time_ms for entry in run.entries if entry.step <= record.last_step), default=0)
     return _own_clock(run, 0)._replace(origin_ms=record.end_ms - max(held_until_ms - run.start_ms, 0))
+
+
+def _continuation(run: Run, floor_ms: int, from_step: int, lacking: Iterable[Entry]) -> tuple[ClockSpan, ...]:
+    if run.dating == "true" and (spans := _catching_up(run, floor_ms, from_step, lacking)):
+        return spans
+    span = _after(run, floor_ms, from_step, lacking)
+    return (span,) if span else ()
+
+
+def _catching_up(run: Run, floor_ms: int, from_step: int, lacking: Iterable[Entry]) -> tuple[ClockSpan, ...]:
+    """Entries keep their true times. Those that would come before `floor_ms` are fitted in ahead of the others."""
+    own = _own_clock(run, from_step)
+    new = (entry for entry in lacking if entry.values and entry.step >= from_step)
+    first = previous = next(new, None)
+    if first is None or previous is None:
+        return ()
+    if first.time_ms > floor_ms:
+        return (own,)
+    for early, entry in enumerate(new, 1):
+        room_ms = entry.time_ms - floor_ms - early - 2  # a millisecond for each, and for rounding
+        if room_ms > 0 and entry.step > previous.step:
+            scale = room_ms / (entry.time_ms - first.time_ms)
+            origin_ms = floor_ms + 1 - round((first.time_ms - run.start_ms) * scale)
+            return own._replace(origin_ms=origin_ms, scale=scale), own._replace(from_step=entry.step)
+        previous = entry
+    return ()
 
 
 def _after(run: Run, floor_ms: int, from_step: int, lacking: Iterable[Entry]) -> ClockSpan | None:

@@ -8,15 +8,16 @@ from typing import Any
 
 from exporters.model import SUMMARY_KEYS, TOKENS, HistoryStats, Run
 from exporters.reader.formats.side_files import to_strict_json, traits
-from exporters.reader.history import NO_TIME, History
+from exporters.reader.history import History
 from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
-from exporters.reader.runs.clock import Anchor, anchored, choose_clock
+from exporters.reader.runs.clock import Anchor
+from exporters.reader.runs.dates import date_entries
 from exporters.reader.runs.final_results import add_final_results
 from exporters.reader.runs.group import RunFiles
 from exporters.reader.runs.merge import merged_history
 from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis
 from exporters.redact import without_secrets
-from exporters.streams import Stream, history_stats
+from exporters.streams import Stream
 from exporters.wording import short_list
 
 _OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "total_flos", "max_steps")
@@ -40,16 +41,12 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
         deque(untimed, 0)
         return bool(axis.restarts) or any(closing.position < len(history) for closing in history.closings)
 
-    clock = choose_clock(history, _logged_times(group), summary, resumed)
-    found = history_stats(clock.elapsed(untimed))
-    modified = (group.logs or group.witnesses[::-1])[0].modified if len(history) > len(head.history) else head.modified
-    start_ms, scale = anchor.place(found.end_ms, round(modified * 1000))
-    entries = Stream(lambda: anchored(clock.elapsed(untimed), start_ms, scale))
-    found.end_ms = deque(entries, 1)[0].time_ms if scale != 1 and found.entries else start_ms + found.end_ms
+    dates = date_entries(group, history, untimed, summary, resumed, anchor)
+    found = dates.stats
 
     withheld = [field for fields in side.withheld.values() for field in fields]
     results = _outcome(history, summary, axis.total, later_results)
-    results["clock"] = f"estimated from {clock.evidence}" if clock.evidence else "estimated at one second a step"
+    results["clock"] = dates.description
     results = without_secrets(to_strict_json(results), withheld)
     batch_size = history.fields.get("train_batch_size")
     params = {"train_batch_size": batch_size} if isinstance(batch_size, int) else {}
@@ -60,24 +57,19 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
     return Run(
         name=name,
         source=head.found.location.label,
-        entries=entries,
+        entries=dates.entries,
         metrics=metrics,
         params=params,
         results=results,
         finished=results["finished"],
-        start_ms=start_ms,
-        notices=(*notices, *_notices(history, found, axis, withheld)),
+        start_ms=dates.start_ms,
+        notices=(*notices, *_notices(history, found, axis, withheld), *dates.notices),
         fingerprint=history.checksums.fingerprint([each.checksum for each in history.closings], traits(params)),
         stats=found,
         precision=history.precision,
-        timed=clock.evidence is not None,
+        timed=dates.evidence is not None,
+        dating=dates.dating,
     )
-
-
-def _logged_times(group: RunFiles) -> dict[int, int]:
-    """Elapsed milliseconds by step. Where logs overlap, the one that goes furthest counts."""
-    timed = (file.history for file in reversed([group.head, *group.logs]) if file.history.has_times)
-    return {entry.step: entry.time_ms for history in timed for entry in history.in_order() if entry.time_ms != NO_TIME}
 
 
 def _outcome(history: History, summary: dict[str, Any], tokens: int, later: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,9 @@ class Anchor:
     start_ms: int | None = None
     end_ms: int | None = None
 
+    def __bool__(self) -> bool:
+        return self.start_ms is not None or self.end_ms is not None
+
     def place(self, duration_ms: int, file_ms: int) -> tuple[int, float]:
         """The run's start, and the factor by which its clock is stretched."""
         if self.start_ms is None:
@@ -31,6 +34,7 @@ class Clock:
     evidence: str | None = None
     reading: Callable[[Entry], float | None] = lambda entry: None  # seconds since this leg of training began
     pace: Callable[[Entry], float | None] = lambda entry: 1.0  # seconds a step
+    is_measured: bool = False  # stretch by stretch, and not by one pace for the whole run
 
     def elapsed(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         """Sets each entry's time to the milliseconds since the run began."""
@@ -60,13 +64,15 @@ def choose_clock(
 ) -> Clock:
     """`lent` is a log's elapsed milliseconds by step."""
     if lent:
-        return Clock("elapsed_time", lambda entry: _elapsed(entry, lent), lambda entry: None)
+        return Clock("elapsed_time", lambda entry: _elapsed(entry, lent), lambda entry: None, is_measured=True)
     if "train_runtime" in history.origins and any(
         _duration(e, "train_runtime") for e in history.entries if not e.summary
     ):
-        return Clock("train_runtime", lambda entry: _duration(entry, "train_runtime"), lambda entry: None)
+        return Clock(
+            "train_runtime", lambda entry: _duration(entry, "train_runtime"), lambda entry: None, is_measured=True
+        )
     if "step_time" in history.origins:
-        return Clock("step_time", pace=lambda entry: _duration(entry, "step_time"))
+        return Clock("step_time", pace=lambda entry: _duration(entry, "step_time"), is_measured=True)
     runtime, steps = summary.get("train_runtime"), summary.get("step")
     if steps and _is_duration(runtime) and _covers_whole_run(history, summary) and not resumed():
         return Clock("the closing train_runtime", pace=lambda entry: runtime / steps)
@@ -85,8 +91,13 @@ def _covers_whole_run(history: History, summary: Mapping[str, Any]) -> bool:
     return not (isinstance(train_loss, int | float) and abs(train_loss) < 0.75 * abs(history.loss_area) / steps - 1e-4)
 
 
+def is_date(time_ms: int) -> bool:
+    """Whether the time in a file's entry counts from the Unix epoch, as an event file's does."""
+    return time_ms > _LONGEST_SECONDS * 1000
+
+
 def _elapsed(entry: Entry, lent: Mapping[int, int]) -> float | None:
-    time_ms = lent.get(entry.step) if entry.time_ms == NO_TIME else entry.time_ms
+    time_ms = lent.get(entry.step) if entry.time_ms == NO_TIME or is_date(entry.time_ms) else entry.time_ms
     return None if time_ms is None else time_ms / 1000
 
 

@@ -10,6 +10,7 @@ import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import IO, Any, ClassVar
 from urllib.parse import unquote
 
@@ -94,6 +95,10 @@ class Location:
     def modified(self) -> float:
         return os.stat(self.path).st_mtime
 
+    def has_time(self) -> bool:
+        """If not, `modified` is the present."""
+        return True
+
 
 def _is_stream(status: os.stat_result) -> bool:
     return not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
@@ -114,6 +119,9 @@ class StandardInput(Location):
 
     def modified(self) -> float:
         return time.time()
+
+    def has_time(self) -> bool:
+        return False
 
 
 class OpenedArchive:
@@ -162,8 +170,16 @@ class RemoteLocation(Location):
         label = scrub(f"{container}/{path}".rstrip("/") if chained else self.filesystem.unstrip_protocol(path))
         return RemoteLocation(path, label, self.origin, self.filesystem, dict(listed or {}), self.archive)
 
+    @property
+    def _with_dates(self) -> dict[str, bool]:
+        """The Hub adds commit dates to a listing if it is asked to."""
+        return {"expand_info": True} if self.filesystem.protocol == "hf" else {}
+
     def _info(self) -> dict[str, Any]:
         if not self.info:
+            is_in_repository = self.path.removeprefix("datasets/").count("/") > 1
+            if self._with_dates and is_in_repository:  # `info` answers from the folder's listing, which is kept
+                self.filesystem.ls(posixpath.dirname(self.path), **self._with_dates)
             self.info.update(self.filesystem.info(self.path))
         return self.info
 
@@ -182,7 +198,7 @@ class RemoteLocation(Location):
         return self
 
     def children(self) -> list[tuple[Location, bool]]:
-        items = self.filesystem.ls(self.path + "/" if self.is_http else self.path, detail=True)
+        items = self.filesystem.ls(self.path + "/" if self.is_http else self.path, detail=True, **self._with_dates)
         return [
             (self.at(item["name"], None if self.is_http else item), item["type"] == "directory")
             for item in items
@@ -207,11 +223,22 @@ class RemoteLocation(Location):
         return self.archive is not None and self.archive.has_changed()
 
     def modified(self) -> float:
-        info = self._info()
-        stamp = info.get("LastModified") or info.get("mtime") or info.get("date_time")
-        if isinstance(stamp, tuple):
-            with suppress(ValueError):
-                stamp = datetime(*stamp)
-        if isinstance(stamp, datetime):
-            return stamp.timestamp()
-        return stamp if isinstance(stamp, int | float) else time.time()
+        stated = _stated_time(self._info())
+        return time.time() if stated is None else stated
+
+    def has_time(self) -> bool:
+        return _stated_time(self._info()) is not None
+
+
+def _stated_time(info: dict[str, Any]) -> float | None:
+    stamp = info.get("LastModified") or info.get("mtime") or info.get("date_time")
+    with suppress(ValueError):
+        if commit := info.get("last_commit"):
+            stamp = commit.date
+        elif header := info.get("Last-Modified"):
+            stamp = parsedate_to_datetime(header)
+        elif isinstance(stamp, tuple):
+            stamp = datetime(*stamp)
+    if isinstance(stamp, datetime):
+        return stamp.timestamp()
+    return stamp if isinstance(stamp, int | float) else None
