@@ -54,13 +54,14 @@ def test_the_checkpoints_times_show_the_gaps_between_jobs(mixed):
 def test_event_files_date_a_copy_and_win_over_a_given_time(mixed):
     shutil.copytree(mixed / "runs", "copy", copy_function=shutil.copyfile)
     shutil.copytree(mixed / "tb", "copy/tb", copy_function=shutil.copyfile)
-    runs = exporters.read("copy")
+    sources = ["copy", "copy/tb/*/events*"]
+    runs = exporters.read(sources)
     live = [run for run in runs if run.name.startswith("live-")]
     assert [run.results["clock"] for run in live] == ["from event files"] * 4
     assert all(max(errors_in_seconds(run, mixed)) < 2 for run in live)
     assert [noticed(run, COPIED) for run in runs] == [run not in live for run in runs]
 
-    given = [run for run in exporters.read("copy", start_time=NOON_TEXT) if noticed(run, "have the true times")]
+    given = [run for run in exporters.read(sources, start_time=NOON_TEXT) if noticed(run, "have the true times")]
     assert [run.start_ms for run in given] == [run.start_ms for run in live]
 
 
@@ -71,8 +72,8 @@ def test_true_times_survive_an_append(mixed, estimated_end, first_true_step):
         os.utime("early/trainer_state.json", (estimated_end,) * 2)
     else:
         shutil.copy(min((mixed / "tb/live-resumed").iterdir()), "early")
-    shutil.copytree(mixed / "tb/live-resumed", mixed / "runs/live-resumed/runs")
-    early, whole = read_one("early"), read_one(mixed / "runs/live-resumed")
+    early, whole = read_one("early"), read_one([mixed / "runs/live-resumed", mixed / "tb/live-resumed/events*"])
+    assert whole.results["clock"] == "from event files"
     held = RunRecord(last_step=20, end_ms=early.stats.end_ms, complete=True, clock=(ClockSpan(0, early.start_ms, 1),))
     new = [entry for entry in whole.entries if entry.step > 20]
     spans, end_ms = extended_clock(whole, held, new)
