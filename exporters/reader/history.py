@@ -97,6 +97,14 @@ def load_history(location: Location, spool: Spool, salvage: bool) -> History:
     return history
 
 
+def rebuilt(blank: History, logged: Iterable[Logged], spool: Spool) -> History:
+    """Fills a history with entries that were parsed before."""
+    blank.entries = spool.store(_scan(logged, blank))
+    if not blank:
+        _promote_closings(blank)
+    return blank
+
+
 def _parse(location: Location, spool: Spool, salvage: bool) -> History:
     with open_steady(location) as stored, decompressed(stored) as file:
         head = file.read(HEAD_BYTES)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from exporters.errors import SourceError
@@ -20,6 +20,7 @@ from exporters.reader.runs.dates import with_shared_time_noticed
 from exporters.reader.runs.folders import attach_folder_files, version_of, without_idle
 from exporters.reader.runs.group import ParsedFile, RunFiles, group
 from exporters.reader.runs.naming import name_runs
+from exporters.reader.runs.placing import place_printed
 from exporters.reader.sources.cache import ParseCache, Parsed
 from exporters.reader.sources.discover import (
     STATE_NAME,
@@ -71,7 +72,15 @@ class _Look:
 class Scanner:
     """Can scan again and again; a file that has not changed is not parsed again."""
 
-    def __init__(self, sources: Sequence[str], name: str | None, anchor: Anchor, salvage: bool) -> None:
+    def __init__(
+        self,
+        sources: Sequence[str],
+        name: str | None,
+        anchor: Anchor,
+        salvage: bool,
+        params: Mapping[str, object] | None = None,
+    ) -> None:
+        self._params = params or {}
         self._sources = sources
         self._name = name
         self._anchor = anchor
@@ -139,10 +148,12 @@ class Scanner:
 
     def _runs(self, look: _Look) -> Scan:
         sides: dict[Location, SideFiles] = {}
+        files, unplaced = place_printed(_with_side_files(look.files, sides), self._params)
         logs_beside = _with_side_files(look.logs_beside, sides)
-        groups = without_idle(group(_with_side_files(look.files, sides), logs_beside))
+        groups = without_idle(group(files, logs_beside))
         groups.sort(key=lambda each: (each.head.found.output_folder.path, each.head.found.location.path))
         errors = [_with_consequence(each, groups) for each in look.unread]
+        errors += unplaced
         errors += attach_folder_files(groups, look.broken)
         all_sides = [*sides.values(), *(each.folder_side for each in groups if each.folder_side)]
         errors += [failure for side in all_sides for failure in side.failures]

@@ -26,7 +26,7 @@ class RunReader:
         self._options = options
         self._last_findings: set[str] = set()
         anchor = Anchor(options.start_time, options.end_time)
-        self._scanner = Scanner(options.sources, options.name, anchor, options.salvage)
+        self._scanner = Scanner(options.sources, options.name, anchor, options.salvage, options.params)
         withheld: list[str] = []
         self._params = without_secrets(options.params, withheld)
         without_secrets(options.tags, withheld)  # the tags travel with the request, but the notice with the run

@@ -1,9 +1,15 @@
 """The formats that a history comes in. To add one, write a module with a `Format` and list it here."""
 
-from exporters.reader.formats import event_file, history_lines, log_file, state_file
+from exporters.reader.formats import console, event_file, history_lines, log_file, state_file
 from exporters.reader.formats.contract import Format
 
-FORMATS = (event_file.FORMAT, log_file.FORMAT, history_lines.FORMAT, state_file.FORMAT)  # asked in this order
+FORMATS = (
+    event_file.FORMAT,
+    log_file.FORMAT,
+    history_lines.FORMAT,
+    state_file.FORMAT,
+    console.FORMAT,
+)  # asked in this order
 LOG_NAMES = tuple(name for each in FORMATS if each.is_appended for name in each.file_names)
 
 
