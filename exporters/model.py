@@ -55,6 +55,8 @@ class HistoryStats:
     end_ms: int = 0
     last_step: int = 0  # of the last entry that is not a closing one
     highest_step: int = -1
+    first_trained: Entry | None = None  # the first entry with a loss
+    last_trained: Entry | None = None
     closing_steps: list[int] = field(default_factory=list)
     closing_news: list[Entry] = field(default_factory=list)  # closing entries, less what their step already had
     revisited: set[int] = field(default_factory=set)  # steps that the history comes back to

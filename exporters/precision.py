@@ -25,6 +25,10 @@ class Precision:
         """Only some digits are right, as in console output or an event file, so no checksum can compare a loss."""
         return self.relative > 0
 
+    @property
+    def is_coarse_throughout(self) -> bool:
+        return self.is_coarse and self.from_step == 0
+
     def is_rough_at(self, step: int) -> bool:
         return step >= self.from_step
 

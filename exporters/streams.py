@@ -62,14 +62,18 @@ def distinct(entries: Iterable[Entry], revisited: Collection[int]) -> Iterator[E
 def history_stats(entries: Iterable[Entry]) -> HistoryStats:
     found = HistoryStats()
     known_keys: tuple[str, ...] = ()
+    trains = False
     first_at_step: Entry | None = None
     at_step: dict[str, Value] = {}  # most steps have one entry, so this is filled only for a second one
     for entry in entries:
         step, found.end_ms, keys, _, _, closing = entry
         found.entries += 1
         if keys != known_keys:
-            known_keys = keys
+            known_keys, trains = keys, "loss" in keys
             found.keys.update(dict.fromkeys(keys))
+            found.first_trained = found.first_trained or (entry if trains else None)
+        if trains:
+            found.last_trained = entry
         if first_at_step is not None and first_at_step.step == step:
             at_step = at_step or first_at_step.metrics
             news = _not_yet_logged(entry, at_step)

@@ -157,6 +157,10 @@ class Backend(EarlierNames, ABC):
         """Saves the record that says "complete". Override this to close the run as well."""
         self.save(run, record)
 
+    def records(self) -> Iterable[tuple[str, Record]]:
+        """The family and record of each of our runs, to find one that a file with fewer digits gave. Asked once."""
+        return ()
+
     def live_runs(self) -> Iterable[LiveRun] | None:
         """The runs that we did not create, except deleted ones. None if they cannot be seen. Asked once at most."""
         return None

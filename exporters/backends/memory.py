@@ -58,6 +58,9 @@ class InMemoryBackend(Backend):
     def has_name(self, name: str) -> bool:
         return any(run.name == name for run in list(self.runs.values()))
 
+    def records(self) -> list[tuple[str, Record]]:
+        return [(run.family, run.record) for run in list(self.runs.values()) if run.family]
+
     def live_runs(self) -> list[LiveRun]:
         return [
             _MemoryLiveRun(self._stored(run_id), run)

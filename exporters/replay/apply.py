@@ -34,7 +34,7 @@ class Delivery:
 
     def __init__(self, match: Match, plan: Plan, advance: Callable[[int], None]) -> None:
         self._source, self._target, self._plan, self._advance = match.source, match.target, plan, advance
-        self._backend, self._family = match.source.backend, match.source.run.fingerprint.family
+        self._backend, self._family = match.source.backend, match.target.family
         self._record = replace(plan.record, writer=secrets.token_hex(4))
         self._has_sent = False
         self.points = 0  # of the source's own, not counting the axis that we derive

@@ -10,6 +10,7 @@ from exporters.streams import Stream, history_stats
 
 _STEPS_PER_UNIT = {"epoch": 1000, "tokens": 1}
 EXPLANATIONS = {"epoch": "thousandths of an epoch", "tokens": "tokens"}
+_PLURALS = {"epoch": "epochs", "tokens": "token counts"}
 _UNPLACED = "\0entries of a log"  # counts as a filtered series, so that an export that has them reads the points
 
 
@@ -19,7 +20,7 @@ def companion_name(run_name: str, axis: str) -> str:
 
 def companion(run: Run, axis: str, name: str, copy: int) -> Run:
     """Its steps must not depend on which file gave an entry, so entries that a log cannot place are left out."""
-    trusts_logs = axis != "epoch" or not _has_rounded_epochs(run)
+    trusts_logs = not run.precision.is_coarse and (axis != "epoch" or not _has_rounded_epochs(run))
 
     def along_axis(entries: Iterable[Entry]) -> Iterator[Entry]:
         step = None
@@ -43,7 +44,7 @@ def companion(run: Run, axis: str, name: str, copy: int) -> Run:
         omitted=run.omitted if trusts_logs else (*run.omitted, _UNPLACED),
         notices=()
         if trusts_logs
-        else ("the log rounds its epochs, so its entries are left out of the chart by epoch",),
+        else (f"the log rounds its {_PLURALS[axis]}, so its entries are left out of the chart by {axis}",),
         fingerprint=replace(run.fingerprint, family=family),
         precision=EXACT if run.precision.is_exact or not trusts_logs else replace(run.precision, from_step=0),
         stats=stats,
@@ -63,4 +64,4 @@ def _has_rounded_epochs(run: Run) -> bool:
     if run.precision.is_exact:
         return False
     epochs = (entry.metrics.get(EPOCH) for entry in run.entries if run.precision.is_rough_at(entry.step))
-    return bool(run.precision.relative) or all(each == round(each, 2) for each in epochs if isinstance(each, float))
+    return all(each == round(each, 2) for each in epochs if isinstance(each, float))

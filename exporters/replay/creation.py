@@ -28,7 +28,7 @@ def run_to_create(run: Run, run_id: str, copy: int, relatives: Sequence[TrackerR
     names = {each.stored.name for each in relatives if not each.stored.deleted}
     clashes = run.name in names or backend.has_name(run.name)
     name = f"{run.name}-{run_id[:6]}" if clashes else run.name
-    return TrackerRun(StoredRun("", name, {}), first_record(run, run_id, copy))
+    return TrackerRun(run.fingerprint.family, StoredRun("", name, {}), first_record(run, run_id, copy))
 
 
 def first_record(run: Run, run_id: str, copy: int) -> RunRecord:

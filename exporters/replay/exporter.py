@@ -16,7 +16,8 @@ from exporters.model import Run, Status
 from exporters.replay import evidence
 from exporters.replay.apply import Delivery, RecordChanged
 from exporters.replay.creation import first_record, new_run_id, run_to_create
-from exporters.replay.family import TrackerRun, find_family
+from exporters.replay.family import Families, TrackerRun
+from exporters.replay.kin import Kin
 from exporters.replay.live.decision import choose, leaves_room_for_live
 from exporters.replay.live.repair import STILL_WRITTEN, as_it_is, is_being_written, to_adopt
 from exporters.replay.live.search import Search
@@ -50,6 +51,7 @@ class Job:
     names_of_others: Collection[str] = ()  # a run that was created under one of these is not this source's
     live: Search | None = None
     repair: bool = False
+    is_companion: bool = False
 
 
 class _Decision(NamedTuple):
@@ -62,9 +64,9 @@ class _Decision(NamedTuple):
 class Exporter:
     """Safe for threads: one decides at a time in a family, and one writes at a time to a run."""
 
-    def __init__(self, backend: Backend, dry_run: bool, advance: Callable[[Run, int], None]) -> None:
+    def __init__(self, backend: Backend, kin: Kin, dry_run: bool, advance: Callable[[Run, int], None]) -> None:
         self._backend, self._dry_run, self._advance = backend, dry_run, advance
-        self._families: dict[str, list[TrackerRun]] = {}
+        self._families, self._kin = Families(backend), kin
         self._family_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def export(self, job: Job) -> Outcome:
@@ -76,13 +78,11 @@ class Exporter:
         raise TrackerError("another export keeps writing to this run; try again when it has ended")
 
     def names_in_family(self, run: Run) -> set[str]:
-        return {each.stored.name for each in self._families.get(run.fingerprint.family, ())}
+        return {each.stored.name for each in self._families.already_seen(run.fingerprint.family)}
 
     def _export_once(self, job: Job) -> Outcome:
         family = job.run.fingerprint.family
         with self._family_locks[family]:
-            if family not in self._families:
-                self._families[family] = find_family(self._backend, family)
             decision = self._decide(job, self._families[family])
             if isinstance(decision, Outcome):
                 return decision
@@ -96,8 +96,8 @@ class Exporter:
             target.is_gone = True
         finally:
             target.busy.release()
-        with self._family_locks[family]:
-            self._families[family].remove(target)
+        with self._family_locks[target.family]:
+            self._families[target.family].remove(target)
         # Some trackers tell of a deleted run only by refusing its id.
         if job.new_run and decision.plan.creates and target.record.copy < _MOST_COPIES:
             return self._export_once(replace(job, lowest_copy=target.record.copy + 1))
@@ -108,6 +108,8 @@ class Exporter:
         run = job.run
         foreign = set(map(name_digest, job.names_of_others))
         match = best_match(run, (each for each in relatives if each.record.name not in foreign), self._backend)
+        if match is None and not job.is_companion:
+            match = self._kin.match(run, self._families, job.notices)
         if decision := self._decide_on_live_runs(job, match, relatives):
             return decision
         if match is None:
@@ -117,7 +119,7 @@ class Exporter:
         stored, record = match.target.stored, match.record
         if job.new_run and (stored.deleted or record.complete or match.is_doubtful or _doubles_left(match)):
             copies = [each.record.copy for each in relatives if not evidence.is_another_run(run, each.record)]
-            return self._decide_to_create(job, max(1 + max(copies), job.lowest_copy), relatives)
+            return self._decide_to_create(job, max(1 + max([record.copy, *copies]), job.lowest_copy), relatives)
         if stored.deleted:
             job.notices.append(DELETED)
             return Outcome("skipped", match.target)
@@ -187,7 +189,7 @@ class Exporter:
         except (RecordChanged, RunDeleted) as reason:
             del job.notices[said:]
             if isinstance(reason, RecordChanged):
-                target.look_again(self._backend, job.run.fingerprint.family)
+                target.look_again(self._backend)
                 target.failed = False
             raise
         target.failed = False

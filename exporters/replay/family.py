@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ from exporters.replay.record import RunRecord
 class TrackerRun:
     """A run in the tracker, or one that a thread is about to create."""
 
+    family: str
     stored: StoredRun
     record: RunRecord
     unreadable: bool = False  # its record is damaged, so `record` is a blank one
@@ -32,15 +34,33 @@ class TrackerRun:
                 for name, value in zip(entry.keys, entry.values):
                     yield Point(name, entry.step, backend.stored_value(name, value))
 
-    def look_again(self, backend: Backend, family: str) -> None:
-        for each in find_family(backend, family):
+    def look_again(self, backend: Backend) -> None:
+        for each in find_family(backend, self.family):
             if each.stored.id == self.stored.id:
                 self.stored, self.record, self.unreadable = each.stored, each.record, each.unreadable
+
+
+class Families:
+    """Looks each family up once. Safe for threads."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._runs: dict[str, list[TrackerRun]] = {}
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def __getitem__(self, family: str) -> list[TrackerRun]:
+        with self._locks[family]:
+            if family not in self._runs:
+                self._runs[family] = find_family(self._backend, family)
+            return self._runs[family]
+
+    def already_seen(self, family: str) -> list[TrackerRun]:
+        return self._runs.get(family, [])
 
 
 def find_family(backend: Backend, family: str) -> list[TrackerRun]:
     runs = []
     for stored in backend.find(family):
         record = codec.decode(stored.record, stored.name)
-        runs.append(TrackerRun(stored, record or RunRecord(), unreadable=record is None))
+        runs.append(TrackerRun(family, stored, record or RunRecord(), unreadable=record is None))
     return runs

@@ -15,6 +15,7 @@ from exporters.model import Entry, Run
 from exporters.replay import evidence
 from exporters.replay.compare import Comparison
 from exporters.replay.family import TrackerRun
+from exporters.replay.live.losses import SEVERAL, telling
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord, point_checksum
 
@@ -105,9 +106,19 @@ def _examine(run: Run, candidate: TrackerRun, backend: Backend) -> Match | None:
         comparison = Comparison(source, candidate.record, candidate.points(backend))
         if parting_step(comparison, candidate) is not None:
             return None
-        if _is_vouched_for(run, candidate) or comparison.shares_a_value:
+        is_of_the_family = candidate.family == run.fingerprint.family
+        has_enough_in_common = comparison.shares_a_value if is_of_the_family else _shares_losses(comparison)
+        if _is_vouched_for(run, candidate) or has_enough_in_common:
             return Match(candidate, candidate.record, source, comparison)
         return None
+
+
+def _shares_losses(comparison: Comparison) -> bool:
+    """Several, or all that the shorter of the two has."""
+    shared = telling(loss for _, loss in comparison.agreeing(comparison.source.loss or ""))
+    losses = comparison.losses
+    one_has_no_others = losses is None or not losses.extra or not any(losses.missing)
+    return len(shared) >= SEVERAL or (bool(shared) and one_has_no_others)
 
 
 def _is_vouched_for(run: Run, candidate: TrackerRun) -> bool:
@@ -132,7 +143,7 @@ def _first_loss_out_of_place(comparison: Comparison, candidate: TrackerRun) -> i
         return None  # every loss of the source is the run's, so what it lacks is a hole
     missing_steps = [step for step, _ in losses.missing_points()]
     first_extra = min(step for step, _ in losses.extra)
-    may_have_holes = not record.complete or candidate.stored.damaged
+    may_have_holes = not record.complete or candidate.stored.damaged or record.precision.is_coarse_throughout
     if may_have_holes and first_extra > max(missing_steps):
         return None
     return min(first_extra, *missing_steps)

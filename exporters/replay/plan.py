@@ -17,6 +17,7 @@ from exporters.replay.record import (
     TrainingProgress,
     closings_digest,
     digest,
+    landmarks_of,
     name_digest,
     point_checksum,
     sampled,
@@ -106,7 +107,7 @@ def _claimed(match: Match) -> RunRecord:
         omitted=digest(run.omitted),
         has_tokens=TOKENS in run.metrics,
     )
-    return replace(record, claim=claim, loss_checksums=sampled(losses))
+    return replace(record, claim=claim, loss_checksums=sampled(losses), landmarks=landmarks_of(run))
 
 
 def _plainly_continues(run: Run, held: RunRecord) -> bool:

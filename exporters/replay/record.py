@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -62,6 +63,7 @@ class RunRecord:
     writer: str = ""  # a random token of the export that wrote last
     claim: Claim = Claim()
     loss_checksums: Mapping[int, int] = field(default_factory=dict)  # by count; usually at 1, 2, 4 ... and the end
+    landmarks: tuple[tuple[int, float], ...] = ()  # the step and value of the claim's first and last loss
     last_step: int = -1
     first_revisited: int | None = None  # the lowest step that the history comes back to
     precision: Precision = EXACT  # of the coarsest source
@@ -123,6 +125,14 @@ def name_digest(name: str) -> str:
 def closings_digest(run: Run, through_step: int) -> str:
     closings = zip(run.fingerprint.closing_checksums, run.stats.closing_steps)
     return digest(checksum for checksum, step in closings if step <= through_step)
+
+
+def landmarks_of(run: Run) -> tuple[tuple[int, float], ...]:
+    ends = (run.stats.first_trained, run.stats.last_trained) if "loss" in run.metrics else ()
+    losses = [(entry.step, entry.metrics["loss"]) for entry in ends if entry]
+    return tuple(
+        (step, float(f"{loss:.8g}")) for step, loss in losses if isinstance(loss, float) and math.isfinite(loss)
+    )
 
 
 def point_checksum(name: str, step: int, stored_value: Value) -> int:

@@ -11,6 +11,7 @@ from exporters.model import AXIS_KEYS, Result, Run
 from exporters.replay.companion import EXPLANATIONS, companion, companion_name
 from exporters.replay.exporter import Exporter, Job, Outcome
 from exporters.replay.family import TrackerRun
+from exporters.replay.kin import Kin
 from exporters.replay.live.listing import LiveRuns
 from exporters.replay.live.repair import mark_legs
 from exporters.replay.live.search import Search
@@ -36,8 +37,9 @@ class Replayer:
 
     def __init__(self, backend: Backend, request: Request, advance: Callable[[Run, int], None]) -> None:
         self._backend, self._request = backend, request
-        self._exporter = Exporter(backend, request.dry_run, advance)
-        self._verifier = Verifier(backend, follows_exports=request.export)
+        kin = Kin(backend)
+        self._exporter = Exporter(backend, kin, request.dry_run, advance)
+        self._verifier = Verifier(backend, kin, follows_exports=request.export)
         self._live_runs = LiveRuns(backend)
 
     def replay(self, run: Run, notices: list[str]) -> Result:
@@ -67,13 +69,13 @@ class Replayer:
     def _carry_out(self, job: Job) -> Outcome:
         request = self._request
         if not request.export:
-            return self._verifier.verify(job.run, job.details, job.live)
+            return self._verifier.verify(job)
         exported = self._exporter.export(job)
         if not request.verify or request.dry_run or exported.status == "skipped":
             return exported
         if refusal := self._backend.capabilities.append_refusal:
             return exported._replace(status="failed", error=f"it is exported, but not verified: {refusal}")
-        checked = self._verifier.verify(job.run, job.details, job.live)
+        checked = self._verifier.verify(job)
         return exported if checked.status == "verified" else checked
 
     def _with_companion(self, run: Run, main: Outcome, target: TrackerRun, notices: list[str]) -> Outcome:
@@ -86,7 +88,8 @@ class Replayer:
             return main
         # Another branch's companion may lag behind its run, and so look like this one's beginning.
         branches = self._exporter.names_in_family(run) - {target.stored.name}
-        job = Job(twin, Details(), [], "step", names_of_others=[companion_name(name, axis) for name in branches])
+        their_companions = [companion_name(name, axis) for name in branches]
+        job = Job(twin, Details(), [], "step", names_of_others=their_companions, is_companion=True)
         try:
             other = self._carry_out(job)
         except TrackerError as error:

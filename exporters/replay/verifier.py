@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from exporters.backends.contract import Backend, Details
+from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
-from exporters.model import Run
 from exporters.replay.compare import Comparison
-from exporters.replay.exporter import DELETED, Outcome
-from exporters.replay.family import TrackerRun, find_family
+from exporters.replay.exporter import DELETED, Job, Outcome
+from exporters.replay.family import Families
+from exporters.replay.kin import Kin
 from exporters.replay.live.decision import leaves_room_for_live
 from exporters.replay.live.repair import as_it_is
-from exporters.replay.live.search import Search
 from exporters.replay.match import best_match
 from exporters.replay.parting import closest, explain_parting
 from exporters.replay.projection import ProjectedRun
@@ -20,15 +19,19 @@ _ABSENT = "the tracker does not have this run"
 
 
 class Verifier:
-    def __init__(self, backend: Backend, follows_exports: bool) -> None:
-        self._backend, self._follows_exports = backend, follows_exports
-        self._families: dict[str, list[TrackerRun]] = {}
+    def __init__(self, backend: Backend, kin: Kin, follows_exports: bool) -> None:
+        self._backend, self._kin, self._follows_exports = backend, kin, follows_exports
+        self._families = Families(backend)
 
-    def verify(self, run: Run, wanted: Details, live: Search | None) -> Outcome:
+    def verify(self, job: Job) -> Outcome:
+        run, live = job.run, job.live
         if refusal := self._backend.capabilities.append_refusal:
             raise TrackerError(f"there is nothing to verify against: {refusal}")
-        relatives = self._relatives(run.fingerprint.family)
+        families = Families(self._backend) if self._follows_exports else self._families  # an export outdates look-ups
+        relatives = families[run.fingerprint.family]
         match = best_match(run, relatives, self._backend)
+        if match is None and not job.is_companion:
+            match = self._kin.match(run, families, job.notices)
         likeness = live.best if live and leaves_room_for_live(match) else None
         if likeness and likeness.kind == "whole":
             return Outcome("verified", as_it_is(likeness), likeness.comparison.found)
@@ -43,12 +46,5 @@ class Verifier:
             source = ProjectedRun(run, self._backend, target.record.names)
             comparison = Comparison(source, target.record, target.points(self._backend))
         reasons = [] if match else [f"{_ABSENT}: {explain_parting(run, target, self._backend)}"]
-        reasons += filter(None, [verdict(comparison, target, wanted)])
+        reasons += filter(None, [verdict(comparison, target, job.details)])
         return Outcome("differs" if reasons else "verified", target, comparison.compared, "; ".join(reasons) or None)
-
-    def _relatives(self, family: str) -> list[TrackerRun]:
-        if self._follows_exports:  # so any look-up is soon out of date
-            return find_family(self._backend, family)
-        if family not in self._families:
-            self._families[family] = find_family(self._backend, family)
-        return self._families[family]

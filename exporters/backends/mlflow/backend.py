@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from exporters.backends import (
@@ -98,8 +99,16 @@ class MlflowBackend(Backend):
             self._adopted[run.info.run_id] = run
         return self._runs.stored(run)
 
+    @cached_property
+    def _listing(self) -> list[Any]:
+        return self._experiment.living_runs()
+
+    def records(self) -> list[tuple[str, Record]]:
+        families = ((run.data.tags.get(OURS + "family"), run) for run in self._listing)
+        return [(family, self._runs.stored(run).record) for family, run in families if family]
+
     def live_runs(self) -> list[LiveRun]:
-        return live_runs(self._experiment, self._runs)
+        return live_runs(self._listing, self._experiment, self._runs)
 
     def create(self, new: NewRun) -> StoredRun:
         experiment = self._experiment

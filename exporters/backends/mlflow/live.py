@@ -14,8 +14,7 @@ from exporters.backends.mlflow.tags import OURS, name_digest, prefixed, was_crea
 _PARENT = "mlflow.parentRunId"
 
 
-def live_runs(experiment: Experiment, runs: Runs) -> list[LiveRun]:
-    listed = experiment.living_runs()
+def live_runs(listed: list[Any], experiment: Experiment, runs: Runs) -> list[LiveRun]:
     parents = {run.data.tags.get(_PARENT) for run in listed}
     return [
         _MlflowLiveRun(run, experiment, runs, has_children=run.info.run_id in parents)

@@ -89,6 +89,11 @@ class TensorBoardBackend(Backend):
 
         return ((Path(parent), names) for parent, _, names in os.walk(self._root, onerror=refuse))
 
+    def records(self) -> list[tuple[str, Record]]:
+        with self._lock:
+            folders = [folder for folders in (self._families or self._scan()).values() for folder in folders]
+        return [(note.family, note.record) for note in map(files.read_note, folders) if note]
+
     def live_runs(self) -> Iterator[LiveRun]:
         for folder, names in sorted(self._walk()):
             if any(map(tfevents.is_foreign, names)):

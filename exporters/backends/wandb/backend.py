@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -91,8 +91,15 @@ class WandbBackend(WandbMapping):
     def find(self, family: str) -> list[StoredRun]:
         return [self._stored(run) for run in self._project.by_family.ask(family) if run.config.get(FAMILY) == family]
 
+    @cached_property
+    def _listing(self) -> list[Any]:
+        return self._project.runs()
+
+    def records(self) -> list[tuple[str, Record]]:
+        return [(str(run.config[FAMILY]), record_of(run)) for run in self._listing if FAMILY in run.config]
+
     def live_runs(self) -> list[LiveRun]:
-        others = [(self._stored(run), run) for run in self._project.runs() if is_someone_elses(run)]
+        others = [(self._stored(run), run) for run in self._listing if is_someone_elses(run)]
         return [WandbLiveRun(stored, run, self._project, partial(self._adopt, stored)) for stored, run in others]
 
     def _stored(self, remote: Any) -> StoredRun:

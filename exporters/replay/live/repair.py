@@ -41,7 +41,7 @@ def obstacle(likeness: Likeness) -> str | None:
 
 
 def as_it_is(likeness: Likeness) -> TrackerRun:
-    return TrackerRun(likeness.live.stored, RunRecord(live=True))
+    return TrackerRun(likeness.comparison.source.run.fingerprint.family, likeness.live.stored, RunRecord(live=True))
 
 
 def to_adopt(likeness: Likeness, identity: RunRecord) -> Match:
@@ -49,7 +49,7 @@ def to_adopt(likeness: Likeness, identity: RunRecord) -> Match:
     live, comparison = likeness.live, likeness.comparison
     last_step, end_ms = comparison.last_held_step, live.last_point_ms()
     record = replace(identity, complete=True, live=True, pieced=True, last_step=last_step, end_ms=end_ms)
-    return Match(TrackerRun(live.stored, record), record, comparison.source, comparison)
+    return Match(replace(as_it_is(likeness), record=record), record, comparison.source, comparison)
 
 
 def what_it_lacks(comparison: Comparison) -> str | None:
