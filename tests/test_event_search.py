@@ -39,6 +39,8 @@ def test_only_the_runs_own_event_files_are_read_and_only_once(mixed, read_whole)
         "images": record(0, tag="image", image={"encoded_image_string": b"x" * 20_000}) * 10
         + record(0, tag="image", image={"encoded_image_string": b"x"}) * 5000,
         "scalars": b"".join(record(step, tag="train/loss", simple_value=9 + step) for step in range(1, 5000)),
+        "one-loss": record(0, tag="image", image={"encoded_image_string": b"x" * 20_000})
+        + record(5, tag="train/loss", simple_value=7.7),
         "rubbish": b"no events" * 100,
         "empty": b"",
     }
@@ -48,10 +50,13 @@ def test_only_the_runs_own_event_files_are_read_and_only_once(mixed, read_whole)
     shutil.rmtree(mixed / "truth")
     [ours] = (mixed / "tb" / "live-full").iterdir()
     shutil.copy(ours, f"{ours}.1700000000.trainer-replay")
+    for arguments in (mixed / "runs" / "live-full").rglob("training_args.bin"):
+        arguments.unlink()
     watching = scanner(mixed)
     runs, errors = watching.scan()
     watching.scan()
     assert (len(runs), errors) == (11, [])
+    assert [run.params["learning_rate"] for run in runs if "live-full" in run.name] == [0.005]
     assert sorted(read_whole) == ["live-full", "live-logger-died", *["live-resumed"] * 3, "live-sft-unnamed"]
 
 

@@ -28,10 +28,13 @@ from exporters.spool import Spool
 class _Head(NamedTuple):
     entries: list[Entry]
     is_whole_file: bool
+    logging_steps: object = None
 
     def may_belong(self, probe: Probe) -> bool:
-        if any("loss" in entry.keys for entry in self.entries):
-            return probe.may_belong(self.entries)
+        if steps := [entry.step for entry in self.entries if "loss" in entry.keys]:
+            # One loss shows no interval, so only the arguments can say that it comes late.
+            comes_late = isinstance(self.logging_steps, int | float) and steps[0] > self.logging_steps
+            return probe.may_belong(self.entries, may_be_resumed=len(steps) > 1 or comes_late)
         return self.is_whole_file and bool(self.entries)  # as a last evaluation is
 
 
@@ -73,8 +76,10 @@ def _read_head(location: Location) -> _Head:
         # Only a local file can be skipped through for free.
         chunks = islice(iter(partial(file.read, HEAD_BYTES), b""), EVENT_HEAD_BYTES // HEAD_BYTES)
         events = _undamaged_events(file if location.is_local else tfevents.as_file(chunks))
-        entries = list(_entries(EventParser(islice(events, EVENT_HEAD_RECORDS))))
-        return _Head(entries, next(events, None) is None and not file.read(1))
+        parser = EventParser(islice(events, EVENT_HEAD_RECORDS))
+        entries = list(_entries(parser))
+        is_whole_file = next(events, None) is None and not file.read(1)
+    return _Head(entries, is_whole_file, parser.fields.get("arguments", {}).get("logging_steps"))
 
 
 def _undamaged_events(file: IO[bytes]) -> Iterator[Any]:

@@ -45,6 +45,7 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
     found = dates.stats
 
     withheld = [field for fields in side.withheld.values() for field in fields]
+    withheld += group.lent_fields.get("withheld", [])
     results = _outcome(history, summary, axis.total, later_results)
     results["clock"] = dates.description
     results = without_secrets(to_strict_json(results), withheld)

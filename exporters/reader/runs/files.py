@@ -96,16 +96,25 @@ class RunFiles:
         return merged
 
     @property
+    def lent_fields(self) -> dict[str, Any]:
+        """Without a training_args.bin, those of the newest file that holds the training arguments itself."""
+        if ARGUMENTS in self.side.contents:
+            return {}
+        return next((file.history.fields for file in reversed([self.head, *self.witnesses]) if _lends(file)), {})
+
+    @property
     def params(self) -> dict[str, Any]:
-        """Without a training_args.bin, a run that has only coarse files takes the arguments that they hold."""
-        if ARGUMENTS in self.side.contents or not self.head.history.precision.is_coarse:
-            return self.side.params
-        lent = (file.arguments for file in reversed([self.head, *self.witnesses]) if file.arguments)
-        return self.side.params | next(lent, {})
+        lent = self.lent_fields
+        model = {key: value for key, value in lent.get("model_config", {}).items() if not key.startswith("_")}
+        return {**model, **self.side.params, **lent.get("arguments", {})}
 
     @property
     def folders(self) -> set[Location]:
         return {member.found.output_folder for member in self.members}
+
+
+def _lends(file: ParsedFile) -> bool:
+    return file.history.precision.is_coarse and bool(file.arguments)
 
 
 def loss_signatures_of(history: History) -> Iterator[tuple[int, bytes]]:

@@ -197,9 +197,9 @@ class Probe:
         self._losses.add(trail, 0)
         self._reaches.add(trail.last_step)
 
-    def may_belong(self, first_entries: Iterable[Entry]) -> bool:
+    def may_belong(self, first_entries: Iterable[Entry], may_be_resumed: bool = True) -> bool:
         trail = Trail(first_entries, Precision(relative=FLOAT32))
         if not trail.losses or self._losses.likeliest(trail):
             return True
         resumed_at = trail.first_step - (trail.interval or trail.first_step)
-        return trail.begins_late and any(resumed_at <= reach for reach in self._reaches)
+        return may_be_resumed and trail.begins_late and any(resumed_at <= reach for reach in self._reaches)
