@@ -87,3 +87,27 @@ def test_refusals_name_the_cause(tmp_path, place, text, message):
     (tmp_path / "file").write_text(text)
     jobs, errors = place(tmp_path / "file", logging_steps=5)
     assert not jobs and message in errors
+
+
+SAVED_AS = {
+    "no escapes": lambda text: text.replace("\x1b[A", ""),
+    "timed lines": lambda text: "".join(f"2026-01-01T10:00:00Z {line}\n" for line in re.split("[\r\n]", text)),
+    "bars not wiped": lambda text: re.sub(r"\r +\r", "\n", text),
+    "unquoted": lambda text: re.sub(r"'([\d.e-]+)'", r"\1", text),
+    "buffered": lambda text: (
+        re.sub(r"\{'.*\}", "", text) + "logging_steps=5\n" + "\n".join(re.findall(r"\{'.*\}", text))
+    ),
+}
+
+
+def test_steps_survive_the_ways_of_saving_output(mixed, place):
+    output = mixed / "slurm" / "slurm-1008.out"
+    text = output.read_bytes().decode()
+    for name, save in SAVED_AS.items():
+        output.write_bytes(save(text).encode())
+        assert steps(place(output)[0]) == [true_steps(mixed, output)], name
+
+
+def test_a_search_reads_no_console_output(mixed, place):
+    (mixed / "slurm" / "slurm-1008.out").rename(mixed / "slurm" / "trainer_state.json")
+    assert "read only when named" in place(mixed / "slurm")[1]

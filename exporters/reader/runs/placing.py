@@ -86,6 +86,11 @@ def place_printed(files: list[ParsedFile], params: Mapping[str, Any]) -> tuple[l
         if file.history.format is not console.FORMAT:
             placed.append(file)
             continue
+        if file.found.root is not None:
+            errors.append(
+                SourceError(file.found.location.label, "it holds console output, which is read only when named")
+            )
+            continue
         jobs, entries = file.history.fields[JOBS], file.history.in_order()
         for number, job in enumerate(jobs, 1):
             own = islice(entries, len(job.clues))
