@@ -54,14 +54,13 @@ def test_the_checkpoints_times_show_the_gaps_between_jobs(mixed):
 def test_event_files_date_a_copy_and_win_over_a_given_time(mixed):
     shutil.copytree(mixed / "runs", "copy", copy_function=shutil.copyfile)
     shutil.copytree(mixed / "tb", "copy/tb", copy_function=shutil.copyfile)
-    sources = ["copy", "copy/tb/*/events*"]
-    runs = exporters.read(sources)
+    runs = exporters.read("copy")
     live = [run for run in runs if run.name.startswith("live-")]
     assert [run.results["clock"] for run in live] == ["from event files"] * 4
     assert all(max(errors_in_seconds(run, mixed)) < 2 for run in live)
     assert [noticed(run, COPIED) for run in runs] == [run not in live for run in runs]
 
-    given = [run for run in exporters.read(sources, start_time=NOON_TEXT) if noticed(run, "have the true times")]
+    given = [run for run in exporters.read("copy", start_time=NOON_TEXT) if noticed(run, "have the true times")]
     assert [run.start_ms for run in given] == [run.start_ms for run in live]
 
 
