@@ -39,7 +39,8 @@ class _Chain:
             if ending := self.endings.get(file.trail.last_step):
                 self._add_evaluation(file, ending)
             return
-        if any(Overlap.of(other.trail, file.trail).parts for other in set(self.sources.values())):
+        ahead = {source for step, source in self.sources.items() if step >= file.trail.first_step}
+        if any(Overlap.of(other.trail, file.trail).parts for other in ahead):
             self._go_back_to(file.trail.first_step)
         for step, size in Counter(entry.step for entry in file.history.entries).items():
             if step > self._saved_until:
