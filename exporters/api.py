@@ -50,7 +50,8 @@ def export(
     For each keyword, None stands for the default.
 
     Args:
-        sources: A file, folder, glob, archive or URL, or several.
+        sources: A file, folder, glob, archive or URL; a Trainer, its state (also as a dict) or its log_history;
+            or several.
         to: "NAME" or "NAME=WHERE", such as "mlflow=http://localhost:5000", or several.
         name: The run's name, or with several runs their prefix.
         include: Only the metrics that match this glob or these globs, and the axes.
@@ -150,6 +151,8 @@ def watch(
     asked = Options.checked(locals())
     if "-" in asked.sources:
         raise UsageError("standard input cannot be watched")
+    if not all(isinstance(source, str) for source in asked.sources):
+        raise UsageError("an object cannot be watched; give its Trainer a ReplayCallback")
     return follow(RunReader(asked), Dispatcher(asked, export=True), asked.stop or threading.Event(), asked.interval)
 
 

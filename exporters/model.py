@@ -92,6 +92,12 @@ class Run:
     unfiltered: Iterable[Entry] | None = field(default=None, repr=False)  # `entries` with those series, if any
     dating: Dating = field(default="estimated", repr=False)
 
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each entry: `step`, `time` in UTC, and a column for each series. Needs pandas."""
+        from exporters.frames import to_frame
+
+        return to_frame(self)
+
     @property
     def survey(self) -> HistoryStats:
         """The first release's name for `stats`, which its plugins may read."""

@@ -5,21 +5,35 @@ A new keyword is a field here, a parameter of each function that takes it, and a
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from difflib import get_close_matches
 from functools import wraps
 from numbers import Integral, Real
-from typing import Annotated, Any, ParamSpec, TypeVar, get_args
+from pickle import PickleError
+from typing import Annotated, Any, ParamSpec, Protocol, TypeVar, get_args
 
 from exporters.errors import UsageError
 from exporters.model import Axis
 from exporters.reader.formats.side_files import to_strict_json
 from exporters.reader.limits import Malformed
-from exporters.wording import short_list
+from exporters.reader.sources.locations import Location
+from exporters.reader.sources.objects import as_location
+from exporters.wording import cause, short_list
 
-Source = str | os.PathLike[str]
+
+class _State(Protocol):
+    @property
+    def log_history(self) -> Any: ...
+
+
+class _Trainer(Protocol):
+    @property
+    def state(self) -> _State: ...
+
+
+Source = str | os.PathLike[str] | _Trainer | _State | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 Sources = Source | Iterable[Source]
 Progress = Callable[[str, int, int], None]  # the stage, and how much of how much is done
 
@@ -66,6 +80,27 @@ def _texts(keyword: str, value: Any) -> tuple[str, ...]:
         return tuple(map(os.fsdecode, [value] if isinstance(value, str | os.PathLike) else value))
     except TypeError:
         raise UsageError(f"{keyword} must be text or a path, or a list of them") from None
+
+
+def _sources(keyword: str, value: Any) -> tuple[str | Location, ...]:
+    if location := _copied(value):
+        return (location,)
+    several = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    try:
+        return tuple(_copied(each) or os.fsdecode(each) for each in several)
+    except TypeError:
+        raise UsageError(
+            f"{keyword} must be text or a path, a Trainer, its state or its history, or a list of them"
+        ) from None
+
+
+def _copied(source: object) -> Location | None:
+    try:
+        return as_location(source)
+    except (TypeError, ValueError, AttributeError, RecursionError, PickleError) as error:
+        raise UsageError(
+            f"the {type(source).__name__} cannot be copied as the Trainer would save it: {cause(error)}"
+        ) from None
 
 
 def _time(keyword: str, value: object) -> int:
@@ -145,7 +180,7 @@ def _event(keyword: str, value: object) -> object:
 class Options:
     """A field for each keyword, with its check and its default. The docstrings in api.py say what they mean."""
 
-    sources: Annotated[tuple[str, ...], _texts] = ()
+    sources: Annotated[tuple[str | Location, ...], _sources] = ()
     name: Annotated[str | None, _text] = None
     include: Annotated[tuple[str, ...], _texts] = ()
     exclude: Annotated[tuple[str, ...], _texts] = ()

@@ -1,4 +1,4 @@
-"""Console output and event files have fewer digits than a state file, and are the same run in a tracker all the same."""
+"""Console output and event files have fewer digits than a state file, and are the same run in a tracker."""
 
 import uuid
 

@@ -74,7 +74,7 @@ class Scanner:
 
     def __init__(
         self,
-        sources: Sequence[str],
+        sources: Sequence[str | Location],
         name: str | None,
         anchor: Anchor,
         salvage: bool,
@@ -107,7 +107,7 @@ class Scanner:
         look = _Look()
         found: dict[Location, SourceFile] = {}
         for source in self._sources:
-            for item in discover(source):
+            for item in discover(source) if isinstance(source, str) else [SourceFile(source, None)]:
                 if isinstance(item, Unread):
                     look.unread.append(item)
                 elif isinstance(item, TrainerFolder):

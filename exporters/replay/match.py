@@ -15,9 +15,9 @@ from exporters.model import Entry, Run
 from exporters.replay import evidence
 from exporters.replay.compare import Comparison
 from exporters.replay.family import TrackerRun
-from exporters.replay.live.losses import SEVERAL, telling
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord, point_checksum
+from exporters.telling import SEVERAL, telling
 
 
 @dataclass(frozen=True)

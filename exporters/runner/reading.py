@@ -22,7 +22,7 @@ class RunReader:
     def __init__(self, options: Options) -> None:
         if not options.sources or "" in options.sources:
             raise UsageError("no source was given")
-        keep_out_of_log(options.sources, {})
+        keep_out_of_log([source for source in options.sources if isinstance(source, str)], {})
         self._options = options
         self._last_findings: set[str] = set()
         anchor = Anchor(options.start_time, options.end_time)

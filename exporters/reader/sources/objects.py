@@ -1,0 +1,109 @@
+"""A Trainer, its state or its history in memory, as the folder that the Trainer would save. So it is the same run."""
+
+from __future__ import annotations
+
+import io
+import json
+import pickle
+import posixpath
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+from typing import IO, Any, ClassVar
+
+from exporters.reader.formats.side_files import ARGUMENTS
+from exporters.reader.sources.locations import Location
+
+_STATE_NAME = "trainer_state.json"
+_TORCH_PICKLE_PROTOCOL = 2
+
+
+@dataclass(frozen=True)
+class MemoryLocation(Location):
+    files: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)  # by name, in one folder
+    identity: object = field(default_factory=object, repr=False)
+    is_local: ClassVar[bool] = False
+
+    @property
+    def parent(self) -> Location:
+        return replace(self, path=posixpath.dirname(self.path))
+
+    def child(self, name: str) -> Location:
+        return replace(self, path=posixpath.join(self.path, name))
+
+    def is_folder(self) -> bool:
+        return "/" not in self.path
+
+    def is_link(self) -> bool:
+        return False
+
+    def is_stream(self) -> bool:
+        return False
+
+    def real(self) -> object:
+        return self
+
+    def children(self) -> list[tuple[Location, bool]]:
+        return [(self.child(name), False) for name in self.files]
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        return io.BytesIO(self._content())
+
+    def version(self) -> object:
+        return len(self._content())
+
+    def modified(self) -> float:
+        return time.time()
+
+    def has_time(self) -> bool:
+        return False
+
+    def _content(self) -> bytes:
+        if self.name not in self.files:
+            raise FileNotFoundError(self.name)
+        return self.files[self.name]
+
+
+def as_location(source: Any) -> Location | None:
+    """A copy, so training may go on. None if it is no such object. Known by their shape, not by transformers' types."""
+    if hasattr(getattr(source, "state", None), "log_history"):
+        return _state_file("the Trainer", vars(source.state), _output_name(source), _side_files(source))
+    if hasattr(source, "log_history"):
+        return _state_file("the Trainer's state", vars(source))
+    if isinstance(source, Mapping) and "log_history" in source:
+        return _state_file("the state", source)
+    if isinstance(source, list | tuple) and source and all(map(_is_entry, source)):
+        return _state_file("the history", {"log_history": source})
+    return None
+
+
+def _is_entry(item: object) -> bool:
+    return isinstance(item, Mapping) and "log_history" not in item
+
+
+def _state_file(label: str, state: Mapping[str, Any], name: str = "", side: Mapping[str, bytes] = {}) -> Location:
+    files = {**side, _STATE_NAME: json.dumps(state, default=_plain).encode()}
+    return MemoryLocation(name or "run", label, files).child(_STATE_NAME)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)  # tensors, and NumPy's numbers
+
+
+def _output_name(trainer: Any) -> str:
+    return PurePath(getattr(getattr(trainer, "args", None), "output_dir", None) or "").name
+
+
+def _side_files(trainer: Any) -> dict[str, bytes]:
+    """The pickle is only walked, like a saved one, so that each argument is spelled alike and secrets are withheld."""
+    files = {}
+    if arguments := getattr(trainer, "args", None):
+        files[ARGUMENTS] = pickle.dumps(arguments, _TORCH_PICKLE_PROTOCOL)
+    config: Any = getattr(getattr(trainer, "model", None), "config", None)
+    if hasattr(config, "to_json_string"):
+        files["config.json"] = config.to_json_string().encode()
+    return files
