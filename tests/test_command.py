@@ -34,6 +34,7 @@ def test_the_json_document_also_on_failure():
         "notices": [],
         "error": None,
         "view": "tensorboard --logdir tensorboard",
+        "live": False,
     }
     assert (bad["status"], bad["error"]) == ("failed", "gone: no such file or folder")
 
