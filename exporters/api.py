@@ -28,6 +28,7 @@ def export(
     name: str | None = None,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
+    require: str | Iterable[str] | None = None,
     salvage: bool = False,
     start_time: datetime | str | None = None,
     end_time: datetime | str | None = None,
@@ -56,6 +57,7 @@ def export(
         name: The run's name, or with several runs their prefix.
         include: Only the metrics that match this glob or these globs, and the axes.
         exclude: Not the metrics that match this glob or these globs.
+        require: "finished", "finite" or both. A run that falls short is "failed", and is not exported.
         salvage: Take the whole entries of a file that is cut short.
         start_time: When training began, as a datetime or in ISO 8601.
         end_time: When training ended. Default: the file's time.
@@ -92,6 +94,7 @@ def verify(
     name: str | None = None,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
+    require: str | Iterable[str] | None = None,
     salvage: bool = False,
     start_time: datetime | str | None = None,
     end_time: datetime | str | None = None,
@@ -123,6 +126,7 @@ def watch(
     name: str | None = None,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
+    require: str | Iterable[str] | None = None,
     salvage: bool = False,
     start_time: datetime | str | None = None,
     end_time: datetime | str | None = None,
@@ -191,6 +195,7 @@ def inspect(
     name: str | None = None,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
+    require: str | Iterable[str] | None = None,
     salvage: bool = False,
     start_time: datetime | str | None = None,
     end_time: datetime | str | None = None,
@@ -199,7 +204,7 @@ def inspect(
 ) -> list[Inspection]:
     """Describes each run, and contacts no tracker. The arguments are those of `export`.
 
-    A file that cannot be read gives an inspection with an `error`.
+    A file that cannot be read, or a run that falls short of `require`, gives an inspection with an `error`.
     """
     asked = Options.checked(locals())
-    return inspect_runs(*RunReader(asked).scan(asked.progress))
+    return inspect_runs(*RunReader(asked).scan(asked.progress), asked.require)

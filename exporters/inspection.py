@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +12,7 @@ from exporters.backends.contract import Backend
 from exporters.backends.registry import backend_class, installed
 from exporters.errors import SourceError, TrackerError, explain
 from exporters.model import EPOCH, Run, Value
+from exporters.requirements import refusal
 from exporters.streams import distinct
 
 _TREND_POINTS = 24
@@ -44,24 +45,29 @@ class Inspection:
     results: Mapping[str, Any] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
     limits: Mapping[str, list[str]] = field(default_factory=dict)  # by backend, what it could not hold
+    finite: bool | None = None
 
 
-def inspect_runs(runs: Iterable[Run], errors: Iterable[SourceError]) -> list[Inspection]:
+def inspect_runs(
+    runs: Iterable[Run], errors: Iterable[SourceError], required: Collection[str] = ()
+) -> list[Inspection]:
     backends = {}
     for name in installed():
         with suppress(TrackerError):  # `backends` says what is wrong with it
             backends[name] = backend_class(name)
     unreadable = [Inspection(None, error.source, str(error)) for error in errors]
-    return [_inspect(run, backends) for run in runs] + unreadable
+    return [_inspect(run, backends, required) for run in runs] + unreadable
 
 
-def _inspect(run: Run, backends: Mapping[str, type[Backend]]) -> Inspection:
+def _inspect(run: Run, backends: Mapping[str, type[Backend]], required: Collection[str]) -> Inspection:
     metrics = _summarize(run)
     nans = [(each.first_nan_step, key) for key, each in metrics.items() if each.first_nan_step is not None]
     return Inspection(
         run=run.name,
         source=run.source,
+        error=refusal(run, required),
         finished=run.finished,
+        finite=run.finite,
         entries=run.stats.entries,
         steps=run.results["final_step"],
         epochs=metrics[EPOCH].last if EPOCH in metrics else None,

@@ -12,6 +12,7 @@ from exporters.precision import EXACT, Precision
 Value = float | int | str
 Axis = Literal["step", "epoch", "tokens"]
 Dating = Literal["estimated", "given", "true"]  # given: estimated, then moved to the user's time
+Requirement = Literal["finished", "finite"]
 Status = Literal["created", "appended", "unchanged", "skipped", "verified", "differs", "failed"]
 
 EPOCH = "epoch"
@@ -67,6 +68,7 @@ class HistoryStats:
     beyond_float32: set[str] = field(default_factory=set)
     beyond_float64: set[str] = field(default_factory=set)  # integers that a double rounds
     needs_float64: bool = False
+    non_finite_since: dict[str, int] = field(default_factory=dict)  # the step, for losses and norms that end so
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,11 @@ class Run:
         return to_frame(self)
 
     @property
+    def finite(self) -> bool:
+        """Whether the last loss, gradient norm and evaluation losses are, even those that a filter took out."""
+        return not self.stats.non_finite_since
+
+    @property
     def survey(self) -> HistoryStats:
         """The first release's name for `stats`, which its plugins may read."""
         return self.stats
@@ -120,6 +127,7 @@ class Result:
     error: str | None = None
     view: str | None = None  # a command that opens the tracker, where `location` is not a URL
     live: bool = False  # the tracker's run was logged live
+    finite: bool | None = None
 
     @property
     def ok(self) -> bool:

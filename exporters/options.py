@@ -15,7 +15,7 @@ from pickle import PickleError
 from typing import Annotated, Any, ParamSpec, Protocol, TypeVar, get_args
 
 from exporters.errors import UsageError
-from exporters.model import Axis
+from exporters.model import Axis, Requirement
 from exporters.reader.formats.side_files import to_strict_json
 from exporters.reader.limits import Malformed
 from exporters.reader.sources.locations import Location
@@ -144,6 +144,13 @@ def _axis(keyword: str, value: object) -> str:
     return value
 
 
+def _requirements(keyword: str, value: object) -> tuple[str, ...]:
+    required = _texts(keyword, value)
+    if not set(required) <= set(get_args(Requirement)):
+        raise UsageError("a run can be required to be finished or finite")
+    return required
+
+
 def _count(keyword: str, value: object) -> int:
     if not isinstance(value, Integral):
         raise _wrong_type(keyword, "a whole number", value)
@@ -184,6 +191,7 @@ class Options:
     name: Annotated[str | None, _text] = None
     include: Annotated[tuple[str, ...], _texts] = ()
     exclude: Annotated[tuple[str, ...], _texts] = ()
+    require: Annotated[tuple[str, ...], _requirements] = ()
     salvage: Annotated[bool, _flag] = False
     start_time: Annotated[int | None, _time] = None
     end_time: Annotated[int | None, _time] = None

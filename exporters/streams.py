@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import compress
 from typing import Any
 
+from exporters.divergence import note_divergence
 from exporters.model import Entry, HistoryStats, Value
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that rounds to infinity
@@ -66,12 +67,15 @@ def history_stats(entries: Iterable[Entry]) -> HistoryStats:
     first_at_step: Entry | None = None
     at_step: dict[str, Value] = {}  # most steps have one entry, so this is filled only for a second one
     for entry in entries:
-        step, found.end_ms, keys, _, _, closing = entry
+        step, found.end_ms, keys, values, _, closing = entry
         found.entries += 1
         if keys != known_keys:
             known_keys, trains = keys, "loss" in keys
             found.keys.update(dict.fromkeys(keys))
             found.first_trained = found.first_trained or (entry if trains else None)
+        is_ordinary = _note_odd_values(entry, found)
+        if not is_ordinary or found.non_finite_since or 0 in values:
+            note_divergence(entry, found)
         if trains:
             found.last_trained = entry
         if first_at_step is not None and first_at_step.step == step:
@@ -90,7 +94,6 @@ def history_stats(entries: Iterable[Entry]) -> HistoryStats:
             found.closing_news.append(news)
         else:
             found.last_step = step
-        _note_odd_values(entry, found)
     return found
 
 
@@ -99,7 +102,8 @@ def _not_yet_logged(entry: Entry, logged: dict[str, Value]) -> Entry:
     return keeping(entry, [key not in logged or comparable(logged[key]) != comparable(value) for key, value in pairs])
 
 
-def _note_odd_values(entry: Entry, found: HistoryStats) -> None:
+def _note_odd_values(entry: Entry, found: HistoryStats) -> bool:
+    """Returns whether the entry has only ordinary numbers."""
     values: Sequence[Any] = entry.values
     try:
         ordinary = math.hypot(*values) < 2**53  # one call rules out text, NaN, infinities and huge numbers
@@ -118,3 +122,4 @@ def _note_odd_values(entry: Entry, found: HistoryStats) -> None:
         values = [value for value in values if not isinstance(value, str) and value == value]
     if not found.needs_float64:
         found.needs_float64 = array("f", values).tolist() != list(values)
+    return ordinary

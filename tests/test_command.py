@@ -30,6 +30,7 @@ def test_the_json_document_also_on_failure():
         "status": "created",
         "location": "tensorboard/run",
         "finished": False,
+        "finite": True,
         "points": 6,
         "notices": [],
         "error": None,

@@ -57,6 +57,12 @@ _reading = _together(
     click.option("--name", metavar="NAME", help="The run's name, or with several runs their prefix."),
     click.option("--include", metavar="GLOB", multiple=True, help="Only these metrics, and the axes. Repeatable."),
     click.option("--exclude", metavar="GLOB", multiple=True, help="Not these metrics. Repeatable."),
+    click.option(
+        "--require",
+        type=click.Choice(["finished", "finite"]),
+        multiple=True,
+        help="Fail a run that did not finish, or that ends in NaN or infinity. Repeatable.",
+    ),
     click.option("--salvage", is_flag=True, help="Take the whole entries of a file that is cut short."),
     _output,
 )

@@ -14,11 +14,11 @@ def describe(inspections: Sequence[Inspection], as_json: bool) -> None:
     if as_json:
         say_json("results", inspections)
     for each in inspections:
-        if each.error:
-            say(f"error: {each.error}", err=True)
-        elif not as_json:
+        if each.run is not None and not as_json:
             for line in _lines(each):
                 say(line)
+        if each.error:
+            say(f"error: {each.error}" if each.run is None else f"error: {each.source}: {each.error}", err=True)
 
 
 def _lines(run: Inspection) -> Iterator[str]:
@@ -27,6 +27,7 @@ def _lines(run: Inspection) -> Iterator[str]:
     facts += [f"{_number(run.epochs)} epochs"] if run.epochs is not None else []
     facts += [count(run.tokens, "token")] if run.tokens else []
     facts += [count(run.entries, "entry", "entries"), "finished" if run.finished else "not finished"]
+    facts += [] if run.finite else ["not finite"]
     yield f"  {', '.join(facts)}; times {run.results['clock']}"
     rows = [
         (key, f"{m.points:,}", *map(_number, (m.first, m.last, m.lowest, m.highest)), _plot(m.trend))

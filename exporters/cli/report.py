@@ -115,5 +115,7 @@ def _mends(new: Result, old: Result) -> bool:
 
 def _row(result: Result) -> tuple[str, ...]:
     where = result.location or (f"run {result.run_id}" if result.run_id else "")
-    status = f"{result.status} (live)" if result.live else result.status
+    marks = {"live": result.live, "not finished": result.finished is False, "not finite": result.finite is False}
+    remark = ", ".join(mark for mark, applies in marks.items() if applies)
+    status = f"{result.status} ({remark})" if remark else result.status
     return result.run or result.source, result.backend, status, f"{result.points:,}", where

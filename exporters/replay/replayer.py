@@ -116,6 +116,7 @@ class Replayer:
             backend=self._request.backend,
             status=outcome.status,
             finished=run.finished,
+            finite=run.finite,
             points=outcome.points,
             error=outcome.error,
         )

@@ -15,6 +15,7 @@ from exporters.model import Result, Run
 from exporters.options import Options, Progress
 from exporters.redact import without_secrets
 from exporters.replay.replayer import Request
+from exporters.requirements import refusal
 from exporters.runner.locks import lock_folder
 from exporters.runner.session import Advance, Report, Session, run_session
 from exporters.wording import count, short_list
@@ -29,6 +30,7 @@ class Dispatcher:
         keep_out_of_log(options.to, options.options)
         self._progress = options.progress
         self.new_run = options.new_run
+        self.required = options.require
         self.sessions = [_session(each, options, export) for each in dict.fromkeys(options.to)]
         names = {session.request.backend for session in self.sessions}
         if not names:
@@ -41,7 +43,8 @@ class Dispatcher:
         sessions = self.sessions if allow_new_run else [_without_new_run(session) for session in self.sessions]
         with ExitStack() as cleanup:
             replays = [_prepare(session, cleanup) for session in sessions]
-            runs, errors = scan()
+            found, errors = scan()
+            runs = [run for run in found if not refusal(run, self.required)]
             tally = _Tally(runs, len(sessions), self._progress)
             for tracker, (session, replay) in enumerate(zip(sessions, replays) if runs else ()):
                 tally.advance(tracker, 0, 0)
@@ -50,11 +53,18 @@ class Dispatcher:
                 except Exception as error:
                     tally.fail_the_rest(tracker, session, session.explain(error))
                 tally.raise_callers_error()
-        return tally.results() + [
+        refused = [
+            session.failure(run, reason)
+            for run in found
+            if (reason := refusal(run, self.required))
+            for session in sessions
+        ]
+        unreadable = [
             Result(None, error.source, session.request.backend, "failed", error=str(error))
             for error in errors
             for session in sessions
         ]
+        return tally.results() + refused + unreadable
 
 
 class _Tally:

@@ -35,7 +35,16 @@ class Session:
 
     def failure(self, run: Run, reason: str) -> Result:
         backend, notices = self.request.backend, tuple(map(scrub, run.notices))
-        return Result(run.name, run.source, backend, "failed", finished=run.finished, notices=notices, error=reason)
+        return Result(
+            run.name,
+            run.source,
+            backend,
+            "failed",
+            finished=run.finished,
+            finite=run.finite,
+            notices=notices,
+            error=reason,
+        )
 
 
 def run_session(session: Session, get_runs: Callable[[], Sequence[Run]], report: Report, advance: Advance) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from exporters.errors import SourceError
 from exporters.model import Result, Run
+from exporters.requirements import is_awaited, refusal
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
 
@@ -20,15 +21,18 @@ def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, int
     while True:
         last_look = stop.is_set()  # at which no new file, retry or error is left waiting
         runs, errors = reader.scan()
+        runs = [run for run in runs if last_look or not is_awaited(run, dispatcher.required)]
         due, lasting = schedule.due(runs, last_look), source_errors.lasting(errors, last_look)
         if due or lasting:
             results = _send(dispatcher, list(due.values()), lasting, new_run)
             failed_sources = {result.source for result in results if result.status == "failed"}
-            failed = {state for state, run in due.items() if run.source in failed_sources}
+            # A refusal stands until the run changes, so it is no failure to try again.
+            admitted = {state: run for state, run in due.items() if not refusal(run, dispatcher.required)}
+            failed = {state for state, run in admitted.items() if run.source in failed_sources}
             schedule.note(sent=due.keys() - failed, failed=failed)
             if new_run and failed:
                 last_look = True  # a retry could not tell which runs have their new copy already
-            if due:
+            if admitted:
                 new_run = False
             yield results
         if last_look:

@@ -74,14 +74,24 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
 
 
 def _outcome(history: History, summary: dict[str, Any], tokens: int, later: dict[str, Any]) -> dict[str, Any]:
-    step, planned = _final_step(history), history.fields.get("max_steps")
+    step = _final_step(history)
     counted = None if history.cut_short else history.fields.get("num_input_tokens_seen")
     outcome = {key: history.fields.get(key) for key in _OUTCOME_FIELDS} | later
     outcome |= {key: summary[key] for key in SUMMARY_KEYS if key in summary}
     outcome["final_step"] = step
     outcome["final_tokens"] = max(tokens, counted if isinstance(counted, int) else 0) or None
-    outcome["finished"] = bool(summary) or (isinstance(planned, int | float) and 0 < planned <= step)
+    outcome["finished"] = bool(history) and (bool(summary) or _reached_its_end(history.fields, step))
     return {key: value for key, value in outcome.items() if value is not None}
+
+
+def _reached_its_end(state: dict[str, Any], step: int) -> bool:
+    planned = state.get("max_steps")
+    if isinstance(planned, int | float) and 0 < planned <= step:
+        return True
+    match state:
+        case {"stateful_callbacks": {"TrainerControl": {"args": {"should_training_stop": True}}}}:
+            return state.get("global_step") == step  # unless a log shows that it was trained further
+    return False
 
 
 def _notices(history: History, found: HistoryStats, axis: TokenAxis, withheld: list[str]) -> Iterator[str]:
