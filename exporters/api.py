@@ -11,6 +11,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from exporters.ci.github import tell_job, tell_job_at_the_end
 from exporters.errors import UsageError
 from exporters.inspection import Inspection, inspect_runs
 from exporters.model import Axis, Result, Run
@@ -45,6 +46,7 @@ def export(
     repair: bool = False,
     dry_run: bool = False,
     verify: bool = False,
+    ci: bool = False,
 ) -> list[Result]:
     """Sends each tracker what it lacks. Calling it again is always safe.
 
@@ -74,6 +76,7 @@ def export(
         repair: Add to a run that was logged live what it lacks, and mark its abandoned legs.
         dry_run: Say what would happen, and write nothing.
         verify: Then read every point back and compare it.
+        ci: Link each run to this GitHub or GitLab job and its commit. On GitHub, write the summary and outputs.
 
     Returns:
         The results, by run and then by tracker. A bad file or a failing tracker gives a result whose `ok` is false,
@@ -83,7 +86,8 @@ def export(
         UsageError: A keyword or backend is unknown, or a value makes no sense. Nothing was done.
     """
     asked = Options.checked(locals())
-    return Dispatcher(asked, export=True).dispatch(partial(RunReader(asked).scan, asked.progress))
+    results = Dispatcher(asked, export=True).dispatch(partial(RunReader(asked).scan, asked.progress))
+    return tell_job(results, asked.dry_run) if asked.ci else results
 
 
 @refuses_unknown_keywords
@@ -143,6 +147,7 @@ def watch(
     repair: bool = False,
     dry_run: bool = False,
     verify: bool = False,
+    ci: bool = False,
 ) -> Iterator[list[Result]]:
     """As you iterate, exports the runs that have changed and yields their results.
 
@@ -157,7 +162,8 @@ def watch(
         raise UsageError("standard input cannot be watched")
     if not all(isinstance(source, str) for source in asked.sources):
         raise UsageError("an object cannot be watched; give its Trainer a ReplayCallback")
-    return follow(RunReader(asked), Dispatcher(asked, export=True), asked.stop or threading.Event(), asked.interval)
+    batches = follow(RunReader(asked), Dispatcher(asked, export=True), asked.stop or threading.Event(), asked.interval)
+    return tell_job_at_the_end(batches, asked.dry_run) if asked.ci else batches
 
 
 @refuses_unknown_keywords

@@ -211,6 +211,7 @@ class Options:
     repair: Annotated[bool, _flag] = False
     dry_run: Annotated[bool, _flag] = False
     verify: Annotated[bool, _flag] = False
+    ci: Annotated[bool, _flag] = False
 
     stop: Annotated[Any, _event] = field(default=None, repr=False)
     interval: Annotated[float, _seconds] = 2.0

@@ -16,6 +16,11 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def printable(text: str) -> str:
+    """On one line, with control characters spelled out."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def shell_quote(word: str) -> str:
     """One argument of a command that the user is to type."""
     if sys.platform != "win32":

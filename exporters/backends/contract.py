@@ -187,6 +187,10 @@ class Backend(EarlierNames, ABC):
         """What `read` returns for a value that was written."""
         return self.held_as(name, value)
 
+    def origin_details(self, origin: Mapping[str, str]) -> Details:
+        """Where `--ci` puts the commit, branch, repository, actor and job. The job's key must be `ci_job`."""
+        return Details(tags={f"ci_{fact}": text for fact, text in origin.items()})
+
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         """What `find` returns for details that were written. `write` gets them in this form."""
         return self.spell(details, run, notices)

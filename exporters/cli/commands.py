@@ -141,6 +141,7 @@ def main() -> None:
 @click.option("--repair", is_flag=True, help="Add what a run that was logged live lacks, and mark its abandoned legs.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option("--verify", is_flag=True, help="Then read every point back and compare it.")
+@click.option("--ci", is_flag=True, help="Link each run to this CI job and its commit, and write the job's summary.")
 @click.option("--watch", is_flag=True, help="Keep exporting as training goes on, until Ctrl-C.")
 def export(sources: tuple[str, ...], as_json: bool, quiet: bool, watch: bool, **options: Any) -> None:
     """Send each tracker what it lacks. Running it again is always safe."""

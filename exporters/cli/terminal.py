@@ -11,11 +11,12 @@ from typing import Any, TextIO
 import click
 
 from exporters.pipes import reader_has_gone
+from exporters.wording import printable
 
 
 def say(line: str, err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    _echo(_printable(line).encode(encoding, "backslashreplace").decode(encoding), err)
+    _echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err)
 
 
 def say_json(key: str, items: Iterable[Any]) -> None:
@@ -46,16 +47,12 @@ def reopen_closed_streams() -> None:
 
 
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
-    rows = [[_printable(cell) for cell in row] for row in rows]
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(len, column)), 60) for column in zip(*rows)]
     return [
         "  ".join(cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row)).rstrip()
         for row in rows
     ]
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def _strict(value: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from exporters.replay.live.decision import choose, leaves_room_for_live
 from exporters.replay.live.repair import STILL_WRITTEN, as_it_is, is_being_written, to_adopt
 from exporters.replay.live.search import Search
 from exporters.replay.match import Match, best_match, cannot_change
+from exporters.replay.origin import keeping_first_origin
 from exporters.replay.parting import closest, explain_parting
 from exporters.replay.plan import KEEPS_ITS_TIMES, Plan, make_plan
 from exporters.replay.projection import ProjectedRun
@@ -52,6 +53,10 @@ class Job:
     live: Search | None = None
     repair: bool = False
     is_companion: bool = False
+    origin: Details = field(default_factory=Details)  # those of the details that are set only once
+
+    def details_for(self, match: Match) -> Details:
+        return keeping_first_origin(self.details, self.origin, match.target.stored.details)
 
 
 class _Decision(NamedTuple):
@@ -134,7 +139,7 @@ class Exporter:
             )
         if spoilt := _doubles_left(match):
             raise TrackerError(f"an earlier export left {spoilt} in run {name}; --new-run makes a clean copy")
-        plan = make_plan(match, job.details, job.x_axis, creates=False)
+        plan = make_plan(match, job.details_for(match), job.x_axis, creates=False)
         if not plan.writes:
             job.notices.extend(plan.notices)
             return Outcome("unchanged", match.target)
@@ -161,13 +166,15 @@ class Exporter:
         run_id = new_run_id(job.run, 0, relatives)
         match = to_adopt(likeness, first_record(job.run, run_id, 0))
         relatives.append(match.target)
-        return _Decision(match, make_plan(match, job.details, job.x_axis, creates=True), run_id, likeness.live)
+        return _Decision(
+            match, make_plan(match, job.details_for(match), job.x_axis, creates=True), run_id, likeness.live
+        )
 
     def _decide_to_create(self, job: Job, copy: int, relatives: list[TrackerRun]) -> _Decision:
         run_id = new_run_id(job.run, copy, relatives)
         target = run_to_create(job.run, run_id, copy, relatives, self._backend)
         match = Match(target, target.record, ProjectedRun(job.run, self._backend, {}))
-        plan = make_plan(match, job.details, job.x_axis, creates=True)
+        plan = make_plan(match, job.details_for(match), job.x_axis, creates=True)
         relatives.append(target)
         return _Decision(match, plan, run_id)
 

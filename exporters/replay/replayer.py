@@ -15,6 +15,7 @@ from exporters.replay.kin import Kin
 from exporters.replay.live.listing import LiveRuns
 from exporters.replay.live.repair import mark_legs
 from exporters.replay.live.search import Search
+from exporters.replay.origin import not_overruled, with_origin
 from exporters.replay.verifier import Verifier
 
 
@@ -30,6 +31,7 @@ class Request:
     repair: bool = False
     x_axis: str | None = None  # None keeps what an earlier export chose
     tags: Mapping[str, str] = field(default_factory=dict)
+    origin: Mapping[str, str] = field(default_factory=dict)
 
 
 class Replayer:
@@ -51,8 +53,11 @@ class Replayer:
         if request.export:
             notices += filter(None, (*self._backend.loss_notices(run), capabilities.remark))
         live = Search(run, self._live_runs)
-        details = self._details(run, notices)
-        job = Job(run, details, notices, request.x_axis, request.new_run, live=live, repair=request.repair)
+        origin = not_overruled(self._backend.origin_details(request.origin), Details(run.params, request.tags))
+        details = self._details(run, origin, notices)
+        job = Job(
+            run, details, notices, request.x_axis, request.new_run, live=live, repair=request.repair, origin=origin
+        )
         outcome = self._carry_out(job)
         was_reported_here = request.backend in str(run.params.get("report_to"))
         if was_reported_here and outcome.status == "created" and self._live_runs.all() is None:
@@ -103,11 +108,13 @@ class Replayer:
             return main._replace(status="appended")
         return main
 
-    def _details(self, run: Run, notices: list[str]) -> Details:
+    def _details(self, run: Run, origin: Details, notices: list[str]) -> Details:
         results = {key: value for key, value in run.results.items() if key not in run.omitted}
         if not self._backend.capabilities.holds_text:
             results |= {f"text.{key}": text for key, text in run.stats.last_text.items() if key in run.metrics}
-        return self._backend.stored_details(Details(run.params, self._request.tags, results), run, notices)
+        return self._backend.stored_details(
+            with_origin(Details(run.params, self._request.tags, results), origin), run, notices
+        )
 
     def _result(self, run: Run, outcome: Outcome) -> Result:
         result = Result(

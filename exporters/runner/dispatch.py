@@ -9,6 +9,7 @@ from functools import partial
 
 from exporters.backends.contract import Target
 from exporters.backends.registry import backend_class, usable_backend
+from exporters.ci.environment import job_origin
 from exporters.errors import SourceError, TrackerError, UsageError
 from exporters.log import keep_out_of_log, logger
 from exporters.model import Result, Run
@@ -138,6 +139,7 @@ def _session(destination: str, options: Options, export: bool) -> Session:
         repair=options.repair,
         x_axis=options.x_axis,
         tags=without_secrets(options.tags, []),
+        origin=job_origin() if options.ci else {},
     )
     target = Target(
         where=where or None,

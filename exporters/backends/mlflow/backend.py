@@ -35,7 +35,7 @@ from exporters.backends.mlflow.live import live_runs
 from exporters.backends.mlflow.names import file_store_name, legal_name, numbered_in_any_case
 from exporters.backends.mlflow.runs import Runs, is_closed
 from exporters.backends.mlflow.services import choose_service
-from exporters.backends.mlflow.tags import OURS, RESULT, changed, name_digest, prefixed, was_created_by_us
+from exporters.backends.mlflow.tags import ORIGIN_TAGS, OURS, RESULT, changed, name_digest, prefixed, was_created_by_us
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -46,7 +46,9 @@ _AXIS_REMARK = "MLflow keeps a chart's axis in its UI: in the chart's menu choos
 class MlflowBackend(Backend):
     """An MLflow server or database (default MLFLOW_TRACKING_URI)."""
 
-    requires: ClassVar[Mapping[str, str]] = {"mlflow": "the extra trainer-replay[mlflow]"}
+    requires: ClassVar[Mapping[str, str]] = {
+        "mlflow": "the extra trainer-replay[mlflow], or [mlflow-client] for a server"
+    }
     options = ("service", "lag")
     isolated = True
 
@@ -186,6 +188,9 @@ class MlflowBackend(Backend):
 
     def stored_value(self, name: str, value: Value) -> Value:
         return self._runs.held_value(value)
+
+    def origin_details(self, origin: Mapping[str, str]) -> Details:
+        return Details(tags={key: origin[fact] for key, fact in ORIGIN_TAGS.items() if fact in origin})
 
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         self._refuse_too_many_metrics(run)

@@ -19,9 +19,8 @@ _PACKAGES = {
     "psycopg": "psycopg[binary]",
     "psycopg2": "psycopg2-binary",
     "MySQLdb": "mysqlclient",
-    "sqlalchemy": "mlflow",  # mlflow-skinny opens no database
-    "alembic": "mlflow",
 }
+_ONLY_IN_FULL_MLFLOW = ("sqlalchemy", "alembic")
 _DATABASE_NOT_UP = re.compile("Connection refused|starting up|shutting down|too many|timeout|timed out", re.IGNORECASE)
 
 
@@ -69,6 +68,11 @@ def open_client(uri: str) -> MlflowClient:
 
 def _not_installed(error: ModuleNotFoundError, scheme: str) -> TrackerUnreachable:
     module = (error.name or "").partition(".")[0]
+    if module in _ONLY_IN_FULL_MLFLOW:
+        return TrackerUnreachable(
+            f"MLflow's client alone opens no database, since it lacks {module}: "
+            "install the extra trainer-replay[mlflow], or name a server"
+        )
     return TrackerUnreachable(f'MLflow needs {module} for {scheme}: pip install "{_PACKAGES.get(module, module)}"')
 
 

@@ -9,6 +9,14 @@ from collections.abc import Mapping
 OURS = "trainer_replay."
 RESULT = "outcome."
 SEARCH_TAGS = ("id", "name", "family")  # ours too, but no pages of the record
+ORIGIN_TAGS = {
+    "mlflow.source.git.commit": "commit",
+    "mlflow.source.git.branch": "branch",
+    "mlflow.source.git.repoURL": "repository",
+    "mlflow.source.name": "repository",  # the UI makes its links to the repository and the commit from this one
+    "mlflow.user": "actor",
+    "ci_job": "job",  # MLflow's own tags for a job are Databricks'
+}
 REVISION = re.compile(r"(.+)\.rev-(\d+)")
 
 

@@ -49,6 +49,10 @@ class WandbMapping(Backend):
     def stored_value(self, name: str, value: Value) -> Value:
         return float(value) if value in NON_FINITE else value
 
+    def origin_details(self, origin: Mapping[str, str]) -> Details:
+        """In the config, since a tag is too short for a link."""
+        return Details(params=super().origin_details(origin).tags)
+
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         params: dict[str, Any] = {}
         changed = []
