@@ -44,6 +44,7 @@ def export(
     options: Mapping[str, str] | None = None,
     new_run: bool = False,
     repair: bool = False,
+    attach: str | Iterable[str] | None = None,
     dry_run: bool = False,
     verify: bool = False,
     ci: bool = False,
@@ -74,6 +75,7 @@ def export(
         options: Options of single backends, as {"BACKEND.KEY": "VALUE"}.
         new_run: Export afresh even if the tracker has, or once had, this run.
         repair: Add to a run that was logged live what it lacks, and mark its abandoned legs.
+        attach: Store the files of the run's output folder that match this glob or these globs.
         dry_run: Say what would happen, and write nothing.
         verify: Then read every point back and compare it.
         ci: Link each run to this GitHub or GitLab job and its commit. On GitHub, write the summary and outputs.
@@ -145,6 +147,7 @@ def watch(
     options: Mapping[str, str] | None = None,
     new_run: bool = False,
     repair: bool = False,
+    attach: str | Iterable[str] | None = None,
     dry_run: bool = False,
     verify: bool = False,
     ci: bool = False,

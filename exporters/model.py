@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from exporters.checksums import Checksums
@@ -72,6 +74,23 @@ class HistoryStats:
 
 
 @dataclass(frozen=True)
+class Attachment(ABC):
+    """A file of a run's output folder."""
+
+    name: str  # its path from there, with forward slashes
+    version: str  # changes when its content does, on this machine
+    refusal: str | None  # why it must not even be read
+
+    @abstractmethod
+    def chunks(self) -> Iterator[bytes]:
+        """Raises SourceError."""
+
+    @abstractmethod
+    def objection_to(self, copy: Path, alive: Callable[[], None]) -> str | None:
+        """Why this copy of its content must not be published."""
+
+
+@dataclass(frozen=True)
 class Run:
     """One training run. `entries` can be iterated any number of times, and streams from temporary storage."""
 
@@ -104,6 +123,9 @@ class Run:
     def finite(self) -> bool:
         """Whether the last loss, gradient norm and evaluation losses are, even those that a filter took out."""
         return not self.stats.non_finite_since
+
+    folder: Any = field(default=None, repr=False, compare=False)  # the output folder's Location, inside the reader
+    attachments: tuple[Attachment, ...] = field(default=(), repr=False)
 
     @property
     def survey(self) -> HistoryStats:

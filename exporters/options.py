@@ -11,6 +11,7 @@ from datetime import datetime
 from difflib import get_close_matches
 from functools import wraps
 from numbers import Integral, Real
+from pathlib import PurePath
 from pickle import PickleError
 from typing import Annotated, Any, ParamSpec, Protocol, TypeVar, get_args
 
@@ -101,6 +102,13 @@ def _copied(source: object) -> Location | None:
         raise UsageError(
             f"the {type(source).__name__} cannot be copied as the Trainer would save it: {cause(error)}"
         ) from None
+
+
+def _inner_patterns(keyword: str, value: Any) -> tuple[str, ...]:
+    patterns = _texts(keyword, value)
+    if any(not each or PurePath(each).anchor or ".." in PurePath(each).parts for each in patterns):
+        raise UsageError(f"{keyword} takes patterns inside the run's output folder, such as '*.json', without ..")
+    return patterns
 
 
 def _time(keyword: str, value: object) -> int:
@@ -208,6 +216,7 @@ class Options:
     options: Annotated[Mapping[str, str], _text_mapping] = field(default_factory=dict, repr=False)
 
     new_run: Annotated[bool, _flag] = False
+    attach: Annotated[tuple[str, ...], _inner_patterns] = ()
     repair: Annotated[bool, _flag] = False
     dry_run: Annotated[bool, _flag] = False
     verify: Annotated[bool, _flag] = False

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from exporters.backends.capabilities import Capabilities
@@ -163,6 +164,22 @@ class Backend(EarlierNames, ABC):
 
     def live_runs(self) -> Iterable[LiveRun] | None:
         """The runs that we did not create, except deleted ones. None if they cannot be seen. Asked once at most."""
+        return None
+
+    def held_files(self, run: StoredRun, names: Collection[str]) -> Iterable[str]:
+        """Those of these files that the run has, whoever stored them. Names are paths with forward slashes."""
+        raise NotImplementedError
+
+    def read_file(self, run: StoredRun, name: str) -> bytes:
+        """Is asked only for a small file that the run has."""
+        raise NotImplementedError
+
+    def write_file(self, run: StoredRun, name: str, path: Path) -> None:
+        """Stores or replaces a file, after `commit`. `path` is a temporary copy, named as the last part of `name`."""
+        raise NotImplementedError
+
+    def file_refusal(self, name: str) -> str | None:
+        """Why the tracker cannot hold a file under this name, if it cannot."""
         return None
 
     def look_ahead(self, families: Sequence[str], names: Sequence[str]) -> None:

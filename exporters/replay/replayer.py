@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from exporters.backends.contract import Backend, Details
 from exporters.errors import TrackerError
 from exporters.model import AXIS_KEYS, Result, Run
+from exporters.replay.attaching import attach
 from exporters.replay.companion import EXPLANATIONS, companion, companion_name
 from exporters.replay.exporter import Exporter, Job, Outcome
 from exporters.replay.family import TrackerRun
@@ -67,6 +68,8 @@ class Replayer:
         is_there = outcome.status not in ("skipped", "differs", "failed")
         if request.repair and is_there and outcome.target:
             notices += mark_legs(live, outcome.target.stored, request.dry_run)
+        if request.export and is_there:
+            outcome = attach(run, outcome, self._backend, notices, repair=request.repair, dry_run=request.dry_run)
         if capabilities.axis_by_companion and is_there and outcome.target:
             outcome = self._with_companion(run, outcome, outcome.target, notices)
         return self._result(run, outcome)

@@ -9,6 +9,7 @@ from exporters.errors import SourceError, UsageError
 from exporters.log import keep_out_of_log, logger
 from exporters.model import Run
 from exporters.options import Options, Progress
+from exporters.reader.attachments import with_attachments
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.filters import apply_filters
 from exporters.reader.scanner import Scanner
@@ -48,6 +49,7 @@ class RunReader:
 
     def _as_asked(self, run: Run) -> Run:
         run = apply_filters(run, self._options.include, self._options.exclude)
+        run = with_attachments(run, self._options.attach)
         params, notices = {**run.params, **self._params}, (*run.notices, *self._notices)
         return replace(run, params=params, given_params=tuple(self._params), notices=notices)
 

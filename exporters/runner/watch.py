@@ -52,7 +52,7 @@ class _Schedule:
         self._looks_until_retry: dict[str, int] = {}
 
     def due(self, runs: Sequence[Run], last_look: bool) -> dict[str, Run]:
-        by_state = {repr((run.fingerprint, run.results, run.params)): run for run in runs}
+        by_state = {repr((run.fingerprint, run.results, run.params, run.attachments)): run for run in runs}
         self._sent &= by_state.keys()
         self._looks_until_retry = {
             state: looks - 1 for state, looks in self._looks_until_retry.items() if looks > 1 and not last_look

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from exporters.backends import (
@@ -27,6 +28,7 @@ from exporters.backends import (
     short_list,
 )
 from exporters.backends.mlflow import limits
+from exporters.backends.mlflow.artifacts import Artifacts, name_refusal
 from exporters.backends.mlflow.connection import Connection
 from exporters.backends.mlflow.details import Fitting, without_nul
 from exporters.backends.mlflow.experiment import Experiment
@@ -60,11 +62,13 @@ class MlflowBackend(Backend):
         self._experiment = Experiment(connection, service, target.project)
         self._lag = Lag(service, target)
         self._runs = Runs(connection, service, self._experiment, self._lag)
+        self._artifacts = Artifacts(connection, target.alive)
         self._found_ids: set[str] = set()
         self._created_by_us: set[str] = set()
         self._adopted: dict[str, Any] = {}  # live runs by id, as they were last seen
         self.capabilities = Capabilities(
             holds_text=False,
+            holds_files=True,
             orders_by_step=True,
             most_params=service.most_params,
             most_tags=service.most_tags and service.most_tags - limits.OUR_TAGS,
@@ -180,6 +184,18 @@ class MlflowBackend(Backend):
     def read(self, run: StoredRun) -> Iterator[Point]:
         for name in self._experiment.run(run.id).data.metrics:
             yield from self._runs.series(run, name)
+
+    def held_files(self, run: StoredRun, names: Collection[str]) -> list[str]:
+        return self._artifacts.held(run.id, names)
+
+    def read_file(self, run: StoredRun, name: str) -> bytes:
+        return self._artifacts.read(run.id, name)
+
+    def write_file(self, run: StoredRun, name: str, path: Path) -> None:
+        self._artifacts.write(run.id, name, path)
+
+    def file_refusal(self, name: str) -> str | None:
+        return name_refusal(name)
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         if self._service.ignores_case:

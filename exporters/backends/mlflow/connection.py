@@ -35,6 +35,7 @@ class Connection:
             MLFLOW_HTTP_REQUEST_MAX_RETRIES="0",
             MLFLOW_HTTP_REQUEST_TIMEOUT=str(math.ceil(target.timeout_seconds)),
             MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true",
+            MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false",
             MLFLOW_DISABLE_TELEMETRY="true",
         )
         for name in ("MLFLOW_ACTIVE_MODEL_ID", "_MLFLOW_ACTIVE_MODEL_ID"):  # the caller's model is not this run's

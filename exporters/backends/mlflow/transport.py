@@ -23,7 +23,7 @@ from urllib3 import Retry
 from exporters.backends import cause
 
 # The search for a cloud's credentials is left alone: it counts on the usual exceptions.
-_TRACKER_PATHS = re.compile(r"/api/\d\.\d/mlflow/|/\.well-known/databricks-config$|^/oidc/")
+_TRACKER_PATHS = re.compile(r"/api/\d\.\d/mlflow(-artifacts)?/|/\.well-known/databricks-config$|^/oidc/")
 _OPTIONAL_PATHS = ("/server-info", "/databricks-config")  # older servers lack them
 _PASSING_STATUSES = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
 _LASTING_STATUSES = {HTTPStatus.NOT_IMPLEMENTED, HTTPStatus.HTTP_VERSION_NOT_SUPPORTED}

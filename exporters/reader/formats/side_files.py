@@ -92,6 +92,15 @@ def _read(location: Location) -> tuple[dict[str, Any], list[str]]:
         return _parse(location.name, data)
 
 
+def withheld_from(name: str, data: bytes) -> list[str]:
+    """The fields of a side file that hold a secret."""
+    if name == ARGUMENTS:  # with the private fields, which are no hyper-parameters but are in the file
+        withheld: list[str] = []
+        without_secrets(to_strict_json(read_arguments(data)), withheld)
+        return withheld
+    return _parse(PARAM_FILES[0], data)[1]  # as plain JSON, whichever metrics it has
+
+
 def _load_json(data: bytes) -> Any:
     try:
         return json.loads(data)

@@ -70,6 +70,7 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
         precision=history.precision,
         timed=dates.evidence is not None,
         dating=dates.dating,
+        folder=None if head.found.location.is_stream() else head.found.output_folder,
     )
 
 

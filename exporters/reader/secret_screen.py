@@ -1,0 +1,65 @@
+"""Looks through a file that is to be published whole for what we withhold from a run."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from exporters.reader.formats.compression import decompressed
+from exporters.reader.formats.side_files import SIDE_FILES, withheld_from
+from exporters.reader.limits import MAX_SIDE_FILE_BYTES, Malformed
+from exporters.redact import is_secret, scrub
+from exporters.wording import short_list
+
+_CHUNK_BYTES = 1 << 20
+_OVERLAP = 1000  # characters, so that a secret which straddles two chunks is seen whole
+# A field of JSON or of a printed dict, whose value is not empty, a placeholder such as <HUB_TOKEN>, or a measurement.
+_FIELD = re.compile(r"""["']([^"'\n]{1,200})["']\s*:\s*(?=(["'](?!["']|<\w+>))|[\[{]\s*[^\s\]}]|[1-9]\d*\s*[,}])""")
+_VOCABULARY = re.compile(r"(tokenizer|vocab|added_tokens)\.json")  # in which "password" is a word
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
+
+
+def secret_in(path: Path, alive: Callable[[], None]) -> str | None:
+    """Why the file must not be published, if so. Binary files, such as weights, are not looked into."""
+    try:
+        with path.open("rb") as packed, decompressed(packed) as file:
+            name = path.name.removesuffix(".gz")
+            if name in SIDE_FILES:
+                places = withheld_from(name, file.read(MAX_SIDE_FILE_BYTES + 1))
+            else:
+                places = next(filter(None, (_places(text, name) for text in _texts(file, name, alive))), [])
+    except (Malformed, UnicodeError) as error:
+        return f"it cannot be checked for secrets, since {error}"
+    return f"it holds what looks like a secret in {short_list(dict.fromkeys(places))}" if places else None
+
+
+def _texts(file: IO[bytes], name: str, alive: Callable[[], None]) -> Iterator[str]:
+    start = file.read(_CHUNK_BYTES)
+    is_event_file = "tfevents" in name  # binary, but with the training arguments as text
+    encoding = "utf-8" if is_event_file else json.detect_encoding(start)
+    decode = codecs.getincrementaldecoder(encoding)("replace").decode
+    text = decode(start)
+    if _is_binary(text) and not is_event_file:
+        return
+    yield text
+    for chunk in iter(partial(file.read, _CHUNK_BYTES), b""):
+        alive()
+        text = text[-_OVERLAP:] + decode(chunk)
+        yield text
+
+
+def _is_binary(start: str) -> bool:
+    """Only by its very beginning: a crash can leave NULs further on in a log."""
+    return "\0" in start[:200] or start[:200].count("\ufffd") > 20
+
+
+def _places(text: str, name: str) -> list[str]:
+    fields = set() if _VOCABULARY.fullmatch(name) else set(_FIELD.findall(text))
+    places = sorted(scrub(key) for key, quote in fields if is_secret(key, "text" if quote else 1))
+    unescaped = _ESCAPED_SPACE.sub(" ", text).replace("\\/", "/")
+    return places or (["its text"] if scrub(unescaped) != unescaped else [])
