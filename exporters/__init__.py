@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from exporters.api import export, inspect, read, verify, watch
     from exporters.backends.registry import BackendInfo, list_backends
+    from exporters.callback.hooks import ReplayCallback
     from exporters.errors import ReplayError, SourceError, TrackerError, UsageError
     from exporters.inspection import Inspection, MetricSummary
     from exporters.model import Entry, Result, Run
@@ -15,6 +16,7 @@ __all__ = [
     "Entry",
     "Inspection",
     "MetricSummary",
+    "ReplayCallback",
     "ReplayError",
     "Result",
     "Run",
@@ -32,7 +34,9 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Imports on first use, so that `--help` costs next to nothing."""
-    for module in ("errors", "model", "backends.registry", "inspection", "api") if name in __all__ else ():
+    for module in (
+        ("errors", "model", "backends.registry", "inspection", "api", "callback.hooks") if name in __all__ else ()
+    ):
         if found := getattr(import_module(f"exporters.{module}"), name, None):
             return found
     raise AttributeError(f"module 'exporters' has no attribute {name!r}")

@@ -1,0 +1,146 @@
+"""What the Trainer calls. It asks only for methods by name, so nothing here needs transformers."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from numbers import Real
+from typing import Any
+
+from exporters.callback.background import Background
+from exporters.callback.process import export_in_process
+from exporters.callback.snapshot import Recorder, Snapshot
+from exporters.errors import UsageError
+from exporters.log import hide, secret_values
+from exporters.model import Axis, Result
+from exporters.options import Options, refuses_unknown_keywords
+from exporters.redact import scrub_message
+from exporters.runner.dispatch import Dispatcher
+
+# Unlike the logger `exporters`, this one is heard without any set-up. `warnings` can be set to raise.
+_warnings = logging.getLogger("trainer_replay")
+_CLEAR_UP_SECONDS = 2
+
+
+class ReplayCallback:
+    """A Trainer callback that exports at each save and at the end, in the background. A failure is only a warning.
+
+    The other arguments are those of `export`.
+
+    Args:
+        wait: The most seconds for which the end of training waits for the trackers.
+
+    Attributes:
+        results: Those of the latest export, or none if it was broken off.
+
+    Raises:
+        UsageError: A keyword or backend is unknown, or a value makes no sense.
+    """
+
+    @refuses_unknown_keywords
+    def __init__(
+        self,
+        to: str | Iterable[str] = "tensorboard",
+        *,
+        wait: float = 300.0,
+        name: str | None = None,
+        include: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
+        params: Mapping[str, Any] | None = None,
+        project: str | None = None,
+        experiment: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        x_axis: Axis | None = None,
+        timeout: float = 60.0,
+        options: Mapping[str, str] | None = None,
+        repair: bool = False,
+        dry_run: bool = False,
+        verify: bool = False,
+    ) -> None:
+        self._options = Options.checked({key: value for key, value in locals().items() if key not in ("self", "wait")})
+        Dispatcher(self._options, export=True)  # checks the destinations
+        if not (isinstance(wait, Real) and 0 <= wait < 1e6):
+            raise UsageError("wait must be a number of seconds, from 0 to below a million")
+        self._wait_seconds: float = float(wait)
+        self._training: _Training | None = None  # only in the main process
+        self._noticed: set[str] = set()
+        self.results: list[Result] = []
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        """Every other event, also those that later Trainers add."""
+        if name.startswith("on_"):
+            return _ignore
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **others: Any) -> None:
+        self._training, self.results = None, []
+        if state.is_world_process_zero:
+            with self._only_warning("this training will not be exported"):
+                self._training = _Training(Recorder(args, state, model))
+
+    def on_log(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        if self._training:
+            self._training.recorder.note_log_call(state)
+
+    def on_save(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        # A callback is not told where the trials of a search keep their checkpoints.
+        if self._training and not state.is_hyper_param_search:
+            self._submit(self._training, self._training.recorder.at_save, state)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        training, self._training = self._training, None
+        if not training:
+            return
+        self._submit(training, training.recorder.at_end, state)
+        if not training.background.finish(self._wait_seconds):
+            training.abandoned.set()
+            training.background.finish(_CLEAR_UP_SECONDS)
+            self._warn(
+                f"gave up on the last export after {self._wait_seconds:g} s; to send the rest, "
+                f"call trainer.save_state() and run trainer-replay export on {args.output_dir}"
+            )
+
+    def _submit(self, training: _Training, take: Callable[[Any], Snapshot], state: Any) -> None:
+        failure = f"could not export step {state.global_step}"
+        with self._only_warning(failure):
+            training.background.submit(partial(self._export, take(state), training.abandoned, failure))
+
+    def _export(self, snapshot: Snapshot, abandoned: threading.Event, failure: str) -> None:
+        results: list[Result] = []
+        with self._only_warning(failure):
+            results = export_in_process(snapshot, self._options, abandoned)
+        self.results = results
+        for result in results:
+            if not result.ok:
+                self._warn(f"{failure} to {result.backend}: {result.error}")
+            for notice in result.notices:
+                if notice not in self._noticed:
+                    self._noticed.add(notice)
+                    self._warn(f"{result.backend}: {notice}")
+
+    @contextmanager
+    def _only_warning(self, consequence: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._warn(f"{consequence}: {error}")
+
+    def _warn(self, text: str) -> None:
+        text = scrub_message(hide(text, secret_values(self._options.options)), self._options.to)
+        _warnings.warning("trainer-replay: %s", text)
+
+
+class _Training:
+    """What lasts for one call of `Trainer.train`. Before and after, the callback can be pickled."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.background = Background()
+        self.abandoned = threading.Event()
+
+
+def _ignore(*arguments: object, **keywords: object) -> None:
+    pass

@@ -1,0 +1,83 @@
+"""Exports a snapshot in a process of its own. A thread would compete with the training for the interpreter."""
+
+from __future__ import annotations
+
+import pickle
+import signal
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from subprocess import Popen, TimeoutExpired
+from tempfile import TemporaryDirectory, TemporaryFile
+from threading import Event
+
+from exporters.callback.snapshot import Snapshot
+from exporters.errors import ReplayError, SourceError
+from exporters.model import Result, Run
+from exporters.options import Options
+from exporters.reader.runs.filters import apply_filters
+from exporters.reader.runs.observed import with_observed_times
+from exporters.reader.sources.discover import STATE_NAME
+from exporters.runner.dispatch import Dispatcher
+from exporters.runner.reading import RunReader
+
+_START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.callback.process import serve; serve()"
+_TURN_SECONDS = 0.2
+
+
+def export_in_process(snapshot: Snapshot, options: Options, abandoned: Event) -> list[Result]:
+    # Files, not pipes: a data loader that forks meanwhile would hold a pipe open.
+    with TemporaryFile() as order, TemporaryFile() as answer, TemporaryFile() as errors:
+        pickle.dump((snapshot, options), order)
+        order.seek(0)
+        child = Popen([sys.executable, "-c", _START, *sys.path], stdin=order, stdout=answer, stderr=errors)
+        while not _has_ended(child):
+            if abandoned.is_set():
+                child.terminate()
+                child.wait()
+                return []
+        answer.seek(0)
+        errors.seek(0)
+        if child.returncode:
+            last_words = "".join(errors.read().decode(errors="replace").splitlines()[-1:])
+            raise ReplayError(f"the exporting process stopped: {last_words or child.returncode}")
+        results: list[Result] = pickle.load(answer)
+        return results
+
+
+def _has_ended(child: Popen[bytes]) -> bool:
+    try:
+        child.wait(_TURN_SECONDS)
+    except TimeoutExpired:
+        return False
+    return True
+
+
+def serve() -> None:
+    """The child's main."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up, as after Ctrl-C
+    with redirect_stdout(sys.stderr):
+        results = export_snapshot(*pickle.load(sys.stdin.buffer))
+    pickle.dump(results, sys.stdout.buffer)
+
+
+def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
+    """Through files in a folder of the same name, so that the run is the one that the command would read."""
+    with TemporaryDirectory(prefix="replay-") as scratch:
+        folder = Path(scratch, snapshot.output_folder.resolve().name or "run")
+        folder.mkdir()
+        for name, content in snapshot.files.items():
+            (folder / name).write_bytes(content)
+        # Observations count every entry, so the filters come after the dates.
+        reader = RunReader(replace(options, sources=(str(folder / STATE_NAME),), include=(), exclude=()))
+
+        def as_asked(run: Run) -> Run:
+            dated = with_observed_times(replace(run, source=str(snapshot.output_folder)), snapshot.observations)
+            return apply_filters(dated, options.include, options.exclude)
+
+        def scan() -> tuple[list[Run], list[SourceError]]:
+            runs, errors = reader.scan()
+            return list(map(as_asked, runs)), errors
+
+        return Dispatcher(options, export=True).dispatch(scan)

@@ -1,0 +1,147 @@
+"""The callback's own logic, under a stand-in for the Trainer."""
+
+import json
+import pickle
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from helpers import TOKEN, history, losses, save, statuses
+
+import exporters
+from exporters.callback import hooks, snapshot
+from exporters.callback.process import export_snapshot
+
+BEGAN = 1_700_000_000
+
+
+@dataclass
+class State:
+    log_history: list = field(default_factory=list)
+    global_step: int = 0
+    max_steps: int = 6
+    is_world_process_zero: bool = True
+    is_hyper_param_search: bool = False
+
+
+class Job:
+    def __init__(self, callback, **state):
+        self.callback, self.state = callback, State(**state)
+        self.args = SimpleNamespace(output_dir="out [1]", learning_rate=0.5, hub_token=TOKEN)
+        self.tell("on_init_end")
+        self.tell("on_train_begin")
+
+    def tell(self, event):
+        config = SimpleNamespace(to_json_string=lambda: '{"n_layer": 2}')
+        assert getattr(self.callback, event)(self.args, self.state, None, model=SimpleNamespace(config=config)) is None
+
+    def log(self, *entries):
+        for entry in entries:
+            self.state.global_step = entry["step"]
+            self.state.log_history.append(entry)
+            self.tell("on_log")
+
+    def save(self, *logged_by_another_callback):
+        """The checkpoint is rotated away at once."""
+        folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+        save(folder, self.state.log_history, global_step=self.state.global_step)
+        self.log(*logged_by_another_callback)
+        self.tell("on_save")
+        shutil.rmtree(folder)
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """Exports run in this process, each when the test lets it."""
+    gate = SimpleNamespace(reached=threading.Semaphore(0), open=threading.Event(), histories=[])
+
+    def export(taken, options, abandoned):
+        gate.reached.release()
+        assert gate.open.wait(60)
+        gate.histories.append(json.loads(taken.files["trainer_state.json"])["log_history"])
+        return export_snapshot(taken, options)
+
+    monkeypatch.setattr(hooks, "export_in_process", export)
+    return gate
+
+
+def test_training_goes_on_during_an_export_and_the_newest_waiting_one_wins(gate, tensorboard):
+    entries, job = history(6), Job(exporters.ReplayCallback(**tensorboard.destination))
+    job.log(*entries[:2])
+    job.save({"step": 2, "unsaved": 1.0})
+    assert gate.reached.acquire(timeout=60)
+    for entry in entries[2:5]:
+        job.log(entry)
+        job.save()
+    job.log(entries[5])
+    gate.open.set()
+    assert gate.reached.acquire(timeout=60)
+    job.tell("on_train_end")
+    assert [losses(each)[-1][0] for each in gate.histories] == [2, 5, 6] and gate.histories[0] == entries[:2]
+    assert tensorboard.only_run().series["train/loss"] == losses(entries)
+
+
+def test_a_resumed_job_has_true_times_and_no_secret_and_is_the_run_of_its_files(gate, tensorboard, monkeypatch):
+    gate.open.set()
+    seconds = [0, 1, 2, 50, 1003, 1004, 1100]  # the beginning, and each log call
+    times_ms = iter((BEGAN + second) * 1000 for second in seconds)
+    monkeypatch.setattr(snapshot, "_now_ms", lambda: next(times_ms))
+    entries = history(6)
+    for done in 0, 3:
+        callback = exporters.ReplayCallback(**tensorboard.destination, exclude="noise")
+        job = Job(callback, log_history=entries[:done], global_step=done)
+        job.log(*entries[done : done + 3])
+        job.tell("on_train_end")
+    assert statuses(pickle.loads(pickle.dumps(callback)).results) == ["appended"]
+    [(name, run)] = tensorboard.runs().items()
+    assert [event.wall_time - BEGAN for event in run.raw.Scalars("train/loss")] == [1, 2, 50, 1003, 1004, 1100]
+    assert (name, run.params["learning_rate"], run.params["n_layer"]) == ("out [1]", 0.5, 2)
+    assert not any(TOKEN.encode() in path.read_bytes() for path in tensorboard.folder.rglob("*.*"))
+    assert statuses(tensorboard.export(save("copy", entries))) == ["unchanged"]
+
+
+def test_only_the_main_process_exports(gate):
+    gate.open.set()
+    job = Job(exporters.ReplayCallback(), is_world_process_zero=False)
+    job.log(*history(2))
+    job.save()
+    job.tell("on_train_end")
+    assert gate.histories == []
+
+
+def test_failures_are_warnings(tensorboard, caplog):
+    Path("taken").touch()
+    job = Job(exporters.ReplayCallback(["tensorboard=taken", tensorboard.to], project=tensorboard.project))
+    job.log(*history(2))
+    job.tell("on_save")  # of a checkpoint that is not there
+    job.tell("on_train_end")
+    assert [result.status for result in job.callback.results] == ["failed", "created"]
+    assert "could not export step 2: " in caplog.text and "could not export step 2 to tensorboard: " in caplog.text
+
+
+def test_the_end_does_not_wait_long_for_a_silent_server(caplog):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        job = Job(exporters.ReplayCallback(f"mlflow=http://127.0.0.1:{silent.getsockname()[1]}", wait=0.5))
+        job.log(*history(2))
+        job.tell("on_train_end")
+    assert "gave up on the last export after 0.5 s" in caplog.text and job.callback.results == []
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"to": "mlfow"}, {"projct": "a"}, {"new_run": True}, {"wait": -1}, {"tags": 3}, {"options": {"wandb.a": "b"}}],
+)
+def test_wrong_options_raise_at_once(wrong):
+    with pytest.raises(exporters.UsageError):
+        exporters.ReplayCallback(**wrong)
+
+
+def test_it_needs_neither_transformers_nor_torch():
+    code = "import sys; sys.modules.update(transformers=None, torch=None); import exporters; exporters.ReplayCallback()"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
