@@ -55,6 +55,8 @@ def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) 
     was_whole = held.complete and not stored.damaged
     complete = was_whole or evidence.reaches_the_end(run, held)
     appends = match.lacks_points or complete != held.complete
+    if not creates:
+        details = _without_idle_verdicts(details, match, appends)
     record = replace(
         _claimed(match) if appends or creates else held,
         complete=complete,
@@ -150,6 +152,20 @@ def _with_held_clock(details: Details, held: Details) -> Details:
     if "clock" not in held.results:
         return details
     return replace(details, results={**details.results, "clock": held.results["clock"]})
+
+
+def _without_idle_verdicts(details: Details, match: Match, appends: bool) -> Details:
+    """The first release stored no `finite` and took an early stop for unfinished. Its runs get only what is news."""
+    run, held = match.source.run, match.target.stored.details.results
+    is_newest = TrainingProgress.of(run) >= match.record.progress
+    is_frozen = bool(match.source.backend.capabilities.append_refusal)
+    has_news = is_newest and not is_frozen and (appends or not run.finite)
+    results = dict(details.results)
+    if "finite" not in held and not has_news:
+        results.pop("finite", None)
+    if is_frozen and "finished" in held:
+        results["finished"] = held["finished"]
+    return replace(details, results=results)
 
 
 def _merge_details(held: Details, wanted: Details, is_newest: bool, notices: list[str]) -> Details:

@@ -27,6 +27,7 @@ from exporters.backends import (
     shell_quote,
     short_list,
 )
+from exporters.backends.description import new_description
 from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.artifacts import Artifacts, name_refusal
 from exporters.backends.mlflow.connection import Connection
@@ -42,6 +43,7 @@ from exporters.backends.mlflow.tags import ORIGIN_TAGS, OURS, RESULT, changed, n
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+_DESCRIPTION = "mlflow.note.content"
 _AXIS_REMARK = "MLflow keeps a chart's axis in its UI: in the chart's menu choose Configure, X-axis, Metric, {key}"
 
 
@@ -170,8 +172,15 @@ class MlflowBackend(Backend):
     def _write_details(self, run: StoredRun, details: Details) -> None:
         held = run.details
         results = prefixed(RESULT, changed(details.results, held.results))
-        self._runs.set_tags(run, changed(details.tags, held.tags) | results)
+        self._runs.set_tags(run, changed(details.tags, held.tags) | self._description(run, details) | results)
         self._runs.add_params(run, {key: text for key, text in details.params.items() if key not in held.params})
+
+    def _description(self, run: StoredRun, details: Details) -> dict[str, str]:
+        """None in someone else's run, nor where it could never be put right."""
+        if run.id not in self._created_by_us or self._service.writes_tags_once:
+            return {}
+        text = new_description(details.tags.get(_DESCRIPTION, ""), details.results)
+        return {_DESCRIPTION: text} if text else {}
 
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         status = "FINISHED"

@@ -176,4 +176,4 @@ class WandbBackend(WandbMapping):
 
 
 def _before(remote: Any, rows: Rows) -> Before:
-    return Before(record_of(remote), rows, start_ms_of(remote), ADOPTED in remote.config)
+    return Before(record_of(remote), rows, start_ms_of(remote), ADOPTED in remote.config, notes=remote.notes or "")

@@ -23,6 +23,7 @@ from exporters.backends import (
     TrackerError,
     shell_quote,
 )
+from exporters.backends.description import new_description
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, to_tags, to_times
 
@@ -102,6 +103,8 @@ class OfflineWandb(WandbMapping):
         live = sdk.start(
             {}, id=run.id, name=run.name, tags=to_tags(details.tags), config=config, dir=staging, **self._scope
         )
+        if notes := new_description("", details.results):
+            live.notes = notes
         sdk.define_axes(live, x_axis)
         size, end_ms = 0, None
         for index, entry in enumerate(entries):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from exporters.backends import Details, Entry, Record
+from exporters.backends.description import new_description
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.inexact import inexact, plain
 from exporters.backends.wandb.mapping import RECORD, STEP, record_of, to_tags, to_times
@@ -25,6 +26,7 @@ class Before(NamedTuple):
     start_ms: int | None
     is_adopted: bool = False
     last_values: Mapping[str, Any] = {}  # of each series, if the rows were read
+    notes: str = ""
 
 
 class Upload:
@@ -41,6 +43,7 @@ class Upload:
         """`run` has the arguments of `wandb.init`."""
         self._fetch, self._patience = partial(project.fetch, run["id"]), patience
         self._held, self._start_ms = before.rows, before.start_ms
+        self._notes = None if before.is_adopted else before.notes  # someone else's run gets none
         self._summary: dict[str, Any] = {}
         self._confirmed = self._held.next_step
         self._last_poll: Any = None
@@ -66,6 +69,8 @@ class Upload:
         live.config.update({key: value for key, value in details.params.items() if key not in held.params})
         if details.tags != held.tags:
             live.tags = self._tags(held, details)
+        if self._notes is not None and (notes := new_description(self._notes, details.results)):
+            live.notes = notes
         sdk.define_axes(live, x_axis)
         last_step = self._log(entries)
         results = {**details.results, **to_times(self._start_ms, None)}

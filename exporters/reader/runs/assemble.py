@@ -47,6 +47,7 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
     withheld = [field for fields in side.withheld.values() for field in fields]
     withheld += group.lent_fields.get("withheld", [])
     results = _outcome(history, summary, axis.total, later_results)
+    results["finite"] = not found.non_finite_since
     results["clock"] = dates.description
     results = without_secrets(to_strict_json(results), withheld)
     batch_size = history.fields.get("train_batch_size")
