@@ -12,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import TOKEN, history, losses, save, statuses
+from helpers import TOKEN, history, losses, save, statuses, write
 
 import exporters
 from exporters.callback import hooks, snapshot
@@ -145,3 +145,17 @@ def test_wrong_options_raise_at_once(wrong):
 def test_it_needs_neither_transformers_nor_torch():
     code = "import sys; sys.modules.update(transformers=None, torch=None); import exporters; exporters.ReplayCallback()"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_it_attaches_from_the_output_folder_and_tells_the_ci_job_once(gate, mlflow, monkeypatch):
+    gate.open.set()
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_OUTPUT", "outputs")
+    job = Job(exporters.ReplayCallback(**mlflow.destination, attach="*.md", ci=True))
+    write(Path(job.args.output_dir, "README.md"), "A model card")
+    job.log(*history(2))
+    job.save()
+    job.tell("on_train_end")
+    run_id = mlflow.only_run().raw.info.run_id
+    assert "README.md" in [file.path for file in mlflow.client.list_artifacts(run_id)]
+    assert Path("outputs").read_text().count(f"run_id={run_id}") == 1

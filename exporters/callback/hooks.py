@@ -13,6 +13,7 @@ from typing import Any
 from exporters.callback.background import Background
 from exporters.callback.process import export_in_process
 from exporters.callback.snapshot import Recorder, Snapshot
+from exporters.ci.github import tell_job
 from exporters.errors import UsageError
 from exporters.log import hide, secret_values
 from exporters.model import Axis, Result
@@ -57,8 +58,10 @@ class ReplayCallback:
         timeout: float = 60.0,
         options: Mapping[str, str] | None = None,
         repair: bool = False,
+        attach: str | Iterable[str] | None = None,
         dry_run: bool = False,
         verify: bool = False,
+        ci: bool = False,
     ) -> None:
         self._options = Options.checked({key: value for key, value in locals().items() if key not in ("self", "wait")})
         Dispatcher(self._options, export=True)  # checks the destinations
@@ -102,6 +105,8 @@ class ReplayCallback:
                 f"gave up on the last export after {self._wait_seconds:g} s; to send the rest, "
                 f"call trainer.save_state() and run trainer-replay export on {args.output_dir}"
             )
+        elif self._options.ci and self.results:
+            self._report(tell_job(self.results, self._options.dry_run))
 
     def _submit(self, training: _Training, take: Callable[[Any], Snapshot], state: Any) -> None:
         failure = f"could not export step {state.global_step}"
@@ -112,10 +117,15 @@ class ReplayCallback:
         results: list[Result] = []
         with self._only_warning(failure):
             results = export_in_process(snapshot, self._options, abandoned)
-        self.results = results
         for result in results:
             if not result.ok:
                 self._warn(f"{failure} to {result.backend}: {result.error}")
+        self._report(results)
+
+    def _report(self, results: list[Result]) -> None:
+        """Each notice only once, since most come with every export."""
+        self.results = results
+        for result in results:
             for notice in result.notices:
                 if notice not in self._noticed:
                     self._noticed.add(notice)

@@ -7,18 +7,19 @@ import signal
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
-from pathlib import Path
 from subprocess import Popen, TimeoutExpired
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from threading import Event
 
 from exporters.callback.snapshot import Snapshot
 from exporters.errors import ReplayError, SourceError
 from exporters.model import Result, Run
 from exporters.options import Options
+from exporters.reader.attachments import with_attachments
 from exporters.reader.runs.filters import apply_filters
 from exporters.reader.runs.observed import with_observed_times
-from exporters.reader.sources.discover import STATE_NAME
+from exporters.reader.sources.locations import Location
+from exporters.reader.sources.objects import state_among
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
 
@@ -63,21 +64,18 @@ def serve() -> None:
 
 
 def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
-    """Through files in a folder of the same name, so that the run is the one that the command would read."""
-    with TemporaryDirectory(prefix="replay-") as scratch:
-        folder = Path(scratch, snapshot.output_folder.resolve().name or "run")
-        folder.mkdir()
-        for name, content in snapshot.files.items():
-            (folder / name).write_bytes(content)
-        # Observations count every entry, so the filters come after the dates.
-        reader = RunReader(replace(options, sources=(str(folder / STATE_NAME),), include=(), exclude=()))
+    folder = Location(str(snapshot.output_folder), label=str(snapshot.output_folder))
+    source = state_among(snapshot.files, folder.label, folder.name)
+    # The filters come after the dates, which count every entry. Attachments are in the real folder.
+    reader = RunReader(replace(options, sources=(source,), include=(), exclude=(), attach=()))
 
-        def as_asked(run: Run) -> Run:
-            dated = with_observed_times(replace(run, source=str(snapshot.output_folder)), snapshot.observations)
-            return apply_filters(dated, options.include, options.exclude)
+    def as_asked(run: Run) -> Run:
+        run = with_observed_times(run, snapshot.observations)
+        run = apply_filters(run, options.include, options.exclude)
+        return with_attachments(replace(run, folder=folder), options.attach)
 
-        def scan() -> tuple[list[Run], list[SourceError]]:
-            runs, errors = reader.scan()
-            return list(map(as_asked, runs)), errors
+    def scan() -> tuple[list[Run], list[SourceError]]:
+        runs, errors = reader.scan()
+        return list(map(as_asked, runs)), errors
 
-        return Dispatcher(options, export=True).dispatch(scan)
+    return Dispatcher(options, export=True).dispatch(scan)

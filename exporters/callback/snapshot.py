@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
-import pickle
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from exporters.reader.formats.side_files import ARGUMENTS, PARAM_FILES
+from exporters.reader.formats.side_files import PARAM_FILES
 from exporters.reader.runs.observed import Observations
 from exporters.reader.sources.discover import STATE_NAME
+from exporters.reader.sources.objects import as_saved, param_files
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,10 @@ class Recorder:
     """Follows one call of `Trainer.train`."""
 
     def __init__(self, args: Any, state: Any, model: Any) -> None:
-        self._output_folder = Path(args.output_dir).absolute()
+        self._output_folder = Path(args.output_dir).resolve()
         self._began_ms = None if state.log_history else _now_ms()
         self._logged_ms: dict[int, int] = {}
-        # For a training that saves no checkpoint. The reader takes the plain values, and never unpickles.
-        self._param_files = {ARGUMENTS: pickle.dumps(args)}
-        if hasattr(getattr(model, "config", None), "to_json_string"):
-            self._param_files["config.json"] = model.config.to_json_string().encode()
+        self._param_files = param_files(args, model)  # until a checkpoint has its own
         resumed_from = self._checkpoint(state) / STATE_NAME
         if state.log_history and resumed_from.exists():
             self._logged_ms[len(state.log_history) - 1] = round(resumed_from.stat().st_mtime * 1000)
@@ -48,7 +44,7 @@ class Recorder:
         return self._snapshot((checkpoint / STATE_NAME).read_bytes())
 
     def at_end(self, state: Any) -> Snapshot:
-        return self._snapshot(json.dumps(asdict(state), sort_keys=True, default=_plain).encode())
+        return self._snapshot(as_saved(vars(state)))
 
     def _checkpoint(self, state: Any) -> Path:
         return self._output_folder / f"checkpoint-{state.global_step}"
@@ -60,8 +56,3 @@ class Recorder:
 
 def _now_ms() -> int:
     return round(time.time() * 1000)
-
-
-def _plain(value: Any) -> Any:
-    """A training that saves nothing can log tensors and NumPy's numbers."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)

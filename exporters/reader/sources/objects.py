@@ -69,7 +69,8 @@ class MemoryLocation(Location):
 def as_location(source: Any) -> Location | None:
     """A copy, so training may go on. None if it is no such object. Known by their shape, not by transformers' types."""
     if hasattr(getattr(source, "state", None), "log_history"):
-        return _state_file("the Trainer", vars(source.state), _output_name(source), _side_files(source))
+        side = param_files(getattr(source, "args", None), getattr(source, "model", None))
+        return _state_file("the Trainer", vars(source.state), _output_name(source), side)
     if hasattr(source, "log_history"):
         return _state_file("the Trainer's state", vars(source))
     if isinstance(source, Mapping) and "log_history" in source:
@@ -84,8 +85,15 @@ def _is_entry(item: object) -> bool:
 
 
 def _state_file(label: str, state: Mapping[str, Any], name: str = "", side: Mapping[str, bytes] = {}) -> Location:
-    files = {**side, _STATE_NAME: json.dumps(state, default=_plain).encode()}
-    return MemoryLocation(name or "run", label, files).child(_STATE_NAME)
+    return state_among({**side, _STATE_NAME: as_saved(state)}, label, name)
+
+
+def state_among(files: Mapping[str, bytes], label: str, folder_name: str) -> Location:
+    return MemoryLocation(folder_name or "run", label, files).child(_STATE_NAME)
+
+
+def as_saved(state: Mapping[str, Any]) -> bytes:
+    return json.dumps(state, default=_plain).encode()
 
 
 def _plain(value: Any) -> Any:
@@ -98,12 +106,12 @@ def _output_name(trainer: Any) -> str:
     return PurePath(getattr(getattr(trainer, "args", None), "output_dir", None) or "").name
 
 
-def _side_files(trainer: Any) -> dict[str, bytes]:
+def param_files(arguments: Any, model: Any) -> dict[str, bytes]:
     """The pickle is only walked, like a saved one, so that each argument is spelled alike and secrets are withheld."""
     files = {}
-    if arguments := getattr(trainer, "args", None):
+    if arguments:
         files[ARGUMENTS] = pickle.dumps(arguments, _TORCH_PICKLE_PROTOCOL)
-    config: Any = getattr(getattr(trainer, "model", None), "config", None)
+    config: Any = getattr(model, "config", None)
     if hasattr(config, "to_json_string"):
         files["config.json"] = config.to_json_string().encode()
     return files
