@@ -1,0 +1,64 @@
+"""The callback in a real Trainer, which .ci/run installs in .venv-torch."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, TOKEN, command, losses, strict_results
+from loopback import dead_server
+
+PYTHON = ROOT / ".venv-torch" / "bin" / "python"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def real_trainer():
+    if not PYTHON.exists():
+        (pytest.fail if os.environ.get("REQUIRE_TORCH") else pytest.skip)("no torch: .ci/run puts it in .venv-torch")
+
+
+def train(fatal_step=-1, **options):
+    arguments = [PYTHON, ROOT / "tests" / "preempted_training.py", json.dumps(options), str(fatal_step)]
+    environment = os.environ | {"PLANTED_TOKEN": TOKEN}
+    return subprocess.run(
+        arguments, env=environment, capture_output=True, text=True, timeout=600, start_new_session=True
+    )
+
+
+def saved_losses(folder):
+    return losses(json.loads(Path(folder, "trainer_state.json").read_text())["log_history"])
+
+
+def test_a_job_that_is_killed_twice_gives_one_run_in_each_tracker(tensorboard, mlflow, wandb):
+    trackers = tensorboard, mlflow, wandb
+    tensorboard.folder, wandb.project = tensorboard.folder.with_name(mlflow.project), mlflow.project
+    destinations = {"to": [tracker.to for tracker in trackers], "project": mlflow.project}
+    for fatal_step, saved_step in (8, 5), (13, 10):
+        job = train(fatal_step, **destinations)
+        assert job.returncode == -signal.SIGKILL, job.stderr
+        assert [step for step, _ in tensorboard.only_run().series["train/loss"]] == list(range(1, saved_step + 1))
+    last_job_began_ms = time.time() * 1000
+    job = train(**destinations)
+    assert job.returncode == 0 and "could not export" not in job.stderr, job.stderr
+
+    expected = saved_losses("line")
+    assert [step for step, _ in expected] == list(range(1, 21))
+    for tracker in trackers:
+        [(name, run)] = tracker.runs().items()
+        assert (name, run.series[tracker.name("loss")]) == ("line", expected)
+        assert float(run.params["learning_rate"]) == 0.05 and TOKEN not in str(run.params)
+    points = mlflow.client.get_metric_history(mlflow.only_run().raw.info.run_id, "loss")
+    assert sorted(point.step for point in points if point.timestamp > last_job_began_ms) == list(range(11, 21))
+    to_each = [f"--to={tracker.to}" for tracker in trackers]
+    again = command("export", "line", *to_each, "--project", mlflow.project, "--json")
+    assert [result["status"] for result in strict_results(again.stdout)] == ["unchanged"] * 3
+
+
+def test_with_a_dead_server_it_trains_to_the_end_and_warns():
+    with dead_server() as url:
+        job = train(to=f"mlflow={url}", timeout=1)
+    assert job.returncode == 0 and len(saved_losses("line")) == 20, job.stderr
+    assert "trainer-replay: could not export step 20 to mlflow" in job.stderr
