@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from helpers import EXAMPLE, noticed
+from helpers import EXAMPLE, history, noticed, save, write
 
 MANIFEST = "trainer-replay-files.json"
 
@@ -32,3 +32,24 @@ def test_mlflow_gets_each_file_once_from_an_archive_or_a_folder(mlflow, tmp_path
         "training_args.bin",
     }
     assert (held / "plots" / "loss é.png").read_bytes() == b"\0other"
+
+
+def test_wandb_gets_each_file_once_and_finishes_a_refused_upload(wandb):
+    server = wandb.server
+    server.is_self_hosted = True
+    save("out", history(3))
+    files = {"a/loss #1 é.png": b"\0" * 200_000, "empty.txt": b"", "z.txt": b"last"}
+    for name, content in {**files, "config.yaml": b"mine"}.items():
+        write(f"out/{name}", content)
+    server.fault = lambda request: request.path.endswith("z.txt") and (403, {})
+    [first] = wandb.export("out", attach=["a", "*.txt"], timeout=20)
+    assert first.error == "W&B's storage refused z.txt: HTTP 403 Forbidden"
+
+    server.fault = None
+    [second] = wandb.export("out", attach=["a", "*.txt", "*.yaml"], timeout=20)
+    assert "attached z.txt" in second.notices
+    assert "config.yaml: W&B keeps a file of its own" in second.error
+    run = wandb.only_run().raw
+    assert files.items() <= run.uploads.items()
+    assert run.uploads.get("config.yaml") != b"mine"
+    assert run.state == "finished"

@@ -5,6 +5,8 @@ that it is sent, so a double is never hidden. Like the real one, by W&B's docs a
 of numbers in a config or summary, counts rows before they can be read, limits queries, and archives rows as parquet.
 """
 
+import base64
+import hashlib
 import io
 import json
 import math
@@ -14,6 +16,7 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from decimal import Decimal
+from urllib.parse import quote, unquote
 
 from loopback import Loopback
 
@@ -30,6 +33,7 @@ class StoredRun:
     summary_text: str = "{}"
     state: str = "running"
     uploads: dict = field(default_factory=dict)
+    unregistered: set = field(default_factory=set)  # uploads of which a self-hosted server has not been told
     archived: int = 0  # how many of the lines have moved to `parquet`
     parquet: bytes = b""
     created: float = field(default_factory=time.time)
@@ -74,6 +78,7 @@ class WandbServer(Loopback):
     def __init__(self):
         self.runs = {}
         self.deleted = set()
+        self.is_self_hosted = False
         self.lag = 0.0  # seconds before a row can be read
         self.non_finite = float  # or str: which form NaN takes in a summary is not documented
         self.query_limit, self.window_seconds = math.inf, 60
@@ -134,11 +139,46 @@ class WandbServer(Loopback):
                 self._file_stream(self.runs[stream[1], stream[2]], json.loads(body))
                 return 200, {"exitcode": None, "limits": {}}
             if upload := re.fullmatch(r"/upload/([^/]+)/([^/]+)/(.+)", request.path):
-                self.runs[upload[1], upload[2]].uploads[upload[3]] = body
-                return 200, {}
+                return self._storage(self.runs[upload[1], upload[2]], unquote(upload[3]), request)
             if archive := re.fullmatch(r"/parquet/([^/]+)/([^/]+)", request.path):
                 return self._download(self.runs[archive[1], archive[2]].parquet, request)
         return 404, {"error": "not part of the stand-in"}
+
+    def _storage(self, run, name, request):
+        if request.method != "PUT":
+            return self._download(run.uploads[name], request)
+        if "Content-Length" not in request.headers or request.headers.get("X-Signed") != "yes":
+            return 403, {"error": "a signed URL needs a length, and the headers that came with it"}
+        if self.is_self_hosted and name not in run.uploads:
+            run.unregistered.add(name)
+        run.uploads[name] = request.body
+        return 200, {}
+
+    def _file_url(self, run, name):
+        return f"{self.url}/upload/{run.project}/{run.id}/{quote(name)}"
+
+    def _file(self, run, name):
+        """Also for a name that the run lacks."""
+        content = None if name in run.unregistered else run.uploads.get(name)
+        md5 = "0" if content is None else base64.b64encode(hashlib.md5(content).digest()).decode()
+        return {
+            "id": name,
+            "name": name,
+            "url": self._file_url(run, name),
+            "sizeBytes": len(content or b""),
+            "md5": md5,
+        }
+
+    def _files_query(self, operation, run, variables):
+        if operation == "CreateRunFiles":
+            files = [{"name": name, "uploadUrl": self._file_url(run, name)} for name in variables["files"]]
+            return {"createRunFiles": {"runID": run.id, "uploadHeaders": ["X-Signed:yes"], "files": files}}
+        if operation == "MarkRunFilesUploaded":
+            run.unregistered -= set(variables["files"])
+            return {"markRunFilesUploaded": {"success": True}}
+        edges = [{"node": self._file(run, name), "cursor": name} for name in variables["fileNames"] or run.uploads]
+        files = {"edges": edges, "pageInfo": {"endCursor": None, "hasNextPage": False}}
+        return {"project": {"internalId": "p", "run": {"fileCount": len(run.uploads), "files": files}}}
 
     def _file_stream(self, run, message):
         files = message.get("files") or {}
@@ -174,17 +214,13 @@ class WandbServer(Loopback):
             lists = {"teams": {"edges": []}, "apiKeys": {"edges": []}}
             data = {"viewer": {**person, **lists, "flags": "{}", "admin": False, "deletedAt": None}}
         elif operation in ("ServerFeaturesQuery", "ServerInfo"):
-            data = {"serverInfo": {"features": []}}
+            data = {"serverInfo": {"features": [{"name": "MARK_RUN_FILES_UPLOADED", "isEnabled": self.is_self_hosted}]}}
         elif operation in ("UpsertBucket", "SetConfig", "SetTags"):
             return self._upsert(project, run_id, variables)
         elif operation == "RunResumeStatus":
             data = {"model": {**self._project(project), "bucket": run and self._describe(run)}}
-        elif operation == "CreateRunFiles":
-            files = [
-                {"name": name, "uploadUrl": f"{self.url}/upload/{project}/{run_id}/{name}"}
-                for name in variables["files"]
-            ]
-            data = {"createRunFiles": {"runID": run_id, "uploadHeaders": [], "files": files}}
+        elif operation in ("CreateRunFiles", "MarkRunFilesUploaded", "RunFiles"):
+            data = self._files_query(operation, run, variables)
         elif operation == "Runs":
             data = {"project": self._search(project, variables)}
         elif operation == "RunParquetHistory":

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar
 
 from exporters.backends.capabilities import Capabilities
@@ -24,6 +25,7 @@ class MemoryRun:
     created_by_us: bool = False
     is_closed: bool = True
     leg_of: str | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 class InMemoryBackend(Backend):
@@ -40,6 +42,7 @@ class InMemoryBackend(Backend):
         super().__init__(target)
         self.runs = self._runs_by_address.setdefault(self.address, {})
         self.capabilities = Capabilities(
+            holds_files=True,
             keeps_rows=self._is_on("rows"),
             axis_by_companion=self._is_on("companion"),
             orders_by_step=not (self._is_on("rows") or self._is_on("companion")),
@@ -84,6 +87,15 @@ class InMemoryBackend(Backend):
 
     def read(self, run: StoredRun) -> list[Point]:
         return _points(self.runs[run.id])
+
+    def held_files(self, run: StoredRun, names: Collection[str]) -> list[str]:
+        return [name for name in names if name in self.runs[run.id].files]
+
+    def read_file(self, run: StoredRun, name: str) -> bytes:
+        return self.runs[run.id].files[name]
+
+    def write_file(self, run: StoredRun, name: str, path: Path) -> None:
+        self.runs[run.id].files[name] = path.read_bytes()
 
     def _stored(self, run_id: str) -> StoredRun:
         """A copy, as a tracker would give: changing it changes nothing that is held."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -22,6 +23,7 @@ from exporters.backends import (
 )
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.adoption import AdoptedUpload
+from exporters.backends.wandb.files import Files, name_refusal
 from exporters.backends.wandb.live import WandbLiveRun, is_someone_elses
 from exporters.backends.wandb.logs import Logs
 from exporters.backends.wandb.mapping import (
@@ -47,7 +49,7 @@ class WandbBackend(WandbMapping):
 
     requires: ClassVar[Mapping[str, str]] = {"wandb": "the extra trainer-replay[wandb]"}
     isolated = True
-    capabilities = Capabilities(keeps_rows=True, jobs=limits.RUNS_AT_ONCE)
+    capabilities = Capabilities(keeps_rows=True, holds_files=True, jobs=limits.RUNS_AT_ONCE)
 
     @classmethod
     def open(cls, target: Target) -> Backend:
@@ -73,6 +75,7 @@ class WandbBackend(WandbMapping):
         self._entity = target.where or settings.entity or patience.call(lambda: api.default_entity)
         api.settings["entity"] = self._entity  # else each copy of the Api asks for the default one again
         self._project = Project(api, f"{self._entity}/{self._project_name}", patience)
+        self._files = Files(self._project, patience, target, self._base_url)
         self._uploads: dict[str, Upload] = {}  # between `create` or `save`, and `commit`
         self._looks: dict[str, Before] = {}  # what the next `save` of each run goes on from
         self._new_names: set[str] = set()  # which a look-up that was made ahead cannot know
@@ -163,6 +166,18 @@ class WandbBackend(WandbMapping):
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         with self._patience.explained():
             self._uploads.pop(run.id).finish(record, end_ms)
+
+    def held_files(self, run: StoredRun, names: Collection[str]) -> list[str]:
+        return list(self._files.held(run.id, names))
+
+    def read_file(self, run: StoredRun, name: str) -> bytes:
+        return self._files.read(run.id, name)
+
+    def write_file(self, run: StoredRun, name: str, path: Path) -> None:
+        self._files.write(run.id, name, path)
+
+    def file_refusal(self, name: str) -> str | None:
+        return name_refusal(name)
 
     def read(self, run: StoredRun) -> Iterator[Point]:
         remote, rows = self._project.fetch(run.id), Rows()

@@ -87,15 +87,15 @@ class Project:
 
     def whole_config(self, remote: Any) -> dict[str, Any]:
         """As it is stored now: with `_wandb`, and each value under the key "value"."""
-        return dict(json.loads(self._execute(remote, _CONFIG)["project"]["run"]["config"] or "{}"))
+        return dict(json.loads(self.execute(remote, _CONFIG)["project"]["run"]["config"] or "{}"))
 
     def replace_config(self, remote: Any, whole_config: dict[str, Any]) -> None:
-        self._execute(remote, _SET_CONFIG, id=remote.storage_id, config=json.dumps(whole_config))
+        self.execute(remote, _SET_CONFIG, id=remote.storage_id, config=json.dumps(whole_config))
 
     def replace_tags(self, remote: Any, tags: list[str]) -> None:
-        self._execute(remote, _SET_TAGS, id=remote.storage_id, tags=tags)
+        self.execute(remote, _SET_TAGS, id=remote.storage_id, tags=tags)
 
-    def _execute(self, remote: Any, query: str, **variables: Any) -> Any:
+    def execute(self, remote: Any, query: str, **variables: Any) -> Any:
         return self._patience.call(partial(remote._exec, query, **variables))
 
     def readable_rows(self, remote: Any, first_step: int = 0) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,126 @@
+"""A run's files. They go as the SDK's `Run.upload_file` sends them, which leaves the run's state alone.
+
+That call cannot be used itself: it tells nothing of its progress, so a large file would look like a dead server.
+"""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.parse import urljoin
+
+from exporters.backends import Target, TrackerError, TrackerUnreachable, backoff
+from exporters.backends.wandb.patience import Patience
+from exporters.backends.wandb.project import Project
+
+_CREATE = """mutation CreateRunFiles($entity: String!, $project: String!, $name: String!, $files: [String!]!) {
+    createRunFiles(input: {entityName: $entity, projectName: $project, runName: $name, files: $files}) {
+        uploadHeaders files { uploadUrl }
+    }
+}"""
+_MARK = """mutation MarkRunFilesUploaded($entity: String!, $project: String!, $name: String!, $files: [String!]!) {
+    markRunFilesUploaded(input: {entityName: $entity, projectName: $project, runName: $name, files: $files}) { success }
+}"""
+_OF_THE_SDK = re.compile(r"config\.yaml|output\.log|requirements\.txt|diff\.patch|wandb-[\w-]+\.jsonl?")
+_UNSAFE = re.compile(r"[\\\x00-\x1f\ud800-\udfff]")
+_NAMES_PER_QUERY = 50
+_BLOCK_BYTES = 1 << 16
+_PASSING_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+def name_refusal(name: str) -> str | None:
+    if _OF_THE_SDK.fullmatch(name):
+        return "W&B keeps a file of its own under that name; rename it, or put it in a subfolder"
+    return "W&B takes no name with a backslash or a control character" if _UNSAFE.search(name) else None
+
+
+@dataclass(frozen=True)
+class Files:
+    project: Project
+    patience: Patience
+    target: Target
+    base_url: str
+
+    def held(self, run_id: str, names: Collection[str]) -> dict[str, Any]:
+        return self._held(self.project.fetch(run_id), list(names))
+
+    def _held(self, remote: Any, names: list[str]) -> dict[str, Any]:
+        """W&B answers for any name that it is asked about: a file that it lacks has no size and no checksum."""
+        listed = []
+        for start in range(0, len(names), _NAMES_PER_QUERY):
+            listed += self.patience.call(partial(_listing, remote, names[start : start + _NAMES_PER_QUERY]))
+        return {file.name: file for file in listed if file.size or file.md5 not in (None, "", "0")}
+
+    def read(self, run_id: str, name: str) -> bytes:
+        file = self.held(run_id, [name])[name]
+        with tempfile.TemporaryDirectory() as folder:
+            self.patience.call(lambda: file.download(folder)).close()
+            return Path(folder, name).read_bytes()
+
+    def write(self, run_id: str, name: str, path: Path) -> None:
+        remote, size = self.project.fetch(run_id), path.stat().st_size
+        slot = self.project.execute(remote, _CREATE, files=[name])["createRunFiles"]
+        fields = (header.partition(":") for header in slot["uploadHeaders"])
+        headers = {key: value.strip() for key, _, value in fields}
+        self._put(urljoin(self.base_url, slot["files"][0]["uploadUrl"]), headers, name, path)
+        if self.patience.call(partial(_wants_to_be_told, remote)):
+            self.project.execute(remote, _MARK, files=[name])
+        self.patience.until(lambda: [each.size for each in self._held(remote, [name]).values()] == [size], name)
+
+    def _put(self, url: str, headers: dict[str, str], name: str, path: Path) -> None:
+        """The URL is signed, so no message has it. The timeout is for each block, not for the whole file."""
+        import requests
+
+        seconds, reason = self.target.timeout_seconds, ""
+        for _ in backoff(seconds):
+            self.target.alive()
+            try:
+                body = _Body(path, self.target) or b""  # requests would send an empty stream in chunks
+                response = requests.put(url, data=body, headers=headers, timeout=seconds)
+            except requests.RequestException as error:
+                reason = type(error).__name__
+                continue
+            if response.ok:
+                return
+            reason = f"HTTP {response.status_code} {response.reason}"
+            if (
+                response.status_code < HTTPStatus.INTERNAL_SERVER_ERROR
+                and response.status_code not in _PASSING_STATUSES
+            ):
+                raise TrackerError(f"W&B's storage refused {name}: {reason}")
+        raise TrackerUnreachable(f"W&B's storage made no progress with {name} for {seconds:g} s: {reason}")
+
+
+@dataclass(frozen=True)
+class _Body:
+    """A file of known length, each block of which counts as progress."""
+
+    path: Path
+    target: Target
+
+    def __len__(self) -> int:
+        return self.path.stat().st_size
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                self.target.alive()
+                yield block
+
+
+def _listing(remote: Any, names: list[str]) -> list[Any]:
+    return list(remote.files(names, per_page=_NAMES_PER_QUERY))
+
+
+def _wants_to_be_told(remote: Any) -> bool:
+    """A self-hosted server does not hear of an upload from its storage. Older SDKs do not know the feature."""
+    from wandb.proto import wandb_internal_pb2
+
+    feature = getattr(wandb_internal_pb2, "MARK_RUN_FILES_UPLOADED", None)
+    return feature is not None and bool(remote._service_api.feature_enabled(feature))
