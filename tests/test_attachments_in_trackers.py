@@ -4,8 +4,21 @@ import shutil
 from pathlib import Path
 
 from helpers import EXAMPLE, history, noticed, save, write
+from loopback import Proxy
 
 MANIFEST = "trainer-replay-files.json"
+
+
+def busy_at_first():
+    """Fails the first of each request about artifacts."""
+    seen = set()
+
+    def fault(request):
+        is_new = (request.method, request.path) not in seen
+        seen.add((request.method, request.path))
+        return (503, {}) if is_new and "mlflow-artifacts" in request.path else None
+
+    return fault
 
 
 def test_mlflow_gets_each_file_once_from_an_archive_or_a_folder(mlflow, tmp_path):
@@ -19,7 +32,9 @@ def test_mlflow_gets_each_file_once_from_an_archive_or_a_folder(mlflow, tmp_path
 
     (out / "plots" / "loss é.png").write_bytes(b"\0other")
     (out / "a#b.txt").touch()
-    [second] = mlflow.export(out, attach=patterns)
+    with Proxy(mlflow.uri) as proxy:
+        proxy.fault = busy_at_first()
+        [second] = mlflow.export(out, attach=patterns, to=f"mlflow={proxy.url}")
     assert "attached plots/loss é.png" in second.notices
     assert "a#b.txt: MLflow's client would change" in second.error
     assert not noticed(second, "keeps")

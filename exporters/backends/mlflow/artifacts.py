@@ -7,11 +7,12 @@ import re
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from exporters.backends import Target, TrackerError, TrackerUnreachable, backoff
 from exporters.backends.mlflow.connection import Connection
 
 _ALTERED_IN_A_URL = re.compile(r"[#?\\\x00-\x1f\ud800-\udfff]|%[0-9A-Fa-f]{2}")  # the client quotes nothing
@@ -27,7 +28,7 @@ def name_refusal(name: str) -> str | None:
 @dataclass(frozen=True)
 class Artifacts:
     connection: Connection
-    alive: Callable[[], None]
+    target: Target
 
     def held(self, run_id: str, names: Collection[str]) -> list[str]:
         folders = set(map(posixpath.dirname, names))
@@ -40,6 +41,17 @@ class Artifacts:
         ]
 
     def read(self, run_id: str, name: str) -> bytes:
+        """The client hides why a download failed. The file is known to be there, so any failure may pass."""
+        for _ in backoff(self.target.timeout_seconds):
+            try:
+                return self._download(run_id, name)
+            except TrackerUnreachable:
+                raise
+            except TrackerError as error:
+                failure = error
+        raise failure
+
+    def _download(self, run_id: str, name: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             path = self.connection.call(lambda client: client.download_artifacts(run_id, name, folder))
             return Path(path).read_bytes()
@@ -55,7 +67,7 @@ class Artifacts:
 
         def report() -> None:
             while not ended.wait(1) and time.monotonic() < deadline:
-                self.alive()
+                self.target.alive()
 
         threading.Thread(target=report, daemon=True).start()
         try:

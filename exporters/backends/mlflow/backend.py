@@ -64,7 +64,7 @@ class MlflowBackend(Backend):
         self._experiment = Experiment(connection, service, target.project)
         self._lag = Lag(service, target)
         self._runs = Runs(connection, service, self._experiment, self._lag)
-        self._artifacts = Artifacts(connection, target.alive)
+        self._artifacts = Artifacts(connection, target)
         self._found_ids: set[str] = set()
         self._created_by_us: set[str] = set()
         self._adopted: dict[str, Any] = {}  # live runs by id, as they were last seen
