@@ -1,6 +1,7 @@
 """The callback's own logic, under a stand-in for the Trainer."""
 
 import json
+import os
 import pickle
 import shutil
 import socket
@@ -104,6 +105,19 @@ def test_a_resumed_job_has_true_times_and_no_secret_and_is_the_run_of_its_files(
     assert (name, run.params["learning_rate"], run.params["n_layer"]) == ("out [1]", 0.5, 2)
     assert not any(TOKEN.encode() in path.read_bytes() for path in tensorboard.folder.rglob("*.*"))
     assert statuses(tensorboard.export(save("copy", entries))) == ["unchanged"]
+
+
+def test_what_an_earlier_job_did_not_send_is_dated_by_its_checkpoint(gate, tensorboard, monkeypatch):
+    gate.open.set()
+    times_ms = iter((BEGAN + second) * 1000 for second in (1000, 1002, 1004))
+    monkeypatch.setattr(snapshot, "_now_ms", lambda: next(times_ms))
+    entries = history(6)
+    os.utime(save("out [1]/checkpoint-3", entries[:3]), (BEGAN + 10, BEGAN + 10))
+    job = Job(exporters.ReplayCallback(**tensorboard.destination), log_history=entries[:3], global_step=3)
+    job.log(*entries[3:])
+    job.tell("on_train_end")
+    events = tensorboard.only_run().raw.Scalars("train/loss")
+    assert [event.wall_time - BEGAN for event in events] == [6, 8, 10, 1000, 1002, 1004]
 
 
 def test_only_the_main_process_exports(gate):
