@@ -6,6 +6,7 @@ import shutil
 import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 
+import exporters
 from exporters.reader import event_search
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.scanner import Scanner
@@ -72,3 +73,9 @@ def test_event_files_alone_are_read_when_named(mixed):
     file.write_bytes(file.read_bytes()[:-5])
     [run], errors = scanner(file).scan()
     assert errors == [] and len(list(run.entries)) == len(logged)
+
+
+def test_the_trainers_placeholders_are_neither_secrets_nor_parameters(mixed):
+    (run,) = exporters.read(mixed / "tb" / "live-sft-unnamed" / "events*")
+    assert "learning_rate" in run.params and "_TOKEN>" not in str(run.params)
+    assert not any("secret" in notice for notice in run.notices)

@@ -75,6 +75,7 @@ class _Repeats:
         self._seen: dict[str, tuple[int, str, int]] = {}  # each entry's number, first rank and copies
         self._count = 0
         self._ranks = 1
+        self._has_copied_losses = False
 
     def has_seen(self, printed: Printed, metrics: dict[str, Any]) -> bool:
         key = repr([item for item in metrics.items() if not item[0].endswith(_TIMINGS)])
@@ -83,13 +84,16 @@ class _Repeats:
             return True
         # A training that broke down prints the same line step after step.
         is_stuck = "loss" in metrics and not abs(_number(metrics["loss"]) or 0) > 0
-        is_repeat = self._count - number < _NEARBY and not (is_stuck and copies % self._ranks == 0)
+        # With one rank, an evaluation that comes again after another entry is a new one with the same result.
+        reach = _NEARBY if "loss" in metrics or self._has_copied_losses else 1
+        is_repeat = self._count - number < reach and not (is_stuck and copies % self._ranks == 0)
         if not is_repeat:
             self._count += 1
             number, copies = self._count, 0
         self._seen[key] = number, rank, copies + 1
         if "loss" in metrics and not is_stuck:
             self._ranks = copies + 1
+            self._has_copied_losses |= is_repeat
         if len(self._seen) > _REMEMBERED:
             del self._seen[next(iter(self._seen))]
         return is_repeat

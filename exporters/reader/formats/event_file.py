@@ -88,7 +88,9 @@ class EventParser:
     def _note_settings(self, field: str, text: str) -> None:
         with suppress(ValueError, RecursionError):  # other programs write texts of these names too, in any form
             if isinstance(settings := json.loads(text), dict):
-                self.fields[field] = without_secrets(to_strict_json(settings), self.fields.setdefault("withheld", []))
+                # The Trainer writes <HUB_TOKEN> and the like for each token, whether or not it was set.
+                shown = {name: value for name, value in settings.items() if value != f"<{name.upper()}>"}
+                self.fields[field] = without_secrets(to_strict_json(shown), self.fields.setdefault("withheld", []))
         planned = self.fields.get("arguments", {}).get("max_steps")
         if isinstance(planned, int) and planned > 0:  # -1 leaves it to the number of epochs
             self.fields["max_steps"] = planned

@@ -41,6 +41,7 @@ class JobSteps:
     def find(self, schedules: Sequence[Schedule]) -> list[int]:
         """`schedules` has the most trusted first."""
         steps, pace = self._loss_steps(schedules)
+        is_buffered = any((clue.bar_before or 0) > step for clue, step in zip(self._losses, steps))
         found: list[int] = []
         passed, has_ended = 0, False
         for clue in self._job.clues:
@@ -53,7 +54,9 @@ class JobSteps:
                 until = steps[passed] if passed < len(steps) else 2**62
                 previous = self._job.clues[len(found) - 1] if found else None
                 between = range(found[-1] if found else 0, until + 1)
-                found.append(self._other_step(clue, previous, between, pace, schedules))
+                is_late = is_buffered and clue.kind is Kind.EVALUATION and clue.bar_before != between.start
+                trusted = Clue(clue.kind, clue.epoch) if is_late else clue  # the bar may have moved on
+                found.append(self._other_step(trusted, previous, between, pace, schedules))
                 has_ended = clue.kind is Kind.SUMMARY
         return found
 
@@ -100,7 +103,7 @@ class JobSteps:
 
     def _snapped(self, every: int | None) -> tuple[list[int], Pace] | None:
         """A bar is drawn only now and then, so it can be behind."""
-        if not every:
+        if not every or self._ends_in_a_burst():
             return None
         for logs_first_step in (False, True):
             steps = [0]
@@ -115,6 +118,10 @@ class JobSteps:
                 if pace := self._pace(steps[1:], Pace()):
                     return steps[1:], pace
         return None
+
+    def _ends_in_a_burst(self) -> bool:
+        """A buffer that is emptied as the job dies puts its losses after the last bar, whatever their steps."""
+        return sum(clue.bar_after is None for clue in self._losses) > 1
 
     def _counted(self, schedule: Schedule, known: Pace) -> tuple[list[int], Pace] | None:
         every = schedule.logging_steps

@@ -39,6 +39,7 @@ class Trail:
         self.marks: defaultdict[str, dict[int, tuple[Value, ...]]] = defaultdict(dict)
         self.ended_at: int | None = None  # the step of its closing summary, unless it trained on
         self.last_step = -1
+        self.first_grad_norm: Value = math.nan
         for entry in entries:
             self._note(entry)
         steps = list(islice(self.losses, 2))
@@ -49,6 +50,8 @@ class Trail:
         self.last_step = max(self.last_step, entry.step)
         metrics = entry.metrics
         if isinstance(loss := metrics.get("loss"), int | float):
+            if not self.losses:
+                self.first_grad_norm = metrics.get("grad_norm", math.nan)
             self.losses[entry.step], self.ended_at = loss, None
         if entry.summary:
             self.ended_at = entry.step

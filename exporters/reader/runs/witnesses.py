@@ -13,8 +13,8 @@ from exporters.model import Entry, conflicting_traits
 from exporters.precision import FLOAT32, Precision
 from exporters.reader.history import History
 from exporters.reader.runs.files import ParsedFile, RunFiles
-from exporters.reader.runs.trails import LossIndex, Overlap, Trail
-from exporters.telling import SEVERAL
+from exporters.reader.runs.trails import LossIndex, Overlap, Trail, agree
+from exporters.telling import SEVERAL, is_telling
 
 _WRITER = re.compile(r"tfevents\.\d+\.(?P<host_and_process>.+\.\d+)\.\d+$")
 _ENOUGH_TO_RESUME = 2  # losses that a job's very first steps repeat
@@ -73,12 +73,22 @@ def _evidence(held: Trail, job: Trail, same_folder: bool | None) -> _Evidence:
     is_abandoned_or_same = not overlap.parts or job.ended_at is None
     if shared and overlap.shares_a_timing and is_abandoned_or_same:
         return _Evidence.TIMING
-    if shared >= SEVERAL and is_abandoned_or_same and _losses_suffice(held, job, overlap, same_folder):
+    shares_enough = shared >= SEVERAL or _shares_all_of_a_few(held, job, overlap)
+    if shares_enough and is_abandoned_or_same and _losses_suffice(held, job, overlap, same_folder):
         return _Evidence.LOSSES
     resumes = job.begins_late and job.first_step > held.first_step and same_folder is not False
     if resumes and not overlap.parts_in_values and overlap.telling_losses() >= _ENOUGH_TO_RESUME:
         return _Evidence.RETRAINED
     return _Evidence.NONE
+
+
+def _shares_all_of_a_few(held: Trail, job: Trail, overlap: Overlap) -> bool:
+    """By default a first checkpoint has one loss. That can agree by chance, but hardly with its gradient's norm too."""
+    has_all = not overlap.parts and overlap.telling_losses() == len(held.losses)
+    has_trained = max(held.losses, default=0) > 1  # a sweep's siblings share their first step
+    precision = held.precision.coarsest(job.precision)
+    same_norm = is_telling(held.first_grad_norm) and agree("", held.first_grad_norm, job.first_grad_norm, precision)
+    return has_all and has_trained and same_norm
 
 
 def _losses_suffice(held: Trail, job: Trail, overlap: Overlap, same_folder: bool | None) -> bool:
