@@ -1,8 +1,9 @@
 # Publishes a finished run to MLflow, and fails unless every point can be read back. A retried job doubles nothing.
 #
 # Copy this file to .github/workflows/ in the repository that holds the run, and set in that repository:
-#   the variable TRAINER_REPLAY_URL   the Git URL of trainer-replay, such as https://HOST/OWNER/trainer-replay
-#   the secret MLFLOW_TRACKING_URI    and MLFLOW_TRACKING_TOKEN, if the server wants one
+#   the variable TRAINER_REPLAY_URL    the Git URL of trainer-replay, such as https://HOST/OWNER/trainer-replay
+#   the variable MLFLOW_TRACKING_URI   the server, without a password; as a secret, GitHub would mask it in the links
+#   the secrets MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD
 name: Publish to MLflow
 
 on:
@@ -21,11 +22,10 @@ concurrency: publish-to-mlflow
 jobs:
   publish:
     runs-on: ubuntu-latest
-    env:
-      RUN: ${{ inputs.run }}
-      MLFLOW_EXPERIMENT_NAME: ${{ github.event.repository.name }}
-      MLFLOW_TRACKING_URI: ${{ secrets.MLFLOW_TRACKING_URI }}
-      MLFLOW_TRACKING_TOKEN: ${{ secrets.MLFLOW_TRACKING_TOKEN }}
+    outputs:
+      run_id: ${{ steps.publish.outputs.run_id }}
+      url: ${{ steps.publish.outputs.url }}
+      status: ${{ steps.publish.outputs.status }}
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -34,9 +34,19 @@ jobs:
       - name: Install
         env:
           TRAINER_REPLAY_URL: ${{ vars.TRAINER_REPLAY_URL }}
-        run: pip install "trainer-replay[mlflow] @ git+$TRAINER_REPLAY_URL"
-      # Without the secret, MLflow would fall back on a database on the runner, which is thrown away.
+        run: pip install "trainer-replay[mlflow-client] @ git+$TRAINER_REPLAY_URL"
       - name: Publish
-        run: trainer-replay export "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}" --tag "commit=$GITHUB_SHA"
-      - name: Verify
-        run: trainer-replay verify "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}"
+        id: publish
+        env:
+          RUN: ${{ inputs.run }}
+          MLFLOW_EXPERIMENT_NAME: ${{ github.event.repository.name }}
+          MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
+          MLFLOW_TRACKING_USERNAME: ${{ secrets.MLFLOW_TRACKING_USERNAME }}
+          MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_TRACKING_PASSWORD }}
+        # Without the URI, MLflow would fall back on a store on the runner, which is thrown away.
+        run: >-
+          trainer-replay export "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}"
+          --name "$GITHUB_REF_NAME-${GITHUB_SHA:0:8}"
+          --require finished --require finite
+          --attach config.json --attach '*_results.json'
+          --ci --verify

@@ -16,7 +16,6 @@ def github_job(number):
         "GITHUB_HEAD_REF": "",
         "GITHUB_ACTOR": f"author-{number}",
         "GITHUB_RUN_ID": str(number),
-        "GITHUB_RUN_NUMBER": str(number),
         "GITHUB_RUN_ATTEMPT": "1",
         "GITHUB_OUTPUT": str(Path("outputs.txt").absolute()),
         "GITHUB_STEP_SUMMARY": str(Path("summary.md").absolute()),
@@ -33,7 +32,7 @@ def gitlab_job(number):
         "CI_COMMIT_SHA": f"c0ffee{number:02}" * 5,
         "CI_COMMIT_BRANCH": "main",
         "CI_COMMIT_REF_NAME": "main",
-        "CI_PIPELINE_IID": str(number),
+        "CI_COMMIT_SHORT_SHA": f"c0ffee{number:02}",
         "CI_JOB_URL": f"https://gitlab.com/acme/tuning/-/jobs/{number}",
         "GITLAB_USER_LOGIN": f"author-{number}",
     }

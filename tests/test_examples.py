@@ -1,35 +1,11 @@
 """The examples, run as they are written."""
 
-import os
 import subprocess
 
-import yaml
 from helpers import EXAMPLE, RESUMED, ROOT
 from loopback import get_json, serving, wait_for
 
 EXAMPLES = ROOT / "examples"
-
-
-def test_the_workflow_publishes_once_and_fails_if_verify_does(mlflow):
-    workflow = yaml.safe_load((EXAMPLES / "publish-to-mlflow.yml").read_text())
-    steps = {step.get("name"): step.get("run") for step in workflow["jobs"]["publish"]["steps"]}
-    env = {
-        "RUN": str(EXAMPLE),
-        "GITHUB_SHA": "c0ffee",
-        "MLFLOW_EXPERIMENT_NAME": mlflow.project,
-        "MLFLOW_TRACKING_URI": mlflow.uri,
-        "MLFLOW_TRACKING_TOKEN": "",  # what GitHub gives for a secret that is not set
-    }
-
-    def passes(step, **changes):
-        return subprocess.run(["bash", "-e", "-c", steps[step]], env=os.environ | env | changes).returncode == 0
-
-    assert not passes("Publish", MLFLOW_TRACKING_URI="")
-    assert passes("Publish") and passes("Publish") and passes("Verify")
-    run = mlflow.only_run()
-    assert run.tags["commit"] == "c0ffee" and len(run.series["loss"]) == 12
-    mlflow.client.log_metric(run.raw.info.run_id, "loss", 9.0, step=5)
-    assert not passes("Verify")
 
 
 def test_the_backfill_script_fills_a_wandb_project(wandb):

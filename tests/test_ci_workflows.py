@@ -1,0 +1,92 @@
+"""The example workflows' commands, against a server with a login, where only [mlflow-client] is installed."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from ci_jobs import COMMIT, github_job, gitlab_job, outputs
+from helpers import EXAMPLE, ODD, ROOT
+
+# With the package index, proxy and cache of whoever runs the tests, which the fixtures take away.
+INSTALLERS_ENVIRONMENT = dict(os.environ)
+GITHUB = yaml.safe_load((ROOT / "examples/publish-to-mlflow.yml").read_text())["jobs"]["publish"]
+GITHUB_STEPS = {step.get("name"): step.get("run") for step in GITHUB["steps"]}
+GITLAB = yaml.safe_load((ROOT / "examples/publish-to-mlflow.gitlab-ci.yml").read_text())["publish"]
+
+
+@pytest.fixture(scope="session")
+def client_only(tmp_path_factory):
+    """The folder of its programs."""
+    folder = tmp_path_factory.mktemp("client-only")
+    for arguments in (
+        ["venv", "--python", sys.executable, folder],
+        ["pip", "install", "--compile-bytecode", "--python", folder, f"{ROOT}[mlflow-client]"],
+    ):
+        subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], env=INSTALLERS_ENVIRONMENT, check=True)
+    return folder / "bin"
+
+
+@pytest.fixture
+def shell(client_only, mlflow_with_login):
+    shutil.copytree(EXAMPLE, "output")
+    settings = {
+        "PATH": str(client_only),
+        "RUN": "output",
+        "MLFLOW_EXPERIMENT_NAME": mlflow_with_login.project,
+        "MLFLOW_TRACKING_URI": mlflow_with_login.uri,
+    }
+
+    def run(script, variables):
+        command = [shutil.which("bash"), "-e", "-c", script]
+        return subprocess.run(command, env=os.environ | settings | variables, capture_output=True, text=True)
+
+    return run
+
+
+def publish_twice(shell, script, job, tracker):
+    """Returns the run, which the second job has left as it was."""
+    first = shell(script, job(1))
+    assert first.returncode == 0, first.stderr
+    run = tracker.only_run()
+    second = shell(script, job(2))
+    assert second.returncode == 0 and "unchanged" in second.stdout, second.stderr
+    assert tracker.only_run() == run and len(run.series["loss"]) == 12
+    assert run.raw.info.run_name == "main-c0ffee01"
+    assert [run.tags[f"mlflow.source.git.{fact}"] for fact in ("commit", "branch")] == [COMMIT, "main"]
+    files = {file.path for file in tracker.client.list_artifacts(run.raw.info.run_id)}
+    assert {"config.json", "train_results.json"} <= files
+    return run
+
+
+def test_the_github_workflow(shell, mlflow_with_login):
+    script = GITHUB_STEPS["Publish"]
+    assert "[mlflow-client]" in GITHUB_STEPS["Install"]
+    assert shell(script, github_job(1) | {"MLFLOW_TRACKING_URI": ""}).returncode != 0
+
+    run = publish_twice(shell, script, github_job, mlflow_with_login)
+    info = run.raw.info
+    url = f"{mlflow_with_login.uri}/#/experiments/{info.experiment_id}/runs/{info.run_id}"
+    assert outputs() == {"run_id": info.run_id, "url": url, "status": "unchanged"}
+    assert f'<a href="{url}"><code>main-c0ffee01</code></a>' in Path("summary.md").read_text()
+    assert run.tags["ci_job"] == "https://github.com/acme/tuning/actions/runs/1/attempts/1"
+    assert run.tags["mlflow.user"] == "author-1"
+
+    assert shell(script, github_job(3) | {"RUN": str(ODD / "empty-history")}).returncode == 1
+    assert outputs() == {"run_id": "", "url": "", "status": "failed"}
+
+
+def test_the_gitlab_job(shell, mlflow_with_login):
+    assert "[mlflow-client]" in GITLAB["before_script"][0]
+    run = publish_twice(shell, "\n".join(GITLAB["script"]), gitlab_job, mlflow_with_login)
+    assert run.tags["ci_job"] == "https://gitlab.com/acme/tuning/-/jobs/1"
+    assert run.tags["mlflow.source.git.repoURL"] == "https://gitlab.com/acme/tuning"
+
+
+def test_a_database_names_the_extra_that_it_needs(shell):
+    done = shell("trainer-replay export output --to mlflow=sqlite:///runs.db", {})
+    assert done.returncode == 1 and "install the extra trainer-replay[mlflow]" in done.stderr
+    assert not Path("runs.db").exists()
