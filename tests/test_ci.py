@@ -10,6 +10,7 @@ from ci_jobs import COMMIT, github_job, gitlab_job, outputs
 from helpers import history, noticed, save, statuses, write
 
 import exporters
+from exporters.backends.description import link_to_job, new_description
 
 
 @pytest.fixture(autouse=True)
@@ -70,6 +71,16 @@ def test_wandb_has_the_whole_link_in_its_config(wandb):
         assert result.status == status and not noticed(result, "ci_")
     assert wandb.only_run().params["ci_job"] == "https://github.com/acme/tuning/actions/runs/1/attempts/1"
     assert outputs() == {"run_id": result.run_id, "url": result.location, "status": "unchanged"}
+
+
+def test_the_link_to_the_job_leaves_room_for_how_training_ended():
+    link = link_to_job("https://ci.test/a (b)")
+    assert link == "Published by [this CI job](https://ci.test/a%20%28b%29)."
+    assert new_description(link, {"finished": True, "final_step": 5}) is None
+    stopped = new_description(link, {"finished": False, "final_step": 3})
+    assert stopped == f"Training had not finished by step 3 (trainer-replay). {link}"
+    resumed = new_description(stopped, {"finished": True, "final_step": 5})
+    assert resumed == f"Training finished at step 5 (trainer-replay). {link}"
 
 
 def test_names_stay_text_and_a_failure_decides_the_status(tensorboard):

@@ -24,7 +24,7 @@ def client_only(tmp_path_factory):
     folder = tmp_path_factory.mktemp("client-only")
     for arguments in (
         ["venv", "--python", sys.executable, folder],
-        ["pip", "install", "--compile-bytecode", "--python", folder, f"{ROOT}[mlflow-client]"],
+        ["pip", "install", "--python", folder, f"{ROOT}[mlflow-client]"],
     ):
         subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], env=INSTALLERS_ENVIRONMENT, check=True)
     return folder / "bin"
@@ -57,6 +57,7 @@ def publish_twice(shell, script, job, tracker):
     assert tracker.only_run() == run and len(run.series["loss"]) == 12
     assert run.raw.info.run_name == "main-c0ffee01"
     assert [run.tags[f"mlflow.source.git.{fact}"] for fact in ("commit", "branch")] == [COMMIT, "main"]
+    os.environ["MLFLOW_TRACKING_URI"] = tracker.uri  # where the client looks for artifacts
     files = {file.path for file in tracker.client.list_artifacts(run.raw.info.run_id)}
     assert {"config.json", "train_results.json"} <= files
     return run
@@ -74,6 +75,9 @@ def test_the_github_workflow(shell, mlflow_with_login):
     assert f'<a href="{url}"><code>main-c0ffee01</code></a>' in Path("summary.md").read_text()
     assert run.tags["ci_job"] == "https://github.com/acme/tuning/actions/runs/1/attempts/1"
     assert run.tags["mlflow.user"] == "author-1"
+    assert run.tags["mlflow.note.content"] == f"Published by [this CI job]({run.tags['ci_job']})."
+    on_the_page = [key for key in run.tags if not key.startswith("mlflow.")]
+    assert on_the_page[0] == "ci_job" and on_the_page.index("outcome.finished") < on_the_page.index("trainer_replay.id")
 
     assert shell(script, github_job(3) | {"RUN": str(ODD / "empty-history")}).returncode == 1
     assert outputs() == {"run_id": "", "url": "", "status": "failed"}

@@ -51,6 +51,7 @@ class NewRun:
     family: str  # hex; `find` must return this run for it
     start_ms: int
     record: Record
+    details: Details = field(default_factory=Details)  # what `write` will get; `create` need not store them
 
 
 @dataclass

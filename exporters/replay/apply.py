@@ -47,7 +47,8 @@ class Delivery:
 
     def create(self, run_id: str, within: LiveRun | None) -> None:
         claim = self._claim()
-        new = NewRun(run_id, self._target.stored.name, self._family, self._source.run.start_ms, claim)
+        name, start_ms = self._target.stored.name, self._source.run.start_ms
+        new = NewRun(run_id, name, self._family, start_ms, claim, self._plan.details)
         if within:
             within.adopt(new)
         else:

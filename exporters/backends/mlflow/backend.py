@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -27,7 +28,7 @@ from exporters.backends import (
     shell_quote,
     short_list,
 )
-from exporters.backends.description import new_description
+from exporters.backends.description import link_to_job, new_description
 from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.artifacts import Artifacts, name_refusal
 from exporters.backends.mlflow.connection import Connection
@@ -123,7 +124,7 @@ class MlflowBackend(Backend):
         experiment_id = str(experiment.id(create=True))
         found_by = {"id": new.id, "name": name_digest(new.name), "family": new.family}
         # The file store writes tags one by one, so the tag by which a run is found comes after its record.
-        tags = prefixed(OURS, {**new.record, **found_by})
+        tags = self._leading_tags(new.details) | prefixed(OURS, {**new.record, **found_by})
         name = without_nul(new.name[-limits.RUN_NAME_LENGTH :])
 
         def create(client: MlflowClient) -> Any:
@@ -137,7 +138,15 @@ class MlflowBackend(Backend):
         self._runs.await_search("id", new.id, run.info.run_id)
         if not self._connection.path:
             self._refuse_a_twin(new, run.info.run_id)
-        return self._stored(run)
+        return replace(self._stored(run), details=Details())  # so that `write` sends them all, as to any empty run
+
+    def _leading_tags(self, details: Details) -> dict[str, str]:
+        """MLflow's page lists tags as they arrived, so these go before the record. Any that may be refused wait."""
+        if self._service.most_tags or self._service.writes_tags_once:
+            return {}
+        origin = {key: text for key, text in details.tags.items() if key in (*ORIGIN_TAGS, _DESCRIPTION)}
+        results = {key: text for key, text in details.results.items() if not key.startswith("text.")}
+        return origin | prefixed(RESULT, results)
 
     def _refuse_a_twin(self, new: NewRun, run_id: str) -> None:
         """Of two machines that create one run at once, the later to look sees the other's."""
@@ -215,7 +224,10 @@ class MlflowBackend(Backend):
         return self._runs.held_value(value)
 
     def origin_details(self, origin: Mapping[str, str]) -> Details:
-        return Details(tags={key: origin[fact] for key, fact in ORIGIN_TAGS.items() if fact in origin})
+        tags = {key: origin[fact] for key, fact in ORIGIN_TAGS.items() if fact in origin}
+        if "job" in origin:  # a link in a tag cannot be clicked
+            tags[_DESCRIPTION] = link_to_job(origin["job"])
+        return Details(tags=tags)
 
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         self._refuse_too_many_metrics(run)
