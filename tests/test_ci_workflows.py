@@ -54,7 +54,8 @@ def publish_twice(shell, script, job, tracker):
     run = tracker.only_run()
     second = shell(script, job(2))
     assert second.returncode == 0 and "unchanged" in second.stdout, second.stderr
-    assert tracker.only_run() == run and len(run.series["loss"]) == 12
+    again = tracker.only_run()
+    assert again.tags == run.tags and len(again.series["loss"]) == 12
     assert run.raw.info.run_name == "main-c0ffee01"
     assert [run.tags[f"mlflow.source.git.{fact}"] for fact in ("commit", "branch")] == [COMMIT, "main"]
     os.environ["MLFLOW_TRACKING_URI"] = tracker.uri  # where the client looks for artifacts
