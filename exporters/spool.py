@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from exporters.model import Entry
+from exporters.model import Entry, make_entry
 from exporters.wording import cause
 
 _VALUES_PER_CHUNK = 30_000
@@ -79,9 +79,13 @@ class SpooledEntries:
         self._spool = spool
         self._kept = kept
 
+    def followed_by(self, entries: Iterable[Entry]) -> SpooledEntries:
+        """Shares what is stored already."""
+        return SpooledEntries(self._spool, self._kept + self._spool.store(entries)._kept)
+
     def __iter__(self) -> Iterator[Entry]:
         for chunk in self._kept:
-            yield from map(Entry._make, marshal.loads(self._spool.load(chunk)))
+            yield from map(make_entry, marshal.loads(self._spool.load(chunk)))
 
 
 def chunks(entries: Iterable[Entry]) -> Iterator[bytes]:

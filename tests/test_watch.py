@@ -12,7 +12,7 @@ from helpers import history, losses, save, start, statuses, strict_results, writ
 from loopback import wait_for
 
 import exporters
-from exporters.reader import scanner
+from exporters.reader import histories
 
 
 def test_a_growing_folder_ends_as_one_whole_run(tracker):
@@ -41,8 +41,10 @@ def test_a_growing_folder_ends_as_one_whole_run(tracker):
 
 
 def test_an_unchanged_file_is_not_parsed_again(tensorboard, monkeypatch):
-    parsed, load = [], scanner.load_history
-    monkeypatch.setattr(scanner, "load_history", lambda place, *rest: parsed.append(place.label) or load(place, *rest))
+    parsed, load = [], histories.load_history
+    monkeypatch.setattr(
+        histories, "load_history", lambda place, **rest: parsed.append(place.label) or load(place, **rest)
+    )
     save("run/checkpoint-1", history(1))
     stop = threading.Event()
     passes = exporters.watch("run", stop=stop, interval=0, **tensorboard.destination)

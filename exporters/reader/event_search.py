@@ -15,8 +15,9 @@ from exporters.model import Entry
 from exporters.reader.formats.contract import HEAD_BYTES
 from exporters.reader.formats.event_file import EventParser
 from exporters.reader.formats.normalize import Normalizer
-from exporters.reader.history import NO_TIME, History, load_history
+from exporters.reader.history import NO_TIME, History
 from exporters.reader.limits import EVENT_HEAD_BYTES, EVENT_HEAD_RECORD_BYTES, EVENT_HEAD_RECORDS
+from exporters.reader.loading import load_history
 from exporters.reader.runs.witnesses import Probe
 from exporters.reader.sources.cache import ParseCache, Parsed
 from exporters.reader.sources.discover import SourceFile

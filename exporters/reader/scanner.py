@@ -11,8 +11,8 @@ from exporters.model import Run
 from exporters.reader.event_search import EventSearch
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side_files
-from exporters.reader.history import History, load_history
-from exporters.reader.limits import NOT_A_FILE
+from exporters.reader.histories import Histories
+from exporters.reader.history import History
 from exporters.reader.runs.assemble import assemble
 from exporters.reader.runs.barren import barren_notices
 from exporters.reader.runs.clock import Anchor
@@ -21,7 +21,7 @@ from exporters.reader.runs.folders import attach_folder_files, version_of, witho
 from exporters.reader.runs.group import ParsedFile, RunFiles, group
 from exporters.reader.runs.naming import name_runs
 from exporters.reader.runs.placing import place_printed
-from exporters.reader.sources.cache import ParseCache, Parsed
+from exporters.reader.sources.cache import Parsed
 from exporters.reader.sources.discover import (
     STATE_NAME,
     SourceFile,
@@ -84,8 +84,7 @@ class Scanner:
         self._sources = sources
         self._name = name
         self._anchor = anchor
-        self._salvage = salvage
-        self._cache: ParseCache[History] = ParseCache()
+        self._histories = Histories(salvage)
         self._event_search = EventSearch()
         self._last_scan: Scan | None = None
         self._last_versions: object = None
@@ -119,22 +118,17 @@ class Scanner:
         event_files = [file for file in found.values() if file.is_found_event_file]
         found = {location: file for location, file in found.items() if not file.is_found_event_file}
         guesses = _guess_logs(found)
-        spool = Spool()
-
-        def parse(location: Location) -> History:
-            return load_history(location, spool, self._salvage)
-
-        for done, (location, file) in enumerate((found | guesses).items()):
-            if progress:
-                progress(done, len(found) + len(guesses))
-            is_guess = location in guesses
-            was_named = file.root is None and not is_guess
-            if location.is_stream() and not was_named:  # nobody may ever write to it
-                look.add(file, Parsed(SourceError(location.label, NOT_A_FILE)), is_guess)
-            else:
-                look.add(file, self._cache.get(location, parse), is_guess)
-        self._cache.keep_only(found | guesses)
-        self._add_event_files(look, event_files, spool)
+        files = (found | guesses).values()
+        loaded = {}
+        if progress and files:
+            progress(0, len(files))
+        for file, parsed in self._histories.load(files, guesses):
+            loaded[file] = parsed
+            if progress and len(loaded) < len(files):
+                progress(len(loaded), len(files))
+        for file in files:
+            look.add(file, loaded[file], is_guess=file.location in guesses)
+        self._add_event_files(look, event_files, Spool())
         return look
 
     def _add_event_files(self, look: _Look, files: list[SourceFile], spool: Spool) -> None:

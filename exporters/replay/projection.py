@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from exporters.backends.common import numbered, sectioned
 from exporters.backends.contract import Backend, Point
-from exporters.model import AXIS_KEYS, Entry, Run
+from exporters.model import AXIS_KEYS, Entry, Run, make_entry
 from exporters.redact import HIDDEN, scrub_for_identity
 from exporters.streams import distinct, keeping
 
@@ -66,7 +66,7 @@ class ProjectedRun:
             if drops_text:
                 entry = keeping(entry, [not isinstance(value, str) for value in entry.values])
             step, time_ms, keys, values, summary, closing = entry
-            yield Entry(step, time_ms, rename(keys), values, summary, closing)
+            yield make_entry((step, time_ms, rename(keys), values, summary, closing))
 
 
 def unusual_names(names: Mapping[str, str]) -> dict[str, str]:

@@ -1,16 +1,24 @@
 """Makes the JSON that Python writes acceptable to ijson.
 
-ijson refuses NaN, Infinity and numbers beyond 64 bits, so they pass through it as marked strings.
+ijson refuses NaN, Infinity and numbers beyond 64 bits, so they pass through it as marked strings. And since it gives a
+value at a time, which is slow, a stretch of whole objects in a list is parsed at once, and passes as one marker.
 """
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterator
+from typing import Any
+
+import jiter
 
 from exporters.reader.limits import MAX_ENTRY_BYTES, TOO_LARGE, Malformed
 
 MARK = f"number-{os.urandom(8).hex()}:"  # random, so that no file's own text can be taken for a number
+STRETCH = f"stretch-{os.urandom(8).hex()}"
 
+_BETWEEN_OBJECTS = re.compile(rb"\},\s*\{")
+_NEXT_OBJECT = re.compile(rb"\s*\{")
 _EXCERPT_REACH = 30  # an excerpt starts this many bytes before the error, and has blanks for line ends
 _SPECIAL = re.compile(rb"NaN|-?Infinity|(?<![\d.eE+-])-?(?:\d{19,}(?![\d.eE])|\d+(?:\.\d+)?[eE]\+?\d{3,})")
 _MARKED = b"\x01" + MARK.encode() + rb"\g<0>" + b"\x01"
@@ -37,25 +45,54 @@ class JsonFilter:
         self._rest = b""
         self._piece = b""  # the one that the parser is working on
         self._lines_before = 0
+        self.stretches: deque[list[Any]] = deque()  # one for each STRETCH that was handed out
         self.last_piece: bytes | None = None
         self.unclaimed = 0  # bytes handed out since the parser last finished an entry
 
     def read(self, size: int = -1) -> bytes:
         if size == 0 or self.last_piece is not None:
             return b""
+        if not self._piece and (first := self._first_piece()):
+            return first
         for chunk in self._text:
             if self.unclaimed + len(self._rest) > MAX_ENTRY_BYTES:
                 raise Malformed(TOO_LARGE)
             data = self._rest + chunk.encode()
-            if b"\\" in data:  # after this, every quote opens or closes a string
-                data = data.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022")
-            end = _last_comma(data) + 1
-            self._rest = data[end:]
-            if end:
-                self.unclaimed += end
-                return self._hand_out(data[:end])
-        self.last_piece = self._hand_out(self._rest)
+            if marker := self._take_stretch(data):
+                return marker
+            data = _with_plain_quotes(data)
+            boundary = _end_of_last_object(data)
+            if piece := self._cut(data, boundary if _is_outside_strings(data, boundary) else _last_comma(data) + 1):
+                return piece
+        if marker := self._take_stretch(self._rest):
+            return marker
+        self.last_piece = self._hand_out(_with_plain_quotes(self._rest))
         return self.last_piece
+
+    def _first_piece(self) -> bytes:
+        """Ends after the first object in a list, so that the rest of even a small file is one stretch."""
+        data = _with_plain_quotes(self._rest + next(self._text, "").encode())
+        boundary = found.start() + len(b"},") if (found := _BETWEEN_OBJECTS.search(data)) else 0
+        return self._cut(data, boundary if _is_outside_strings(data, boundary) else 0)
+
+    def _cut(self, data: bytes, end: int) -> bytes:
+        self._rest = data[end:]
+        self.unclaimed += end
+        return self._hand_out(data[:end]) if end else b""
+
+    def _take_stretch(self, data: bytes) -> bytes | None:
+        """Whatever does not parse as a list of its own is left to ijson, which can say what is wrong."""
+        end = _end_of_last_object(data) if self._piece and _NEXT_OBJECT.match(data) else 0
+        if not end:
+            return None
+        try:
+            self.stretches.append(jiter.from_json(b"[%s]" % data[: end - 1], cache_mode="keys"))
+        except ValueError:
+            return None
+        self._rest = data[end:]
+        marker = self._hand_out(b'"%s",' % STRETCH.encode())
+        self._lines_before += data.count(b"\n", 0, end)
+        return marker
 
     def line_of(self, excerpt: bytes) -> int | None:
         """The line of a syntax error. ijson gives no position, only an excerpt of the piece around the error."""
@@ -89,6 +126,24 @@ def _may_hold_special(piece: bytes) -> bool:
         return True
     shapes = b" " + piece.translate(_NUMBER_SHAPES, b"+")
     return b" " + b"0" * 19 in shapes or b"0e000" in shapes
+
+
+def _with_plain_quotes(data: bytes) -> bytes:
+    """After this, every quote opens or closes a string."""
+    return data.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022") if b"\\" in data else data
+
+
+def _is_outside_strings(data: bytes, position: int) -> bool:
+    return position > 0 and data.count(b'"', 0, position) % 2 == 0
+
+
+def _end_of_last_object(data: bytes) -> int:
+    """The position after the last comma that seems to lie between two objects, or 0."""
+    end = len(data)
+    while (end := data.rfind(b"},", 0, end)) >= 0:
+        if _NEXT_OBJECT.match(data, end + 2):
+            return end + 2
+    return 0
 
 
 def _last_comma(data: bytes) -> int:

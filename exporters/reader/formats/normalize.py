@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import re
 import struct
@@ -45,7 +46,6 @@ class Normalizer:
         self._names = DistinctNames()
         self._step: int | None = None
         self._count = 0
-        self._shape = lru_cache(256)(_shape)
         self._registered: _Shape | None = None
 
     def __call__(self, logged: Any) -> tuple[int, dict[str, Value], tuple[str, ...], tuple[Value, ...], bytes]:
@@ -56,7 +56,7 @@ class Normalizer:
         if self._count == 1:
             self._first = dict(logged)
         step = self._step = self._read_step(logged)
-        shape = self._shape(tuple(logged))
+        shape = _shape(tuple(logged))
         values = shape.pick(logged)
         try:
             if not (shape.clean and _PLAIN.issuperset(map(type, values))):
@@ -64,7 +64,7 @@ class Normalizer:
             packed = shape.pack(step, shape.checksum, *values)
         except (TypeError, struct.error, OverflowError):
             logged = self._flatten(logged)
-            shape = self._shape(tuple(logged))
+            shape = _shape(tuple(logged))
             values = shape.pick(logged)
             packed = _pack_with_texts(step, shape, values)
         if shape is not self._registered:
@@ -72,6 +72,12 @@ class Normalizer:
             for key in shape.keys:
                 self._register(key, key)
         return step, logged, shape.keys, values, packed
+
+    def copy(self, remarks: Counter[str]) -> Normalizer:
+        """One that goes on from here."""
+        other = copy.copy(self)
+        other.origins, other._remarks, other._names = dict(self.origins), remarks, copy.deepcopy(self._names)
+        return other
 
     def first_entry_for_identity(self) -> bytes:
         """The first entry's bytes to checksum, in a form that better redaction does not change."""
@@ -89,6 +95,8 @@ class Normalizer:
 
     def _read_step(self, logged: dict[str, Any]) -> int:
         step = logged.pop("step", None)
+        if type(step) is int and 0 <= step < 2**63:
+            return step
         if step is None:
             step = logged.get("global_step")
         if step is None:
@@ -96,7 +104,7 @@ class Normalizer:
                 raise Malformed(f"entry {self._count} of its history has no step")
             self._remarks[NO_STEP] += 1
             return self._step
-        number: Any = step if type(step) is int else _number(step) if isinstance(step, str) else step
+        number: Any = _number(step) if isinstance(step, str) else step
         if type(number) not in _PLAIN or not 0 <= number < 2**63 or number != int(number):
             raise Malformed(f"the step of entry {self._count} is {step!r:.40}, not a whole number from 0 up")
         return int(number)
@@ -159,6 +167,7 @@ def with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
+@lru_cache(256)
 def _shape(logged_keys: tuple[str, ...]) -> _Shape:
     if len(logged_keys) > MAX_SERIES:
         raise Malformed(TOO_MANY_SERIES)

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 import ijson
 
 from exporters.precision import EXACT
 from exporters.reader.formats.contract import Format, Logged
-from exporters.reader.formats.json_filter import JsonFilter, unmark
+from exporters.reader.formats.json_filter import STRETCH, JsonFilter, unmark
 from exporters.reader.formats.text import decoded, head_text
 from exporters.reader.limits import MAX_DEPTH, TOO_DEEP, CutShort, Malformed
 from exporters.redact import scrub
@@ -66,7 +66,7 @@ class StateParser:
                 continue  # reading on finds anything that follows the document
             self._last_key = key
             if key != "log_history":
-                self.fields[key] = _build(*next(events), events, 1)
+                self.fields[key] = self._build(*next(events), events, 1)
                 continue
             if has_history:
                 raise Malformed("it has log_history twice")
@@ -81,8 +81,24 @@ class StateParser:
         for event, value in events:
             if event == "end_array":
                 break
-            yield Logged(_build(event, value, events, 1))
+            yield from map(Logged, self._items(event, value, events, 1))
             self._stream.unclaimed = 0
+
+    def _items(self, event: str, value: Any, events: Events, depth: int) -> list[Any]:
+        """Those of a list that begin with this event."""
+        return self._stream.stretches.popleft() if value == STRETCH else [self._build(event, value, events, depth)]
+
+    def _build(self, event: str, value: Any, events: Events, depth: int) -> Any:
+        if event == "string":
+            return unmark(value)
+        if event not in ("start_map", "start_array"):
+            return value
+        if depth > MAX_DEPTH:
+            raise Malformed(TOO_DEEP)
+        inner = takewhile(lambda each: each[0] not in ("end_map", "end_array"), events)
+        if event == "start_array":
+            return [item for each in inner for item in self._items(*each, events, depth + 1)]
+        return {key: self._build(*next(events), events, depth + 1) for _, key in inner}
 
     def _explain(self, error: Exception) -> Malformed:
         reason, excerpt = _reason_and_excerpt(error)
@@ -103,40 +119,6 @@ def _start_of(text: Iterator[str]) -> tuple[str, Iterator[str]]:
             return start, chain(["\n" * blank_lines + chunk], text)
         blank_lines += chunk.count("\n")
     return "", text
-
-
-def _build(event: str, value: Any, events: Events, depth: int) -> Any:
-    if event == "string":
-        return unmark(value)
-    if event not in ("start_map", "start_array"):
-        return value
-    if depth > MAX_DEPTH:
-        raise Malformed(TOO_DEEP)
-    return _build_list(events, depth) if event == "start_array" else _build_object(events, depth)
-
-
-def _build_list(events: Events, depth: int) -> list[Any]:
-    items = []
-    for event, value in events:
-        if event == "end_array":
-            break
-        items.append(_build(event, value, events, depth + 1))
-    return items
-
-
-def _build_object(events: Events, depth: int) -> dict[str, Any]:
-    members = {}
-    key = ""
-    for event, value in events:  # the hot loop: nearly every event of a file is a key or a number
-        if event == "map_key":
-            key = value
-        elif event == "number":
-            members[key] = value
-        elif event == "end_map":
-            break
-        else:
-            members[key] = _build(event, value, events, depth + 1)
-    return members
 
 
 def _reason_and_excerpt(error: Exception) -> tuple[str, bytes]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from exporters.model import Entry
+from exporters.model import Entry, make_entry
 from exporters.reader.history import NO_TIME, History
 
 _LONGEST_SECONDS = 10 * 365 * 86400  # evidence beyond this is not a duration
@@ -54,9 +54,10 @@ class Clock:
                 if entry.step > read_step:
                     pace = (reading - (last_reading or 0)) / (entry.step - read_step)
                 seconds, last_reading, read_step = carried + reading, reading, entry.step
-            step, trained = entry.step, trained or "loss" in entry.keys
+            step, _, keys, values, summary, closing = entry
+            trained = trained or "loss" in keys
             time_ms = max(round(seconds * 1000), time_ms + 1)
-            yield Entry(step, time_ms, *entry[2:])
+            yield make_entry((step, time_ms, keys, values, summary, closing))
 
 
 def choose_clock(
@@ -112,6 +113,6 @@ def _is_duration(value: object) -> bool:
 
 def anchored(entries: Iterable[Entry], start_ms: int, scale: float) -> Iterator[Entry]:
     time_ms = start_ms
-    for entry in entries:
-        time_ms = max(start_ms + round(entry.time_ms * scale), time_ms + 1)
-        yield Entry(entry.step, time_ms, *entry[2:])
+    for step, elapsed_ms, keys, values, summary, closing in entries:
+        time_ms = max(start_ms + round(elapsed_ms * scale), time_ms + 1)
+        yield make_entry((step, time_ms, keys, values, summary, closing))

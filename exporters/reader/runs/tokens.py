@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from exporters.model import TOKEN_COUNTERS, TOKENS, Entry
+from exporters.model import TOKEN_COUNTERS, TOKENS, Entry, make_entry
 from exporters.precision import Precision
 
 LOGGED_TOKENS = TOKENS + "_logged"  # where a file's own tokens_seen goes when we derive the axis
@@ -51,13 +51,16 @@ class TokenAxis:
 
     def __iter__(self) -> Iterator[Entry]:
         counter = _Counter()
+        known_keys = None
         for entry in self._entries:
-            keys, counters, trains = _layout(entry.keys)
+            step, time_ms, logged_keys, values, summary, closing = entry
+            if logged_keys is not known_keys:
+                known_keys, (keys, counters, trains) = logged_keys, _layout(logged_keys)
             rank, count = _best_count(entry, counters)
             if rank is not None and counter.follows(rank, count, trains):
                 counter.advance(entry, rank, count)
             if self._knows_count(entry, counter):
-                yield Entry(entry.step, entry.time_ms, keys, (*entry.values, counter.total), *entry[4:])
+                yield make_entry((step, time_ms, keys, (*values, counter.total), summary, closing))
             else:
                 yield entry._replace(keys=keys[:-1])
         self.restarts, self.total = counter.restarts, counter.total

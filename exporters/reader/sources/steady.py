@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, cast
+
+from google_crc32c import extend as crc32c_extend
 
 from exporters.errors import SourceError
 from exporters.reader.limits import Malformed
@@ -30,7 +31,7 @@ class _Witness(io.BufferedIOBase):
     def read(self, size: int | None = -1) -> bytes:
         data = self._file.read(-1 if size is None else size)
         self.size += len(data)
-        self.checksum = zlib.crc32(data, self.checksum)
+        self.checksum = crc32c_extend(self.checksum, data)
         return data
 
 

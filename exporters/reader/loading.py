@@ -1,0 +1,108 @@
+"""Reads one file into a history."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from exporters.errors import SourceError
+from exporters.log import logger
+from exporters.model import Entry
+from exporters.reader.branches import LastBranch
+from exporters.reader.formats import format_of, is_namesake
+from exporters.reader.formats.compression import decompressed
+from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged
+from exporters.reader.formats.normalize import with_numbers
+from exporters.reader.formats.state_bytes import Differs, HistoryBytes, StateBytes
+from exporters.reader.formats.text import refuse_lookalikes
+from exporters.reader.history import NO_TIME, History, Scan, UnrelatedFile, promote_closings
+from exporters.reader.limits import CutShort, Malformed
+from exporters.reader.sources.failures import reading
+from exporters.reader.sources.locations import Location
+from exporters.reader.sources.steady import open_steady
+from exporters.spool import Spool, SpooledEntries
+from exporters.streams import Stream
+from exporters.wording import count
+
+
+class _Resumable(NamedTuple):
+    scan: Scan
+    entries: SpooledEntries
+    history_bytes: HistoryBytes
+
+
+def load_history(location: Location, spool: Spool, salvage: bool, earlier: History | None = None) -> History:
+    """If the file begins with the history of an `earlier` checkpoint, only the rest is parsed."""
+    with reading(location):
+        history = _parse_the_rest(location, spool, earlier) or _parse(location, spool, salvage, None)
+        if history.format.is_appended:
+            history = _on_last_branch(history, spool)
+    if history.cut_short and not history and not history.closings:
+        raise SourceError(location.label, "it is cut short before its first whole entry")
+    if not history.origins:  # entries without a value make no run
+        return History(location, history.format, history.precision, fields=history.fields, remarks=history.remarks)
+    if not history:
+        promote_closings(history)
+    return history
+
+
+def _parse_the_rest(location: Location, spool: Spool, earlier: History | None) -> History | None:
+    if earlier is None or earlier.resumable is None or location.is_stream():
+        return None
+    with suppress(Differs, Malformed, UnicodeError):  # only a whole parse can say where a fault is
+        return _parse(location, spool, False, earlier.resumable)
+    logger.debug("%s does not begin with the history of %s", location.label, earlier.location.label)
+    return None
+
+
+def _parse(location: Location, spool: Spool, salvage: bool, known: _Resumable | None) -> History:
+    with open_steady(location) as stored, decompressed(stored) as file:
+        head = file.read(HEAD_BYTES)
+        format = _format(location, head)
+        data = StateBytes(head, file, known.history_bytes if known else None)
+        parser = format.parse(iter(data))
+        scan = known.scan.continued_in(location) if known else Scan(History(location, format, format.precision))
+        history = scan.history
+        new_entries = scan.entries(_salvaged(parser, history) if salvage else parser)
+        entries = history.entries = known.entries.followed_by(new_entries) if known else spool.store(new_entries)
+    history.fields = with_numbers(parser.fields)
+    history.remarks += parser.remarks
+    if data.history and history and not (history.cut_short or format.is_appended):
+        return replace(history, resumable=_Resumable(scan, entries, data.history))  # a copy, or it would be a cycle
+    return history
+
+
+def _format(location: Location, head: bytes) -> Format:
+    format = format_of(head)
+    if not format.recognises(head):
+        refuse_lookalikes(head)
+        if is_namesake(location.plain_name, head):
+            raise UnrelatedFile(location.label, "it holds nothing of a training" if head.strip() else "it is empty")
+    return format
+
+
+def _salvaged(logged: Iterable[Logged], history: History) -> Iterator[Logged]:
+    try:
+        yield from logged
+    except CutShort:
+        history.cut_short = True
+
+
+def _on_last_branch(whole: History, spool: Spool) -> History:
+    kept = LastBranch(Stream(whole.in_order))
+    if kept.is_whole_file:
+        return whole
+    branch = History(whole.location, whole.format, whole.precision, fields=whole.fields, cut_short=whole.cut_short)
+    branch.entries = spool.store(Scan(branch).entries(map(_as_logged, kept)))
+    branch.origins = {key: whole.origins.get(key, key) for key in branch.origins}
+    branch.remarks = whole.remarks
+    lost = len(whole) + len(whole.closings) - len(branch) - len(branch.closings)
+    branch.notices = (f"left out {count(lost, 'line')} of {whole.location.name} whose steps were trained again",)
+    return branch
+
+
+def _as_logged(entry: Entry) -> Logged:
+    elapsed = None if entry.time_ms == NO_TIME else entry.time_ms / 1000
+    return Logged({**entry.metrics, "step": entry.step}, elapsed, entry.summary)
