@@ -3,7 +3,7 @@
 import uuid
 
 import pytest
-from helpers import statuses
+from helpers import noticed, statuses
 
 from exporters import export, verify
 from exporters.backends import InMemoryBackend, Target
@@ -46,6 +46,14 @@ def test_copies_of_one_training_are_one_run_in_any_order(memory, sources):
 def test_the_last_job_of_a_resumed_training_is_its_run(memory, order):
     in_turn(memory, *["runs/live-resumed", "slurm/slurm-1006.out"][::order])
     assert loss_steps(memory) == [list(range(5, 81, 5))]
+
+
+def test_an_abandoned_job_by_itself_is_a_branch_and_says_so(memory):
+    export("runs/live-resumed", memory)
+    for job in ("slurm/slurm-1002.out", "slurm/slurm-1004.out"):
+        (result,) = export(job, memory)
+        assert result.status == "created" and noticed(result, "but parts from it")
+    assert not noticed(export("slurm/slurm-1008.out", memory)[0], "parts from")
 
 
 def test_a_sweeps_siblings_stay_apart(memory):

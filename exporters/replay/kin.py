@@ -11,10 +11,12 @@ from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
 from exporters.model import Run, Value
 from exporters.replay import codec, evidence
-from exporters.replay.compare import FLOAT32_STEP
-from exporters.replay.family import Families
+from exporters.replay.compare import FLOAT32_STEP, Comparison
+from exporters.replay.family import Families, TrackerRun
 from exporters.replay.match import Match, best_match
+from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord, name_digest
+from exporters.telling import SEVERAL, telling
 from exporters.wording import count
 
 _MOST_GUESSES = 6  # families that are read although their records show nothing either way
@@ -29,14 +31,30 @@ class Kin:
 
     def match(self, run: Run, families: Families, notices: list[str]) -> Match | None:
         likely, possible = self._families_for(run)
+        unlike: list[TrackerRun] = []
         for family in dict.fromkeys([*likely, *possible[:_MOST_GUESSES]]):
-            if match := best_match(run, (each for each in families[family] if not each.unreadable), self._backend):
+            relatives = [each for each in families[family] if not each.unreadable]
+            if match := best_match(run, relatives, self._backend):
                 return match
+            unlike += relatives
+        if branch := next((each for each in unlike if self._shares_losses(run, each)), None):
+            notices.append(
+                f"it shares losses with run {branch.stored.name}, but parts from it;"
+                " the jobs of a resumed training become one run only if their files are exported together"
+            )
         if unread := len(possible[_MOST_GUESSES:]):
             notices.append(
                 f"it may be a copy of one of {count(unread, 'run')} that went unread; export the two together"
             )
         return None
+
+    def _shares_losses(self, run: Run, other: TrackerRun) -> bool:
+        with other.busy:
+            if other.is_gone or other.failed or other.stored.deleted or self._backend.capabilities.append_refusal:
+                return False
+            source = ProjectedRun(run, self._backend, other.record.names)
+            comparison = Comparison(source, other.record, other.points(self._backend))
+        return len(telling(loss for _, loss in comparison.agreeing(source.loss or ""))) >= SEVERAL
 
     def _families_for(self, run: Run) -> tuple[list[str], list[str]]:
         with self._lock:
