@@ -145,6 +145,19 @@ def memory(bench):
         print(f"memory, {path.stat().st_size / 1e6:.0f} MB file: json.load {theirs:.0f} MB, ours {ours:.0f} MB")
 
 
+def verify(bench):
+    path = bench.state(150_000)
+
+    def both():
+        place = tracker, where, _ = bench.place("tensorboard")
+        exported, _ = bench.export(place, [path], True)
+        return exported, *bench.process([COMMAND, "verify", path, "--to", f"{tracker}={where}"], None, True)
+
+    exported, verified, megabytes = bench.median(both)
+    size = path.stat().st_size / 1e6
+    print(f"verify, {size:.0f} MB file: {verified:.1f} s, {verified / exported:.1f}x the export, {megabytes:.0f} MB")
+
+
 def start_up(bench):
     bare, ours = (
         statistics.median(bench.process(command)[0] for _ in range(21))
@@ -196,7 +209,7 @@ def archive(bench):
 
 PARTS = {
     part.__name__: part
-    for part in (tensorboard, mlflow_sqlite, mlflow_on_server, wandb, memory, start_up, scaling, again, archive)
+    for part in (tensorboard, mlflow_sqlite, mlflow_on_server, wandb, memory, verify, start_up, scaling, again, archive)
 }
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -47,6 +47,10 @@ def frame(data: bytes) -> bytes:
     return _header(len(data)) + data + _checksum(data).to_bytes(_CHECKSUM_BYTES, "little")
 
 
+def unframe(framed: bytes) -> bytes:
+    return framed[_HEADER.size : -_CHECKSUM_BYTES]
+
+
 @lru_cache(256)
 def _header(length: int) -> bytes:
     return _HEADER.pack(length, _checksum(length.to_bytes(8, "little")))
@@ -67,26 +71,46 @@ def read_events(path: Path, largest_bytes: float = math.inf) -> Iterator[Any]:
         yield from events_in(file, largest_bytes)
 
 
+def read_records(path: Path) -> Iterator[bytes]:
+    """Stops at a damaged one."""
+    with path.open("rb") as file, suppress(Damaged):
+        yield from _records_in(file, math.inf)
+
+
 def events_in(file: IO[bytes], largest_bytes: float) -> Iterator[Any]:
     """A record that is too large goes unread, and gives an empty event. A last one that is not whole gives none."""
+    return map(parse_event, _records_in(file, largest_bytes))
+
+
+def parse_event(record: bytes) -> Any:
+    event_type, decode_error = _protobuf()
+    try:
+        return event_type.FromString(record)
+    except decode_error:
+        raise Damaged from None
+
+
+@cache
+def _protobuf() -> tuple[Any, type[Exception]]:
     from google.protobuf.message import DecodeError
     from tensorboard.compat.proto.event_pb2 import Event
 
+    return Event, DecodeError
+
+
+def _records_in(file: IO[bytes], largest_bytes: float) -> Iterator[bytes]:
     while len(header := file.read(_HEADER.size)) == _HEADER.size:
         length, _ = _HEADER.unpack(header)
         if header != _header(length) or length > _LARGEST_RECORD_BYTES:
             break
         if length > largest_bytes:
             _skip(file, length + _CHECKSUM_BYTES)
-            yield Event()
+            yield b""
             continue
         data = file.read(length)
         if file.read(_CHECKSUM_BYTES) != _checksum(data).to_bytes(_CHECKSUM_BYTES, "little"):
             break
-        try:
-            yield Event.FromString(data)
-        except DecodeError:
-            raise Damaged from None
+        yield data
     if file.read(_CHUNK_BYTES).strip(b"\0"):  # a crash can leave zeros in the place of the last records
         raise Damaged
 

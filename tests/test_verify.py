@@ -55,3 +55,16 @@ def test_an_earlier_checkpoint_verifies_and_a_later_or_other_one_does_not(tensor
     assert statuses(tensorboard.verify(save("earlier", history(5)))) == ["verified"]
     assert "at step 10 is missing" in tensorboard.verify(save("later", history(10)))[0].error
     assert "parts from run run at step 4" in tensorboard.verify(save("other", history(9, parts_at=4)))[0].error
+
+
+def test_a_whole_tensorboard_run_is_verified_in_one_pass_and_a_doubled_file_is_not(tensorboard, monkeypatch):
+    entries = [*history(6), {"step": 6, "note": "a *text*", "eval_loss": float("nan"), "num_tokens": 2**40 + 1}]
+    tensorboard.export(save("run", entries[:3]), tags={"team": "a"})
+    tensorboard.export(path := save("run", entries))
+    with monkeypatch.context() as patch:
+        patch.delattr("exporters.replay.verifier.Comparison")
+        [result] = tensorboard.verify(path)
+    assert (result.status, result.points) == ("verified", 15)
+    newest = max((tensorboard.folder / "run").glob("events*.trainer-replay"))
+    newest.with_name(newest.name.replace("events.out", "later")).write_bytes(newest.read_bytes())
+    assert "is doubled" in tensorboard.verify(path)[0].error

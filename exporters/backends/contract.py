@@ -189,6 +189,10 @@ class Backend(EarlierNames, ABC):
     def shut_down(self) -> None:
         """The last call, whatever has failed: stops the processes and removes the files that the backend needed."""
 
+    def holds_exactly(self, run: StoredRun, entries: Iterable[Entry]) -> bool:
+        """A quick way for `verify`: true only if, read back, the run has these points and no others in their series."""
+        return False
+
     def has_name(self, name: str) -> bool:
         """Whether a run of any family has this name already."""
         return False

@@ -34,7 +34,7 @@ def verdict(comparison: Comparison, target: TrackerRun, wanted: Details) -> str 
         if name in source.wanted
         for fault in _series_faults(comparison, target.record, name, difference)
     )
-    return describe(chain(in_series, _summary_faults(source.run, target, wanted)))
+    return describe(chain(in_series, summary_faults(source.run, target, wanted)))
 
 
 def describe(faults: Iterable[Fault]) -> str | None:
@@ -106,7 +106,7 @@ def _first_step_of_later_training(run: Run, record: RunRecord) -> float:
     return min(run.stats.last_step, revisited)
 
 
-def _summary_faults(run: Run, target: TrackerRun, wanted: Details) -> Iterator[Fault]:
+def summary_faults(run: Run, target: TrackerRun, wanted: Details) -> Iterator[Fault]:
     record, held = target.record, target.stored.details.results
     is_furthest = record.progress == TrainingProgress.of(run)
     if is_furthest and not record.pieced and evidence.is_the_claim(run, record) and run.stats.closing_steps:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
+
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
+from exporters.model import Entry
 from exporters.replay.compare import Comparison
 from exporters.replay.exporter import DELETED, Job, Outcome
 from exporters.replay.family import Families
 from exporters.replay.kin import Kin
 from exporters.replay.live.decision import leaves_room_for_live
 from exporters.replay.live.repair import as_it_is
-from exporters.replay.match import best_match
+from exporters.replay.match import Match, best_match
 from exporters.replay.parting import closest, explain_parting
 from exporters.replay.projection import ProjectedRun
-from exporters.replay.verdict import verdict
+from exporters.replay.verdict import describe, summary_faults, verdict
 
 _ABSENT = "the tracker does not have this run"
 
@@ -42,9 +46,27 @@ class Verifier:
             only_a_part = f"; live run {likeness}, holds a part of it" if likeness else ""
             return Outcome("differs", error=_ABSENT + only_a_part)
         comparison = match.comparison if match else None
+        if match and comparison is None and (points := self._exactly_held(match)):
+            faults = describe(summary_faults(run, target, job.details))
+            return Outcome("differs" if faults else "verified", target, points, faults)
         if comparison is None:
             source = ProjectedRun(run, self._backend, target.record.names)
             comparison = Comparison(source, target.record, target.points(self._backend))
         reasons = [] if match else [f"{_ABSENT}: {explain_parting(run, target, self._backend)}"]
         reasons += filter(None, [verdict(comparison, target, job.details)])
         return Outcome("differs" if reasons else "verified", target, comparison.compared, "; ".join(reasons) or None)
+
+    def _exactly_held(self, match: Match) -> int:
+        """How many of the source's own values there are, if the backend finds just those. Otherwise 0."""
+        source = match.source
+        layouts: Counter[tuple[str, ...]] = Counter()
+
+        def counted() -> Iterator[Entry]:
+            for entry in source.entries():
+                if entry.values:
+                    layouts[entry.keys] += 1
+                    yield entry
+
+        if not self._backend.holds_exactly(match.target.stored, counted()):
+            return 0
+        return sum(times * len(set(names) - source.derived) for names, times in layouts.items())

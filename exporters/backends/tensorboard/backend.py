@@ -197,6 +197,11 @@ class TensorBoardBackend(Backend):
         for file in files.event_files(_folder_of(run)):
             yield from read_foreign_points(file) if tfevents.is_foreign(file.name) else read_points(file)
 
+    def holds_exactly(self, run: StoredRun, entries: Iterable[Entry]) -> bool:
+        from exporters.backends.tensorboard.sameness import are_the_events_of
+
+        return are_the_events_of(entries, files.event_files(_folder_of(run)))
+
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         return sectioned(key)
 
