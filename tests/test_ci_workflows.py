@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,23 +10,18 @@ import yaml
 from ci_jobs import COMMIT, github_job, gitlab_job, outputs
 from helpers import EXAMPLE, ODD, ROOT
 
-# With the package index, proxy and cache of whoever runs the tests, which the fixtures take away.
-INSTALLERS_ENVIRONMENT = dict(os.environ)
 GITHUB = yaml.safe_load((ROOT / "examples/publish-to-mlflow.yml").read_text())["jobs"]["publish"]
 GITHUB_STEPS = {step.get("name"): step.get("run") for step in GITHUB["steps"]}
 GITLAB = yaml.safe_load((ROOT / "examples/publish-to-mlflow.gitlab-ci.yml").read_text())["publish"]
 
 
 @pytest.fixture(scope="session")
-def client_only(tmp_path_factory):
+def client_only():
     """The folder of its programs."""
-    folder = tmp_path_factory.mktemp("client-only")
-    for arguments in (
-        ["venv", "--python", sys.executable, folder],
-        ["pip", "install", "--python", folder, f"{ROOT}[mlflow-client]"],
-    ):
-        subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], env=INSTALLERS_ENVIRONMENT, check=True)
-    return folder / "bin"
+    programs = ROOT / ".venv-client" / "bin"
+    if not (programs / "trainer-replay").exists():
+        pytest.skip("scripts/test sets up .venv-client")
+    return programs
 
 
 @pytest.fixture
