@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -16,17 +16,17 @@ from exporters.model import Run, Status
 from exporters.replay import evidence
 from exporters.replay.apply import Delivery, RecordChanged
 from exporters.replay.creation import first_record, new_run_id, run_to_create
-from exporters.replay.family import Families, TrackerRun
+from exporters.replay.family import Families, Family, TrackerRun
 from exporters.replay.kin import Kin
 from exporters.replay.live.decision import choose, leaves_room_for_live
 from exporters.replay.live.repair import STILL_WRITTEN, as_it_is, is_being_written, to_adopt
 from exporters.replay.live.search import Search
-from exporters.replay.match import Match, best_match, cannot_change
+from exporters.replay.match import Match, Partings, best_match, cannot_change
 from exporters.replay.origin import keeping_first_origin
-from exporters.replay.parting import closest, explain_parting
+from exporters.replay.parting import explain_parting
 from exporters.replay.plan import KEEPS_ITS_TIMES, Plan, make_plan
 from exporters.replay.projection import ProjectedRun
-from exporters.replay.record import name_digest
+from exporters.replay.record import RunRecord
 from exporters.replay.verdict import describe, doubles
 
 DELETED = "this run was deleted from the tracker; --new-run exports it again"
@@ -49,11 +49,14 @@ class Job:
     x_axis: str | None
     new_run: bool = False
     lowest_copy: int = 0
-    names_of_others: Collection[str] = ()  # a run that was created under one of these is not this source's
+    is_anothers: Callable[[RunRecord], bool] | None = None  # rules out a run, however well its history fits
     live: Search | None = None
     repair: bool = False
     is_companion: bool = False
     origin: Details = field(default_factory=Details)  # those of the details that are set only once
+
+    def rules_out(self, candidate: TrackerRun) -> bool:
+        return self.is_anothers is not None and self.is_anothers(candidate.record)
 
     def details_for(self, match: Match) -> Details:
         return keeping_first_origin(self.details, self.origin, match.target.stored.details)
@@ -82,8 +85,8 @@ class Exporter:
                 logger.debug("%s: the record has changed, so it is planned again", job.run.name)
         raise TrackerError("another export keeps writing to this run; try again when it has ended")
 
-    def names_in_family(self, run: Run) -> set[str]:
-        return {each.stored.name for each in self._families.already_seen(run.fingerprint.family)}
+    def names_in_family(self, run: Run) -> Iterator[str]:
+        return (each.stored.name for each in self._families.already_seen(run.fingerprint.family))
 
     def _export_once(self, job: Job) -> Outcome:
         family = job.run.fingerprint.family
@@ -94,12 +97,14 @@ class Exporter:
             target = decision.match.target
             target.busy.acquire()
             # At once, so that no other history takes this run for its own beginning.
-            target.record = decision.plan.record
+            target.claim(decision.plan.record, job.run)
+            self._families[target.family].file(target)
         try:
             return self._deliver(job, decision)
         except RunDeleted:
             target.is_gone = True
         finally:
+            self._families[target.family].file(target)  # the tracker may have given it another name or record
             target.busy.release()
         with self._family_locks[target.family]:
             self._families[target.family].remove(target)
@@ -109,21 +114,23 @@ class Exporter:
         job.notices.append(DELETED)
         return Outcome("skipped")
 
-    def _decide(self, job: Job, relatives: list[TrackerRun]) -> _Decision | Outcome:
+    def _decide(self, job: Job, relatives: Family) -> _Decision | Outcome:
         run = job.run
-        foreign = set(map(name_digest, job.names_of_others))
-        match = best_match(run, (each for each in relatives if each.record.name not in foreign), self._backend)
+        candidates = [each for each in relatives.candidates(run) if not job.rules_out(each)]
+        partings: Partings = {}
+        match = best_match(run, candidates, self._backend, partings)
         if match is None and not job.is_companion:
             match = self._kin.match(run, self._families, job.notices)
         if decision := self._decide_on_live_runs(job, match, relatives):
             return decision
         if match is None:
-            if not job.lowest_copy and (other := closest(run, relatives)):
-                job.notices.append(f"a separate run: {explain_parting(run, other, self._backend)}")
+            if not job.lowest_copy and (other := relatives.closest(run)):
+                job.notices.append(f"a separate run: {explain_parting(run, other, partings.get(other))}")
             return self._decide_to_create(job, job.lowest_copy, relatives)
         stored, record = match.target.stored, match.record
         if job.new_run and (stored.deleted or record.complete or match.is_doubtful or _doubles_left(match)):
-            copies = [each.record.copy for each in relatives if not evidence.is_another_run(run, each.record)]
+            records = (each.record for each in relatives.candidates(run))
+            copies = [each.copy for each in records if not evidence.is_another_run(run, each)]
             return self._decide_to_create(job, max(1 + max([record.copy, *copies]), job.lowest_copy), relatives)
         if stored.deleted:
             job.notices.append(DELETED)
@@ -149,9 +156,7 @@ class Exporter:
             raise TrackerError(f"run {name} {STILL_WRITTEN} by its own logger; export again once that has stopped")
         return _Decision(match, plan)
 
-    def _decide_on_live_runs(
-        self, job: Job, ours: Match | None, relatives: list[TrackerRun]
-    ) -> _Decision | Outcome | None:
+    def _decide_on_live_runs(self, job: Job, ours: Match | None, relatives: Family) -> _Decision | Outcome | None:
         if job.live is None or job.new_run or not leaves_room_for_live(ours):
             return None
         likeness, adopts = choose(job.live, job.repair, job.notices)
@@ -165,17 +170,15 @@ class Exporter:
             return Outcome("unchanged", as_it_is(likeness))
         run_id = new_run_id(job.run, 0, relatives)
         match = to_adopt(likeness, first_record(job.run, run_id, 0))
-        relatives.append(match.target)
         return _Decision(
             match, make_plan(match, job.details_for(match), job.x_axis, creates=True), run_id, likeness.live
         )
 
-    def _decide_to_create(self, job: Job, copy: int, relatives: list[TrackerRun]) -> _Decision:
+    def _decide_to_create(self, job: Job, copy: int, relatives: Family) -> _Decision:
         run_id = new_run_id(job.run, copy, relatives)
         target = run_to_create(job.run, run_id, copy, relatives, self._backend)
         match = Match(target, target.record, ProjectedRun(job.run, self._backend, {}))
         plan = make_plan(match, job.details_for(match), job.x_axis, creates=True)
-        relatives.append(target)
         return _Decision(match, plan, run_id)
 
     def _deliver(self, job: Job, decision: _Decision) -> Outcome:

@@ -19,6 +19,8 @@ from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord, point_checksum
 from exporters.telling import SEVERAL, telling
 
+Partings = dict[TrackerRun, int]  # for runs whose points were read, the step at which they part from the source
+
 
 @dataclass(frozen=True)
 class Match:
@@ -65,18 +67,28 @@ class Match:
             yield entry if is_new else entry._replace(keys=(), values=())
 
 
-def best_match(run: Run, relatives: Iterable[TrackerRun], backend: Backend) -> Match | None:
-    """Living runs come before deleted ones, and the newest copy before earlier ones."""
-    candidates = [each for each in relatives if not evidence.is_another_run(run, each.record)]
-    candidates.sort(key=_precedence, reverse=True)
-    for _, equals in groupby(candidates, _precedence):
-        matches = [match for each in equals if (match := _examine(run, each, backend))]
-        if matches:
-            best = matches[0] if len(matches) == 1 else max(matches, key=_closeness)
+def best_match(
+    run: Run, relatives: Iterable[TrackerRun], backend: Backend, partings: Partings | None = None
+) -> Match | None:
+    """Living runs come before deleted ones, and the newest copy before earlier ones. Adds to `partings`."""
+    partings = {} if partings is None else partings
+    for _, equals in groupby(sorted(relatives, key=_precedence, reverse=True), _precedence):
+        candidates = (each for each in equals if not evidence.is_another_run(run, each.record))
+        if best := _best_of(match for each in candidates if (match := _examine(run, each, backend, partings))):
             if best.target.unreadable:
                 raise _damaged(best.target)
             return best
     return None
+
+
+def _best_of(matches: Iterable[Match]) -> Match | None:
+    """Nothing can be closer than a run that holds this very source, so the others go unread."""
+    found = []
+    for match in matches:
+        if match.record.complete and evidence.is_the_claim(match.source.run, match.record) and not match.lacks_points:
+            return match
+        found.append(match)
+    return found[0] if len(found) == 1 else max(found, key=_closeness, default=None)
 
 
 def _precedence(candidate: TrackerRun) -> tuple[bool, bool, int]:
@@ -88,7 +100,7 @@ def _closeness(match: Match) -> tuple[bool, int, bool, bool]:
     return not match.is_doubtful, -lacking, evidence.is_the_claim(match.source.run, match.record), match.record.complete
 
 
-def _examine(run: Run, candidate: TrackerRun, backend: Backend) -> Match | None:
+def _examine(run: Run, candidate: TrackerRun, backend: Backend, partings: Partings) -> Match | None:
     with candidate.busy:  # waits for a thread that is writing to it
         if candidate.is_gone:
             return None
@@ -104,7 +116,8 @@ def _examine(run: Run, candidate: TrackerRun, backend: Backend) -> Match | None:
             return _examine_without_points(source, candidate, backend.capabilities.append_refusal)
         logger.debug("%s: reading the points of run %s, since %s", run.name, candidate.stored.name, reason)
         comparison = Comparison(source, candidate.record, candidate.points(backend))
-        if parting_step(comparison, candidate) is not None:
+        if (step := parting_step(comparison, candidate)) is not None:
+            partings[candidate] = step
             return None
         is_of_the_family = candidate.family == run.fingerprint.family
         has_enough_in_common = comparison.shares_a_value if is_of_the_family else _shares_losses(comparison)

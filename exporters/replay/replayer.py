@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from exporters.backends.contract import Backend, Details
 from exporters.errors import TrackerError
@@ -17,6 +18,7 @@ from exporters.replay.live.listing import LiveRuns
 from exporters.replay.live.repair import mark_legs
 from exporters.replay.live.search import Search
 from exporters.replay.origin import not_overruled, with_origin
+from exporters.replay.record import RunRecord, name_digest
 from exporters.replay.verifier import Verifier
 
 
@@ -94,10 +96,8 @@ class Replayer:
         notices += twin.notices
         if not twin.metrics:
             return main
-        # Another branch's companion may lag behind its run, and so look like this one's beginning.
-        branches = self._exporter.names_in_family(run) - {target.stored.name}
-        their_companions = [companion_name(name, axis) for name in branches]
-        job = Job(twin, Details(), [], "step", names_of_others=their_companions, is_companion=True)
+        is_anothers = self._test_for_other_companions(run, twin, axis)
+        job = Job(twin, Details(), [], "step", is_anothers=is_anothers, is_companion=True)
         try:
             other = self._carry_out(job)
         except TrackerError as error:
@@ -110,6 +110,16 @@ class Replayer:
         if main.status == "unchanged" and other.status in ("created", "appended"):
             return main._replace(status="appended")
         return main
+
+    def _test_for_other_companions(self, run: Run, twin: Run, axis: str) -> Callable[[RunRecord], bool]:
+        """Another branch's companion may lag behind its run, and so look like this one's beginning."""
+        own_name = name_digest(twin.name)
+
+        @cache
+        def names() -> set[str]:
+            return {name_digest(companion_name(name, axis)) for name in self._exporter.names_in_family(run)}
+
+        return lambda record: record.name != own_name and record.name in names()
 
     def _details(self, run: Run, origin: Details, notices: list[str]) -> Details:
         results = {key: value for key, value in run.results.items() if key not in run.omitted}

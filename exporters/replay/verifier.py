@@ -14,8 +14,8 @@ from exporters.replay.family import Families
 from exporters.replay.kin import Kin
 from exporters.replay.live.decision import leaves_room_for_live
 from exporters.replay.live.repair import as_it_is
-from exporters.replay.match import Match, best_match
-from exporters.replay.parting import closest, explain_parting
+from exporters.replay.match import Match, best_match, parting_step
+from exporters.replay.parting import explain_parting
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.verdict import describe, summary_faults, verdict
 
@@ -33,7 +33,7 @@ class Verifier:
             raise TrackerError(f"there is nothing to verify against: {refusal}")
         families = Families(self._backend) if self._follows_exports else self._families  # an export outdates look-ups
         relatives = families[run.fingerprint.family]
-        match = best_match(run, relatives, self._backend)
+        match = best_match(run, relatives.candidates(run), self._backend)
         if match is None and not job.is_companion:
             match = self._kin.match(run, families, job.notices)
         likeness = live.best if live and leaves_room_for_live(match) else None
@@ -41,7 +41,7 @@ class Verifier:
             return Outcome("verified", as_it_is(likeness), likeness.comparison.found)
         if match and match.target.stored.deleted:
             return Outcome("differs", match.target, error=DELETED)
-        target = match.target if match else closest(run, relatives)
+        target = match.target if match else relatives.closest(run)
         if target is None:
             only_a_part = f"; live run {likeness}, holds a part of it" if likeness else ""
             return Outcome("differs", error=_ABSENT + only_a_part)
@@ -52,7 +52,7 @@ class Verifier:
         if comparison is None:
             source = ProjectedRun(run, self._backend, target.record.names)
             comparison = Comparison(source, target.record, target.points(self._backend))
-        reasons = [] if match else [f"{_ABSENT}: {explain_parting(run, target, self._backend)}"]
+        reasons = [] if match else [f"{_ABSENT}: {explain_parting(run, target, parting_step(comparison, target))}"]
         reasons += filter(None, [verdict(comparison, target, job.details)])
         return Outcome("differs" if reasons else "verified", target, comparison.compared, "; ".join(reasons) or None)
 

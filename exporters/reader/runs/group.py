@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 from exporters.model import conflicting_traits
 from exporters.reader.history import History
@@ -29,7 +30,7 @@ def _by_checksums(files: list[ParsedFile], side_logs: Iterable[ParsedFile]) -> l
             nearby[key].append(run)
 
     def joins(log: ParsedFile) -> bool:
-        candidates = (*nearby[log.found.output_folder], *nearby[log.history.checksums.family])
+        candidates = chain(nearby[log.found.output_folder], nearby[log.history.checksums.family])
         run = next((run for run in candidates if _belongs(log, run)), None)
         if run is not None:
             run.logs.append(log)

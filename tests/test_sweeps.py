@@ -1,0 +1,23 @@
+"""Runs that start alike are told apart by their records, without being compared in pairs."""
+
+from helpers import history, noticed, save, statuses
+
+from exporters.backends.tensorboard.backend import TensorBoardBackend
+from exporters.replay import evidence
+
+
+def branch(number, length, parts_at):
+    return [entry | {"loss": entry["loss"] + number * (entry["step"] >= parts_at)} for entry in history(length)]
+
+
+def test_a_sweep_reads_no_points_and_looks_at_one_record_for_each_run(tensorboard, monkeypatch):
+    compared, is_another_run = [], evidence.is_another_run
+    monkeypatch.setattr(evidence, "is_another_run", lambda *pair: compared.append(pair) or is_another_run(*pair))
+    monkeypatch.delattr(TensorBoardBackend, "read")
+    # They part after the last checksum that records of such different lengths have in common.
+    sources = [save(f"run-{number}", branch(number, 31 - number, parts_at=18)) for number in range(12)]
+    results = tensorboard.export(sources)
+    assert statuses(results) == ["created"] * 12 and not compared
+    assert noticed(results[-1], "at step 18")
+    assert statuses(tensorboard.export(sources)) == ["unchanged"] * 12 and len(compared) == 12
+    assert statuses(tensorboard.export(save("run-0", branch(0, 40, parts_at=18)))) == ["appended"]
