@@ -52,9 +52,10 @@ class Spool:
             return file.read(kept.size)
 
     def _keep(self, chunk: bytes) -> bytes | _Extent:
-        if len(chunk) <= self._room_in_memory:
-            self._room_in_memory -= len(chunk)
-            return chunk
+        with self._lock:
+            if len(chunk) <= self._room_in_memory:
+                self._room_in_memory -= len(chunk)
+                return chunk
         with self._using_file() as file:
             offset, written = file.seek(0, os.SEEK_END), 0
             while written < len(chunk):

@@ -23,6 +23,7 @@ from exporters.reader.sources.cache import ParseCache, Parsed
 from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.failures import Missing, ReadFailure, reading
 from exporters.reader.sources.locations import Location
+from exporters.reader.sources.overlap import side_by_side
 from exporters.spool import Spool
 
 
@@ -55,8 +56,11 @@ class EventSearch:
         if not files:
             return {}, []
         probe, useful, notices = Probe(known), {}, []
-        for file in sorted(files, key=lambda file: file.location.name):  # a name begins with the file's time
-            content: object = self._heads.get(file.location, _read_head).content
+        files = sorted(files, key=lambda file: file.location.name)  # a name begins with the file's time
+        locations = [file.location for file in files]
+        heads = side_by_side(partial(self._heads.get, parse=_read_head), locations, lambda each: each.may_overlap)
+        for file, head in zip(files, heads):
+            content: object = head.content
             if isinstance(content, _Head) and content.may_belong(probe):
                 parsed = self._histories.get(file.location, partial(load_history, spool=spool, salvage=True))
                 content = parsed.content

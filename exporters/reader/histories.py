@@ -14,6 +14,7 @@ from exporters.reader.loading import load_history
 from exporters.reader.sources.cache import ParseCache, Parsed
 from exporters.reader.sources.discover import SourceFile, checkpoint_step
 from exporters.reader.sources.locations import Location
+from exporters.reader.sources.overlap import side_by_side
 from exporters.spool import Spool
 
 Loaded = tuple[SourceFile, Parsed[History]]
@@ -28,8 +29,13 @@ class Histories:
 
     def load(self, files: Collection[SourceFile], guesses: Collection[Location]) -> Iterator[Loaded]:
         loaded = {}
-        for folder in _by_output_folder(files):
-            for file, parsed in self._load_folder(folder, guesses):
+
+        def load_folder(folder: list[SourceFile]) -> Iterable[Loaded]:
+            loading = self._load_folder(folder, guesses)
+            return list(loading) if _may_overlap(folder) else loading  # or progress is shown file by file
+
+        for folder in side_by_side(load_folder, _by_output_folder(files), _may_overlap):
+            for file, parsed in folder:
                 loaded[file.location] = parsed
                 yield file, parsed
         self._cache.keep_only(loaded)
@@ -57,6 +63,10 @@ def _by_output_folder(files: Iterable[SourceFile]) -> Iterable[list[SourceFile]]
     for file in files:
         folders[file.output_folder].append(file)
     return folders.values()
+
+
+def _may_overlap(folder: list[SourceFile]) -> bool:
+    return folder[0].location.may_overlap
 
 
 def _age(file: SourceFile) -> float:

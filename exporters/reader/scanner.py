@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from exporters.errors import SourceError
@@ -22,8 +22,10 @@ from exporters.reader.runs.group import ParsedFile, RunFiles, group
 from exporters.reader.runs.naming import name_runs
 from exporters.reader.runs.placing import place_printed
 from exporters.reader.sources.cache import Parsed
+from exporters.reader.sources.connections import Connections
 from exporters.reader.sources.discover import (
     STATE_NAME,
+    Found,
     SourceFile,
     TrainerFolder,
     Unread,
@@ -33,6 +35,7 @@ from exporters.reader.sources.discover import (
 )
 from exporters.reader.sources.failures import Missing, Outdated, ReadFailure, Refused, reading
 from exporters.reader.sources.locations import Location, StandardInput
+from exporters.reader.sources.overlap import side_by_side
 from exporters.spool import Spool
 
 Progress = Callable[[int, int], None]
@@ -57,6 +60,14 @@ class _Look:
     def versions(self) -> object:
         files = [(file, parsed.version) for file, parsed in (self.files | self.logs_beside).items()]
         return files, [str(each.error) for each in self.unread], self.trainer_folders, self.notices
+
+    @property
+    def saved_checkpoints(self) -> set[Location]:
+        """The numbered checkpoints on servers whose state is whole. A Trainer is done with those."""
+        states = (file for file, parsed in self.files.items() if isinstance(parsed.content, History))
+        found = (file.location for file in states if file.root and not file.location.is_local)
+        folders = (location.parent for location in found if location.plain_name == STATE_NAME)
+        return {folder for folder in folders if checkpoint_step(folder) is not None}
 
     def add(self, file: SourceFile, parsed: Parsed[History], is_guess: bool) -> None:
         if is_guess and isinstance(parsed.content, Missing | Refused):
@@ -88,33 +99,54 @@ class Scanner:
         self._event_search = EventSearch()
         self._last_scan: Scan | None = None
         self._last_versions: object = None
+        self._connections = Connections()
+        self._settled: set[Location] = set()
 
-    def scan(self, progress: Progress | None = None) -> Scan:
+    def scan(self, progress: Progress | None = None, quick: bool = False) -> Scan:
+        """While nothing else changes, a `quick` one does not ask servers about the checkpoints that it has seen."""
+        if quick and self._last_scan and self._is_unchanged_around(self._settled):
+            return self._last_scan
         look = self._look(progress)
         if any(isinstance(each.error, Missing | Outdated) for each in look.unread):
             logger.debug("looking again, since what was found has been renamed, deleted or replaced")
             look = self._look(progress)
         # A single scan need not pay for the side files' versions.
         versions = look.versions, self._last_scan and _side_versions(look.files)
+        self._settled = look.saved_checkpoints if versions == self._last_versions else set()
         if self._last_scan is None or versions != self._last_versions:
             self._last_scan = _, errors = self._runs(look)
             may_pass = any(isinstance(error, ReadFailure) for error in errors)
             self._last_versions = None if may_pass else versions
+        if any(isinstance(error, ReadFailure) for error in self._last_scan[1]):
+            self._connections.start_afresh()
         return self._last_scan
 
-    def _look(self, progress: Progress | None) -> _Look:
+    def _is_unchanged_around(self, settled: set[Location]) -> bool:
+        if not settled:
+            return False
+        look = self._look(None, settled)
+        return (look.versions, _side_versions(look.files)) == self._last_versions
+
+    def _discover(self) -> Iterator[Found]:
+        def found_in(source: str | Location) -> Sequence[Found]:
+            return discover(source, self._connections) if isinstance(source, str) else [SourceFile(source, None)]
+
+        for found in side_by_side(found_in, self._sources, lambda source: isinstance(source, str) and "://" in source):
+            yield from found
+
+    def _look(self, progress: Progress | None, settled: Collection[Location] = ()) -> _Look:
+        self._connections.forget_answers(except_in=settled)
         look = _Look()
         found: dict[Location, SourceFile] = {}
-        for source in self._sources:
-            for item in discover(source) if isinstance(source, str) else [SourceFile(source, None)]:
-                if isinstance(item, Unread):
-                    look.unread.append(item)
-                elif isinstance(item, TrainerFolder):
-                    look.trainer_folders.add(item.location)
-                elif item.root is None and "tfevents" in item.location.name:  # naming one asks for all of it
-                    found[item.location] = item
-                else:
-                    found.setdefault(item.location, item)
+        for item in self._discover():
+            if isinstance(item, Unread):
+                look.unread.append(item)
+            elif isinstance(item, TrainerFolder):
+                look.trainer_folders.add(item.location)
+            elif item.root is None and "tfevents" in item.location.name:  # naming one asks for all of it
+                found[item.location] = item
+            else:
+                found.setdefault(item.location, item)
         event_files = [file for file in found.values() if file.is_found_event_file]
         found = {location: file for location, file in found.items() if not file.is_found_event_file}
         guesses = _guess_logs(found)
@@ -141,7 +173,7 @@ class Scanner:
                 look.unread = [each for each in look.unread if not each.has_event_files]
 
     def _runs(self, look: _Look) -> Scan:
-        sides: dict[Location, SideFiles] = {}
+        sides = read_side_files(_listings_beside(look.files | look.logs_beside))
         files, unplaced = place_printed(_with_side_files(look.files, sides), self._params)
         logs_beside = _with_side_files(look.logs_beside, sides)
         groups = without_idle(group(files, logs_beside))
@@ -183,18 +215,23 @@ def _guess_logs(found: dict[Location, SourceFile]) -> dict[Location, SourceFile]
     return {log: SourceFile(log, None) for log in logs if log not in found}
 
 
-def _with_side_files(files: dict[SourceFile, Parsed[History]], sides: dict[Location, SideFiles]) -> list[ParsedFile]:
-    """The files whose content is good. `sides` keeps each folder's side files, so that they are read once."""
-    good = []
+def _listings_beside(files: dict[SourceFile, Parsed[History]]) -> dict[Location, frozenset[str] | None]:
+    """By folder, for the files whose content is good."""
+    listings: dict[Location, frozenset[str] | None] = {}
     for file, parsed in files.items():
-        if isinstance(parsed.content, SourceError):
-            continue
-        folder = file.location.parent
-        if folder not in sides:
+        if isinstance(parsed.content, History):
             names = frozenset() if isinstance(file.location, StandardInput) else file.neighbours
-            sides[folder] = read_side_files(folder, names)
-        good.append(ParsedFile(file, parsed.content, sides[folder], parsed.modified))
-    return good
+            listings.setdefault(file.location.parent, names)
+    return listings
+
+
+def _with_side_files(files: dict[SourceFile, Parsed[History]], sides: dict[Location, SideFiles]) -> list[ParsedFile]:
+    """The files whose content is good."""
+    return [
+        ParsedFile(file, parsed.content, sides[file.location.parent], parsed.modified)
+        for file, parsed in files.items()
+        if isinstance(parsed.content, History)
+    ]
 
 
 def _may_go_further(unread: Unread, run: RunFiles) -> bool:
@@ -224,4 +261,4 @@ def _side_versions(files: Collection[SourceFile]) -> dict[Location, object]:
         for name in SIDE_FILES
         if names is None or name in names
     )
-    return {location: version_of(location) for location in sides}
+    return dict(side_by_side(lambda side: (side, version_of(side)), sides, lambda side: side.may_overlap))

@@ -33,8 +33,8 @@ class RunReader:
         without_secrets(options.tags, withheld)  # the tags travel with the request, but the notice with the run
         self._notices = [f"withheld what looks like a secret in {short_list(withheld)}"] if withheld else []
 
-    def scan(self, progress: Progress | None = None) -> tuple[list[Run], list[SourceError]]:
-        runs, errors = self._scanner.scan(partial(progress, "reading") if progress else None)
+    def scan(self, progress: Progress | None = None, quick: bool = False) -> tuple[list[Run], list[SourceError]]:
+        runs, errors = self._scanner.scan(partial(progress, "reading") if progress else None, quick)
         self._log_news(runs, errors)
         return [self._as_asked(run) for run in runs], errors
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 
@@ -13,14 +14,15 @@ from exporters.runner.reading import RunReader
 
 _LOOKS_BEFORE_AN_ERROR_COUNTS = 3  # the Trainer does not write its state atomically
 _LOOKS_BETWEEN_RETRIES = 3
+_LOOKS_BETWEEN_THOROUGH_ONES = 30
 
 
 def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, interval: float) -> Iterator[list[Result]]:
     schedule, source_errors = _Schedule(), _SourceErrors()
     new_run = dispatcher.new_run  # it holds for the first runs that go out, which are appended to from then on
-    while True:
+    for look in itertools.count():
         last_look = stop.is_set()  # at which no new file, retry or error is left waiting
-        runs, errors = reader.scan()
+        runs, errors = reader.scan(quick=not last_look and look % _LOOKS_BETWEEN_THOROUGH_ONES > 0)
         runs = [run for run in runs if last_look or not is_awaited(run, dispatcher.required)]
         due, lasting = schedule.due(runs, last_look), source_errors.lasting(errors, last_look)
         if due or lasting:

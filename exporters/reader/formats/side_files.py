@@ -24,6 +24,7 @@ from exporters.reader.limits import (
 )
 from exporters.reader.sources.failures import Missing, ReadFailure, Refused, retrying
 from exporters.reader.sources.locations import Location
+from exporters.reader.sources.overlap import side_by_side
 from exporters.reader.sources.steady import open_steady
 from exporters.redact import scrub_for_identity, without_secrets
 
@@ -61,8 +62,13 @@ class SideFiles:
         return {name: self.contents[name] for name in (RESULTS, *SPLIT_RESULTS) if name in self.contents}
 
 
-def read_side_files(folder: Location, names: frozenset[str] | None) -> SideFiles:
-    """`names` are those in the folder. Without them, each side file is a guess."""
+def read_side_files(folders: Mapping[Location, frozenset[str] | None]) -> dict[Location, SideFiles]:
+    """Each folder comes with the names in it. Without them, each side file is a guess."""
+    sides = side_by_side(lambda each: (each, _read_folder(each, folders[each])), folders, lambda each: each.may_overlap)
+    return dict(sides)
+
+
+def _read_folder(folder: Location, names: frozenset[str] | None) -> SideFiles:
     side = SideFiles()
     for name in SIDE_FILES:
         if side.makes_needless(name) or (names is not None and name not in names):

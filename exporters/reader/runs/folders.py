@@ -46,9 +46,8 @@ def attach_folder_files(groups: list[RunFiles], broken: list[tuple[SourceFile, S
             living[folder].append(run)
         if others := run.folders - {run.head.found.output_folder}:
             run.notices.append(f"the same run is also in {short_list(sorted(folder.label for folder in others))}")
+    _take_side_files_of_folders([run for run in groups if len(living[run.head.found.output_folder]) == 1])
     for run in groups:
-        if len(living[run.head.found.output_folder]) == 1:
-            _take_side_files_of_folder(run)
         _disown_doubtful_side_files(run, living)
     fruitful = {file.found.root for run in groups for file in (*run.members, *run.logs, *run.witnesses)} - {None}
     errors = []
@@ -63,13 +62,19 @@ def attach_folder_files(groups: list[RunFiles], broken: list[tuple[SourceFile, S
     return errors
 
 
-def _take_side_files_of_folder(run: RunFiles) -> None:
+def _take_side_files_of_folders(runs: list[RunFiles]) -> None:
+    heads = {run: run.head.found for run in runs if _has_unread_folder(run)}
+    sides = read_side_files({head.output_folder: head.output_names for head in heads.values()})
+    for run, head in heads.items():
+        run.folder_side = sides[head.output_folder]
+
+
+def _has_unread_folder(run: RunFiles) -> bool:
     """Where the run has only checkpoints, nothing has read the output folder above them yet."""
     found = run.head.found
     folder = found.output_folder
     was_searched = found.root is not None and len(folder.path) >= len(found.root.path)
-    if was_searched and all(member.found.location.parent != folder for member in run.members):
-        run.folder_side = read_side_files(folder, found.output_names)
+    return was_searched and all(member.found.location.parent != folder for member in run.members)
 
 
 def _disown_doubtful_side_files(run: RunFiles, living: Mapping[Location, list[RunFiles]]) -> None:

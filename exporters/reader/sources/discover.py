@@ -6,29 +6,27 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
-from zipfile import ZipFile
+from typing import NamedTuple
 
 from exporters import tfevents
 from exporters.errors import SourceError
 from exporters.log import logger
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import ARGUMENTS, RESULTS, SPLIT_RESULTS
+from exporters.reader.sources.connections import ARCHIVE, Connections
 from exporters.reader.sources.failures import Missing, ReadFailure, retrying
 from exporters.reader.sources.hub_links import behind_hub_link
-from exporters.reader.sources.locations import Location, OpenedArchive, RemoteLocation, StandardInput
+from exporters.reader.sources.locations import Location, StandardInput
+from exporters.reader.sources.overlap import side_by_side
 from exporters.redact import scrub
-from exporters.wording import cause, short_list
+from exporters.wording import short_list
 
 STATE_NAME = "trainer_state.json"
 LOOKS_LIKE_OUTPUT = "looks like a Trainer's output, but gave no run: name its event files or console output"
 _LIKE_STATE_NAME = re.compile(r"(?!\.).*trainer_state.*\.json(\.txt)?", re.IGNORECASE)
 _CHECKPOINT = re.compile(r"(tmp-)?checkpoint[-_](?P<step>\d+)|last-checkpoint")
-_ARCHIVE = re.compile(r"\.(?:(zip)|tar|tgz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
-_EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hub", "http": "http", "https": "http"}
 _TRAINER_FILES = (ARGUMENTS, RESULTS, "train_results.json", *SPLIT_RESULTS)
 _SKIPPED_FOLDERS = (".git", "__MACOSX")
 _MAX_FOLDER_DEPTH = 64  # a web server that follows a link loop has folders without end
@@ -78,12 +76,13 @@ def checkpoint_step(folder: Location) -> int | None:
     return int(match["step"]) if match and match["step"] else None
 
 
-def discover(source: str) -> list[Found]:
+def discover(source: str, connections: Connections) -> list[Found]:
     try:
-        locations = _resolve(source)
+        locations = _resolve(source, connections)
     except SourceError as error:
         return [Unread(error)]
-    found = [item for location in locations for item in _search(location)]
+    searches = side_by_side(lambda location: list(_search(location)), locations, _may_overlap)
+    found = [item for search in searches for item in search]
     found += _closed_to_pattern(source)
     event_files = [item for item in found if isinstance(item, SourceFile) and item.is_found_event_file]
     trainer_folders = [item for item in found if isinstance(item, TrainerFolder)]
@@ -115,16 +114,16 @@ def _search(location: Location) -> Iterator[Found]:
         yield SourceFile(location, None)
 
 
-def _resolve(source: str) -> list[Location]:
+def _resolve(source: str, connections: Connections) -> list[Location]:
     if source == "-":
         return [StandardInput("stdin", "standard input")]
     if "://" in source:
-        return _remote(behind_hub_link(source))
+        return connections.reach(behind_hub_link(source))
     path = os.path.expanduser(source)
     locations = []
     for match in sorted(glob.glob(path, recursive=True)) if _is_local_pattern(path) else [path]:
-        is_archive = _ARCHIVE.search(match) and os.path.isfile(match)
-        locations += _remote(match) if is_archive else [Location(os.path.abspath(match), match)]
+        is_archive = ARCHIVE.search(match) and os.path.isfile(match)
+        locations += connections.reach(match) if is_archive else [Location(os.path.abspath(match), match)]
     return locations
 
 
@@ -144,97 +143,68 @@ def _closed_to_pattern(source: str) -> Iterator[Unread]:
                 yield Unread(ReadFailure(folder.label, "it cannot be read: Permission denied"), folder)
 
 
-def _remote(url: str) -> list[Location]:
-    return retrying(Location(url, scrub(url)), lambda: _reach(url))
-
-
-def _reach(url: str) -> list[Location]:
-    """A public bucket needs no credentials. gcsfs goes on without them by itself, but s3fs has to be told."""
-    if not url.rpartition("::")[2].startswith(("s3://", "s3a://")):
-        return _expand(_connect(url))
-    try:
-        return _reach_s3(url, {})
-    except Exception as error:
-        if type(error).__name__ != "NoCredentialsError":  # botocore is an optional package
-            raise
-        with suppress(PermissionError):  # it is not public, so the missing credentials are the cause
-            return _reach_s3(url, {"anon": True})
-        raise
-
-
-def _reach_s3(url: str, options: dict[str, Any]) -> list[Location]:
-    locations = _expand(_connect(url, **options))
-    for location in locations[:1]:
-        location.is_folder()  # s3fs misses credentials only at its first request. The search reuses the answer.
-    return locations
-
-
-def _connect(url: str, **bucket_options: Any) -> RemoteLocation:
-    import fsspec
-
-    label = scrub(url)
-    local_archive = None if "://" in url else OpenedArchive(Location(url, label))
-    without_query = url if local_archive else url.partition("?")[0]
-    # fsspec infers the other compressions from the name.
-    options: dict[str, Any] = {"tar": {"compression": "gzip"}} if without_query.lower().endswith(".tgz") else {}
-    if "::" not in url and (archive := _ARCHIVE.search(without_query)):
-        url = f"{'zip' if archive[1] else 'tar'}://::{url}"
-    if bucket_options:
-        options |= {url.rpartition("::")[2].partition("://")[0]: bucket_options} if "::" in url else bucket_options
-    try:
-        filesystem, path = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
-    except ImportError as error:
-        extra = _EXTRAS.get(url.rpartition("::")[2].partition("://")[0])
-        advice = f"; it comes with the extra trainer-replay[{extra}]" if extra else ""
-        raise SourceError(label, f"a package is missing ({cause(error)}){advice}") from None
-    if isinstance(zip_file := getattr(filesystem, "zip", None), ZipFile):
-        _use_forward_slashes(zip_file)
-    return RemoteLocation(path, label, url, filesystem, archive=local_archive)
-
-
-def _use_forward_slashes(archive: ZipFile) -> None:
-    """Windows PowerShell writes backslashes between folders, and `zipfile` mends them only on Windows."""
-    for member in archive.infolist():
-        member.filename = member.filename.replace("\\", "/")
-        archive.NameToInfo[member.filename] = member
-
-
-def _expand(given: RemoteLocation) -> list[Location]:
-    path, filesystem = given.path, given.filesystem
-    if not path and "::" in given.origin and filesystem.ls("", detail=False) == ["."]:  # made by `tar -C FOLDER .`
-        return [given.at(".")]
-    is_pattern = "*" in path.partition("?")[0] if given.is_http else glob.escape(path) != path
-    if is_pattern and not filesystem.exists(path):
-        return [given.at(match) for match in sorted(filesystem.glob(path))]
-    return [given.at(path)]
-
-
 def _walk(root: Location) -> Iterator[Found]:
-    visited = set()
     listings: dict[Location, frozenset[str]] = {}
-    waiting = [(root, 0)]
-    for folder, depth in waiting:  # breadth first, so that a folder is met under its shortest name
-        if (real := folder.real()) in visited or depth > _MAX_FOLDER_DEPTH:
-            logger.debug("skipped %s: searched already, or too deep", folder.label)
+    for folder, children in _folders_under(root):
+        if isinstance(children, SourceError):
+            yield Unread(children, folder)
             continue
-        visited.add(real)
-        try:
-            children = retrying(folder, folder.children)
-        except SourceError as error:
-            yield Unread(error, folder)
-            continue
-        children.sort(key=lambda child: (child[0].is_link(), child[0].path))
-        names = listings[folder] = frozenset(child.name for child, _ in children)
+        names = listings[folder] = frozenset(child.name for child in (*children.folders, *children.files))
         output_folder = output_folder_of(folder)
         if output_folder != folder or not names.isdisjoint(_TRAINER_FILES):
             yield TrainerFolder(output_folder)
-        for child, is_folder in children:
-            if child.name in _SKIPPED_FOLDERS:
-                logger.debug("skipped %s", child.label)
-            elif is_folder or _is_unreachable_checkpoint(child):
-                waiting.append((child, depth + 1))
-            elif _is_history_name(child) or tfevents.is_foreign(child.name):
-                yield SourceFile(child, root, names, listings.get(output_folder))
+        for file in children.files:
+            if _is_history_name(file) or tfevents.is_foreign(file.name):
+                yield SourceFile(file, root, names, listings.get(output_folder))
+
+
+class _Children(NamedTuple):
+    folders: list[Location]
+    files: list[Location]
+
+
+def _folders_under(root: Location) -> Iterator[tuple[Location, _Children | SourceError]]:
+    """Level by level, so that a folder is met under its shortest name."""
+    visited: set[object] = set()
+    level = [root]
+    for _ in range(_MAX_FOLDER_DEPTH + 1):
+        folders, level = list(_not_yet_visited(level, visited)), []
+        for place, children in enumerate(side_by_side(_children, folders, _may_overlap)):
+            yield folders[place], children
+            if isinstance(children, _Children):
+                level += children.folders
+        if not level:
+            return
+    logger.debug("skipped %s: too deep", short_list(folder.label for folder in level))
+
+
+def _not_yet_visited(folders: list[Location], visited: set[object]) -> Iterator[Location]:
+    for folder in folders:
+        if (real := folder.real()) in visited:
+            logger.debug("skipped %s: searched already", folder.label)
+        else:
+            visited.add(real)
+            yield folder
+
+
+def _children(folder: Location) -> _Children | SourceError:
+    try:
+        listed = retrying(folder, folder.children)
+    except SourceError as error:
+        return error
+    children = _Children([], [])
+    for child, is_folder in sorted(listed, key=lambda child: (child[0].is_link(), child[0].path)):
+        if child.name in _SKIPPED_FOLDERS:
+            logger.debug("skipped %s", child.label)
+        elif is_folder or _is_unreachable_checkpoint(child):
+            children.folders.append(child)
+        else:
+            children.files.append(child)
+    return children
+
+
+def _may_overlap(location: Location) -> bool:
+    return location.may_overlap
 
 
 def _is_history_name(file: Location) -> bool:

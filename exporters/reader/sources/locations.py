@@ -7,7 +7,8 @@ import posixpath
 import stat
 import sys
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from email.utils import parsedate_to_datetime
@@ -21,6 +22,10 @@ _VERSION_KEYS = (
     *("ETag", "etag", "generation", "blob_id", "CRC", "Content-MD5", "Digest"),
     *("Last-Modified", "LastModified", "last_modified", "mtime", "modificationTime", "updated", "created"),
 )
+# Block size 0 streams, which also works where a server has no range requests. It needs no size, and giving any saves
+# the request for it.
+_HTTP_READING = {"block_size": 0, "size": -1}
+_S3_READING = {"block_size": 8 << 20}  # each thread holds a block, and the default is 50 MB
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,16 @@ class Location:
     @property
     def parent(self) -> Location:
         return Location(os.path.dirname(self.path), os.path.normpath(os.path.join(self.label, os.pardir)))
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether it is read from a server, through a client that several threads can use at once."""
+        return False
+
+    @property
+    def is_read_in_one_version(self) -> bool:
+        """Whether a read fails by itself if the file is replaced meanwhile."""
+        return False
 
     def child(self, name: str) -> Location:
         return Location(os.path.join(self.path, name), os.path.normpath(os.path.join(self.label, name)))
@@ -136,17 +151,46 @@ class OpenedArchive:
         return self._location.version() != self._version
 
 
+@dataclass
+class Answers:
+    """What a server has said, by path, so that one look at it asks nothing twice."""
+
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    listings: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    def keep_only(self, folders: Collection[str]) -> None:
+        self.files = {path: info for path, info in self.files.items() if posixpath.dirname(path) in folders}
+        self.listings = {path: items for path, items in self.listings.items() if path in folders}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Answers, ()  # another process asks for itself
+
+
 @dataclass(frozen=True)
 class RemoteLocation(Location):
     origin: str = ""  # the URL that `filesystem` was made for: two archives can hold the same path
     filesystem: Any = field(default=None, compare=False)
     info: dict[str, Any] = field(default_factory=dict, compare=False)  # the last that was heard, to save a request
     archive: OpenedArchive | None = field(default=None, compare=False)
+    answers: Answers = field(default_factory=Answers, compare=False, repr=False)
     is_local: ClassVar[bool] = False
 
     @property
     def is_http(self) -> bool:
         return self.path.startswith(("http://", "https://"))
+
+    @property
+    def _is_s3(self) -> bool:
+        return self.origin.startswith(("s3://", "s3a://"))
+
+    @property
+    def may_overlap(self) -> bool:
+        # Such a client does all its work on one thread of its own. An archive has one position for all its members.
+        return bool(self.filesystem.async_impl) and "::" not in self.origin
+
+    @property
+    def is_read_in_one_version(self) -> bool:
+        return self._is_s3 and bool(self.info.get("ETag"))  # s3fs sends it as If-Match with each request
 
     @property
     def name(self) -> str:
@@ -168,7 +212,10 @@ class RemoteLocation(Location):
         path = path.rstrip("/")
         _, chained, container = self.origin.partition("::")
         label = scrub(f"{container}/{path}".rstrip("/") if chained else self.filesystem.unstrip_protocol(path))
-        return RemoteLocation(path, label, self.origin, self.filesystem, dict(listed or {}), self.archive)
+        info = dict(listed) if listed else self.answers.files.setdefault(path, {})
+        if info.get("type") == "file":  # in a bucket, a folder may have the same path
+            self.answers.files[path] = info
+        return RemoteLocation(path, label, self.origin, self.filesystem, info, self.archive, self.answers)
 
     @property
     def _with_dates(self) -> dict[str, bool]:
@@ -198,26 +245,36 @@ class RemoteLocation(Location):
         return self
 
     def children(self) -> list[tuple[Location, bool]]:
-        items = self.filesystem.ls(self.path + "/" if self.is_http else self.path, detail=True, **self._with_dates)
+        if (items := self.answers.listings.get(self.path)) is None:
+            items = self.filesystem.ls(self.path + "/" if self.is_http else self.path, detail=True, **self._with_dates)
+            self.answers.listings[self.path] = items
         return [
             (self.at(item["name"], None if self.is_http else item), item["type"] == "directory")
             for item in items
             if item["name"].rstrip("/") != self.path and "/../" not in item["name"] + "/"
         ]
 
-    def open(self) -> AbstractContextManager[IO[bytes]]:
-        # Block size 0 streams, which also works where a server has no range requests.
-        file: IO[bytes] = self.filesystem.open(self.path, "rb", **({"block_size": 0} if self.is_http else {}))
-        return file
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        options = _HTTP_READING if self.is_http else _S3_READING if self._is_s3 else {}
+        try:
+            with self.filesystem.open(self.path, "rb", **options) as file:
+                yield file
+        except OSError:
+            self._forget()  # the next try must not ask for a version that is gone
+            raise
 
     def version(self) -> object:
         info = self._info()
         return info.get("size"), next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
 
     def fresh_version(self) -> object:
+        self._forget()
+        return self.version()
+
+    def _forget(self) -> None:
         self.info.clear()
         self.filesystem.invalidate_cache(self.path)
-        return self.version()
 
     def is_outdated(self) -> bool:
         return self.archive is not None and self.archive.has_changed()

@@ -51,6 +51,8 @@ def open_steady(location: Location) -> Iterator[IO[bytes]]:
     finally:
         if location.is_outdated():
             raise Outdated(location.label, "its archive changed while it was being read; try again")
+    if location.is_read_in_one_version:
+        return
     if location.fresh_version() != version and not _begins_with(location, witness):
         raise rewritten
 
