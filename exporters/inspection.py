@@ -27,6 +27,8 @@ class MetricSummary:
     highest: float | None = None
     first_nan_step: int | None = None
     trend: list[float] = field(default_factory=list)  # means of the finite values over equal parts of the run
+    lowest_step: int | None = None  # where that value first came
+    highest_step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -83,9 +85,16 @@ def _inspect(run: Run, backends: Mapping[str, type[Backend]], required: Collecti
 
 def _loss_notices(name: str, backend: type[Backend], run: Run) -> list[str]:
     try:
-        return list(backend.loss_notices(run))
+        return [*backend.routine_losses(run), *backend.loss_notices(run)]
     except Exception as error:  # a broken plugin breaks only itself
         return [f"its limits are unknown: {explain(error, name)}"]
+
+
+def _note_extremes(summary: MetricSummary, value: float, step: int) -> None:
+    if summary.lowest is None or value < summary.lowest:
+        summary.lowest, summary.lowest_step = value, step
+    if summary.highest is None or value > summary.highest:
+        summary.highest, summary.highest_step = value, step
 
 
 def _summarize(run: Run) -> dict[str, MetricSummary]:
@@ -102,8 +111,7 @@ def _summarize(run: Run) -> dict[str, MetricSummary]:
             if value != value:
                 summary.first_nan_step = entry.step if summary.first_nan_step is None else summary.first_nan_step
                 continue
-            summary.lowest = value if summary.lowest is None else min(summary.lowest, value)
-            summary.highest = value if summary.highest is None else max(summary.highest, value)
+            _note_extremes(summary, value, entry.step)
             if math.isfinite(value):
                 mean, count = parts[key].get(part, (0.0, 0))
                 parts[key][part] = mean + value / (count + 1) - mean / (count + 1), count + 1

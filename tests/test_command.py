@@ -36,6 +36,7 @@ def test_the_json_document_also_on_failure():
         "error": None,
         "view": "tensorboard --logdir tensorboard",
         "live": False,
+        "legs": [],
     }
     assert (bad["status"], bad["error"]) == ("failed", "gone: no such file or folder")
 

@@ -221,3 +221,8 @@ class Backend(EarlierNames, ABC):
     def loss_notices(cls, run: Run) -> Iterable[str]:
         """A notice for each thing in the run that the tracker cannot hold as it is. Contacts nothing."""
         return cls.limits(run)
+
+    @classmethod
+    def routine_losses(cls, run: Run) -> Iterable[str]:
+        """Like `loss_notices`, for what nearly every run has and calls for nothing. Only `inspect` lists these."""
+        return ()

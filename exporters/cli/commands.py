@@ -11,7 +11,8 @@ from typing import Any
 import click
 
 import exporters
-from exporters.cli.terminal import reopen_closed_streams, say, say_json, table
+from exporters.cli.layout import Column
+from exporters.cli.terminal import reopen_closed_streams, say, say_json, say_table
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -148,7 +149,7 @@ def export(sources: tuple[str, ...], as_json: bool, quiet: bool, watch: bool, **
     """Send each tracker what it lacks. Running it again is always safe."""
     from exporters.cli.report import Report
 
-    report = Report(as_json, quiet, options["dry_run"])
+    report = Report(as_json, quiet, options["dry_run"], options["repair"])
     copies = " With --new-run, the runs that were done get another copy." if options["new_run"] else ""
     with _exit_codes(f"Run the same command again to finish.{copies}"):
         if watch:
@@ -192,7 +193,10 @@ def backends(as_json: bool) -> None:
     if as_json:
         say_json("backends", found)
         return
-    for line in table(
-        [(each.name, "unavailable" if each.problem else "ready", each.problem or each.description) for each in found]
-    ):
-        say(line)
+    say_table(
+        [
+            Column("", [each.name for each in found]),
+            Column("", ["unavailable" if each.problem else "ready" for each in found]),
+            Column("", [each.problem or each.description for each in found], whole=True),
+        ]
+    )

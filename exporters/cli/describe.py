@@ -1,55 +1,113 @@
 """Shows the results of inspect."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import mean
 
-from exporters.cli.terminal import say, say_json, table
+from exporters.cli.gathering import error_lines, gathered
+from exporters.cli.layout import Column
+from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
 from exporters.inspection import Inspection
 from exporters.model import Value
 from exporters.wording import count
 
 _BARS = "▁▂▃▄▅▆▇█"
+_ROOMY = 132  # a narrower terminal gets fewer digits and bars
+_FEW_BARS = 8
 
 
 def describe(inspections: Sequence[Inspection], as_json: bool) -> None:
+    runs = [each for each in inspections if each.run is not None]
+    is_narrow = (terminal_width() or _ROOMY) < _ROOMY
     if as_json:
         say_json("results", inspections)
-    for each in inspections:
-        if each.run is not None and not as_json:
-            for line in _lines(each):
-                say(line)
-        if each.error:
-            say(f"error: {each.error}" if each.run is None else f"error: {each.source}: {each.error}", err=True)
+    elif len(runs) == 1:
+        _describe_one(runs[0], is_narrow)
+    elif runs:
+        _describe_many(runs, is_narrow)
+    for line in error_lines((each.run and each.source, "", each.error) for each in inspections if each.error):
+        say_wrapped(line, err=True)
 
 
-def _lines(run: Inspection) -> Iterator[str]:
-    yield f"{run.run}  ({run.source})"
+def _describe_one(run: Inspection, is_narrow: bool) -> None:
+    say_wrapped(f"{run.run}  ({run.source})")
     facts = [count(run.steps or 0, "step")]
     facts += [f"{_number(run.epochs)} epochs"] if run.epochs is not None else []
     facts += [count(run.tokens, "token")] if run.tokens else []
     facts += [count(run.entries, "entry", "entries"), "finished" if run.finished else "not finished"]
     facts += [] if run.finite else ["not finite"]
-    yield f"  {', '.join(facts)}; times {run.results['clock']}"
-    rows = [
-        (key, f"{m.points:,}", *map(_number, (m.first, m.last, m.lowest, m.highest)), _plot(m.trend))
-        for key, m in run.metrics.items()
-    ]
-    header = ("METRIC", "POINTS", "FIRST", "LAST", "LOWEST", "HIGHEST", "")
-    yield from (f"  {line}" for line in table([header, *rows], right=range(1, 6)) if rows)
+    say_wrapped(f"  {', '.join(facts)}; times {run.results['clock']}")
+    if run.metrics:
+        say_table(_metric_columns(run, is_narrow), indent="  ")
     if run.first_nan:
-        yield f"  first NaN: {run.first_nan['metric']} at step {run.first_nan['step']}"
-    yield from (f"  notice: {notice}" for notice in run.notices)
-    yield from (f"  {backend}: {limit}" for backend, limits in run.limits.items() for limit in limits)
-    yield ""
+        say_wrapped(f"  first NaN: {run.first_nan['metric']} at step {run.first_nan['step']}")
+    for notice in run.notices:
+        say_wrapped(f"  notice: {notice}")
+    for backend, limits in run.limits.items():
+        for limit in limits:
+            say_wrapped(f"  {backend}: {limit}")
 
 
-def _number(value: Value | None) -> str:
+def _metric_columns(run: Inspection, is_narrow: bool) -> list[Column]:
+    metrics = run.metrics.values()
+    return [
+        Column("METRIC", list(run.metrics), room=24),
+        _numbers("POINTS", [each.points for each in metrics], spare=4),
+        _numbers("FIRST", [each.first for each in metrics], is_narrow, spare=3),
+        _numbers("LAST", [each.last for each in metrics], is_narrow, spare=1),
+        _numbers("LOWEST", [each.lowest for each in metrics], is_narrow),
+        _numbers("AT", [each.lowest_step for each in metrics]),
+        _numbers("HIGHEST", [each.highest for each in metrics], is_narrow),
+        _numbers("AT", [each.highest_step for each in metrics]),
+        Column("", [_plot(each.trend, is_narrow) for each in metrics], spare=2),
+    ]
+
+
+def _describe_many(runs: Sequence[Inspection], is_narrow: bool) -> None:
+    losses = [run.metrics.get("loss") for run in runs]
+    say_table(
+        [
+            Column("RUN", [str(run.run) for run in runs]),
+            _numbers("STEPS", [run.steps for run in runs]),
+            _numbers("TOKENS", [run.tokens for run in runs], is_narrow),
+            _numbers("LOSS", [loss.last if loss else None for loss in losses], is_narrow),
+            _numbers("BEST", [_best(run) for run in runs], is_narrow),
+            Column("DONE", ["yes" if run.finished else "no" for run in runs]),
+            _numbers("NAN", [run.first_nan["step"] if run.first_nan else None for run in runs]),
+            Column("TREND", [_plot(loss.trend, is_narrow) if loss else "" for loss in losses], spare=1),
+        ]
+    )
+    for line in gathered((str(run.run), notice) for run in runs for notice in run.notices):
+        say_wrapped(f"notice: {line}")
+    for backend in runs[0].limits:
+        for line in gathered((str(run.run), limit) for run in runs for limit in run.limits[backend]):
+            say_wrapped(f"{backend}: {line}")
+    finished, with_nan = sum(bool(run.finished) for run in runs), sum(bool(run.first_nan) for run in runs)
+    say(f"{count(len(runs), 'run')}: {finished:,} finished, {with_nan:,} with NaN")
+
+
+def _best(run: Inspection) -> Value | None:
+    best = run.results.get("best_metric")
+    return best if isinstance(best, Value) else None
+
+
+def _numbers(title: str, values: Sequence[Value | None], brief: bool = False, spare: int = 0) -> Column:
+    return Column(title, [_number(value, brief) for value in values], right=True, spare=spare)
+
+
+def _number(value: Value | None, brief: bool = False) -> str:
     if value is None or isinstance(value, str):
-        return (value or "")[:16]
-    return f"{int(value):,}" if abs(value) < 1e15 and value == int(value) else f"{value:.5g}"
+        return (value or "")[: 8 if brief else 16]
+    if abs(value) < (1e5 if brief else 1e15) and value == int(value):
+        return f"{int(value):,}"
+    return f"{value:.4g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-") if brief else f"{value:.5g}"
 
 
-def _plot(trend: Sequence[float]) -> str:
+def _plot(trend: Sequence[float], brief: bool) -> str:
     if len(trend) < 2:
         return ""
+    if brief and len(trend) > _FEW_BARS:
+        edges = [part * len(trend) // _FEW_BARS for part in range(_FEW_BARS + 1)]
+        trend = [mean(trend[start:end]) for start, end in pairwise(edges)]
     low, span = min(trend) / 2, max(trend) / 2 - min(trend) / 2  # halved, so that the span cannot overflow
     return "".join(_BARS[round((value / 2 - low) / span * 7) if span > abs(low) * 1e-12 else 0] for value in trend)

@@ -7,16 +7,26 @@ import os
 import signal
 import sys
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import NoReturn
+from dataclasses import dataclass, replace
+from typing import NamedTuple, NoReturn
 
-from exporters.cli.terminal import say, say_json, table
+from exporters.cli.gathering import MANY, error_lines, gathered
+from exporters.cli.layout import Column, width_of
+from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
 from exporters.log import logger
 from exporters.model import Result
-from exporters.wording import count, short_list
+from exporters.wording import count
+
+
+class _Row(NamedTuple):
+    run: str
+    tracker: str
+    status: str
+    points: str
+    where: str
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Report:
     as_json: bool
     quiet: bool
     dry_run: bool
+    repair: bool = False
 
     @contextmanager
     def progress(self) -> Iterator[Callable[[str, int, int], None] | None]:
@@ -44,8 +55,7 @@ class Report:
             yield show
 
     def close(self, results: Sequence[Result]) -> NoReturn:
-        self._remark(results, set())
-        self._finish(results)
+        self._finish(results, set())
 
     def follow(self, watch: Callable[..., Iterable[list[Result]]]) -> NoReturn:
         """Ctrl-C, or a scheduler's SIGTERM, is how a watch is meant to end. A second one interrupts it."""
@@ -64,58 +74,100 @@ class Report:
         latest: dict[object, Result] = {}
         said: set[object] = set()
         if not self.quiet:
-            say("Watching. Ctrl-C stops after one last look; a second one stops at once.", err=True)
+            say_wrapped("Watching. Ctrl-C stops after one last look; a second one stops at once.", err=True)
         for results in passes:
             for result in results:
                 if result.ok:  # it makes good an earlier failure of its run, or of the folder that was still empty
                     latest = {key: old for key, old in latest.items() if old.ok or not _mends(result, old)}
                 latest[result.backend, result.location or result.run_id or result.run or result.source] = result
-            self._remark(results, said)
-            for line in table([_row(result) for result in results if result.ok]) if not self.quiet else ():
-                say(line, err=True)
-        self._finish(list(latest.values()))
+            if not self.quiet:
+                self._list([result for result in results if result.ok], in_passing=True)
+                _say_notices(results, said)
+            _say_errors(results)
+        self._finish(list(latest.values()), said)
 
-    def _remark(self, results: Sequence[Result], said: set[object]) -> None:
-        """A notice that many runs share is said once."""
-        runs: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        for result in () if self.quiet else results:
-            for notice in result.notices:
-                if (result.run, notice) not in said:
-                    runs[notice][result.run or result.source] = None
-            said.update((result.run, notice) for notice in result.notices)
-        for notice, names in runs.items():
-            say(f"notice: {short_list(names, 3)}: {notice}", err=True)
-        errors = (r.error if r.run is None else f"{r.source} ({r.backend}): {r.error}" for r in results if r.error)
-        for error in dict.fromkeys(errors):
-            say(f"error: {error}", err=True)
-
-    def _finish(self, results: Sequence[Result]) -> NoReturn:
+    def _finish(self, results: Sequence[Result], said: set[object]) -> NoReturn:
+        """What matters most comes last, since that is what stays on the screen."""
+        is_for_people = not (self.as_json or self.quiet) and any(result.run for result in results)
         if self.as_json:
             say_json("results", results)
-        elif not self.quiet and any(result.run for result in results):
-            for line in table([("RUN", "TRACKER", "STATUS", "POINTS", "WHERE"), *map(_row, results)], right=[3]):
-                say(line)
-            if len(results) > 3:
-                statuses = Counter(result.status for result in results)
-                say(
-                    f"{count(len(results), 'result')}: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}"
-                )
-            for command in dict.fromkeys(result.view for result in results if result.view):
-                say(f"To look at it: {command}")
-            if self.dry_run:
-                say("This was a dry run: nothing was written.")
+        if is_for_people:
+            self._list(results)
+        if not self.quiet:
+            _say_notices(results, said)
+        if is_for_people:
+            self._sum_up(results)
+        _say_errors(results)
         sys.exit(not all(result.ok for result in results))
+
+    def _list(self, results: Sequence[Result], in_passing: bool = False) -> None:
+        are_many = len({(result.source, result.run) for result in results}) > MANY
+        listed = [result for result in results if not (are_many and _is_as_it_was(result))]
+        rows = [row for result in listed for row in self._rows(result)]
+        if not rows:
+            return
+        runs, trackers, statuses, points, places = zip(*rows)
+        columns = [
+            Column("RUN", runs),
+            Column("TRACKER", trackers, spare=len({result.backend for result in results}) == 1),
+            Column("STATUS", statuses),
+            Column("POINTS", points, right=True),
+            Column("WHERE", places, whole=True),
+        ]
+        say_table([replace(column, title="") for column in columns] if in_passing else columns, err=in_passing)
+
+    def _rows(self, result: Result) -> Iterator[_Row]:
+        where = result.location or (f"run {result.run_id}" if result.run_id else "")
+        marks = {"live": result.live, "not finished": result.finished is False, "not finite": result.finite is False}
+        remark = ", ".join(mark for mark, applies in marks.items() if applies)
+        status = f"{self._status(result)} ({remark})" if remark else self._status(result)
+        yield _Row(result.run or result.source, result.backend, status, f"{result.points:,}", where)
+        for leg in result.legs:
+            yield _Row(leg, result.backend, "leg of the above", "", "")
+
+    def _status(self, result: Result) -> str:
+        """A dry run of a repair is a plan, and has a plan's words."""
+        if not (self.dry_run and self.repair):
+            return result.status
+        if result.status == "appended":
+            return "whole" if result.live and not result.points else "to be filled"
+        return {"created": "new", "unchanged": "whole"}.get(result.status, result.status)
+
+    def _sum_up(self, results: Sequence[Result]) -> None:
+        for command in dict.fromkeys(result.view for result in results if result.view):
+            _say_command("To look at it:", command)
+        if self.dry_run:
+            say_wrapped("This was a dry run: nothing was written.")
+        statuses = ", ".join(f"{n:,} {status}" for status, n in Counter(map(self._status, results)).items())
+        legs = sum(len(result.legs) for result in results)
+        marked = f"; {count(legs, 'leg')} {'to be marked' if self.dry_run else 'marked'}" if legs else ""
+        say_wrapped(f"{count(len(results), 'result')}: {statuses}{marked}")
+
+
+def _is_as_it_was(result: Result) -> bool:
+    return result.status in ("unchanged", "verified") and not result.legs
+
+
+def _say_command(introduction: str, command: str) -> None:
+    """A command is never broken, so that it can be copied."""
+    line, width = f"{introduction} {command}", terminal_width()
+    for part in (introduction, command) if width and width_of(line) > width else (line,):
+        say(part)
+
+
+def _say_notices(results: Sequence[Result], said: set[object]) -> None:
+    remarks = [(result.run or result.source, notice) for result in results for notice in result.notices]
+    for line in gathered(remark for remark in remarks if remark not in said):
+        say_wrapped(f"notice: {line}", err=True)
+    said.update(remarks)
+
+
+def _say_errors(results: Sequence[Result]) -> None:
+    for line in error_lines((r.run and r.source, f" ({r.backend})", r.error) for r in results if r.error):
+        say_wrapped(line, err=True)
 
 
 def _mends(new: Result, old: Result) -> bool:
     searched = os.path.normpath(old.source).rstrip(os.sep + "*")
     is_found_there = old.run is None and searched in os.path.normpath(new.source)
     return new.backend == old.backend and (new.run == old.run or is_found_there)
-
-
-def _row(result: Result) -> tuple[str, ...]:
-    where = result.location or (f"run {result.run_id}" if result.run_id else "")
-    marks = {"live": result.live, "not finished": result.finished is False, "not finite": result.finite is False}
-    remark = ", ".join(mark for mark, applies in marks.items() if applies)
-    status = f"{result.status} ({remark})" if remark else result.status
-    return result.run or result.source, result.backend, status, f"{result.points:,}", where

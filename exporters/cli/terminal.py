@@ -10,13 +10,38 @@ from typing import Any, TextIO
 
 import click
 
+from exporters.cli.layout import Column, table, wrapped
 from exporters.pipes import reader_has_gone
 from exporters.wording import printable
 
 
 def say(line: str, err: bool = False) -> None:
+    _echo(_as_shown(line, err), err)
+
+
+def say_wrapped(sentence: str, err: bool = False) -> None:
+    for line in wrapped(_as_shown(sentence, err), terminal_width(err)):
+        _echo(line, err)
+
+
+def say_table(columns: Sequence[Column], err: bool = False, indent: str = "") -> None:
+    shown = [dataclasses.replace(each, cells=[_as_shown(cell, err) for cell in each.cells]) for each in columns]
+    width = terminal_width(err)
+    for line in table(shown, width and width - len(indent)):
+        _echo(indent + line, err)
+
+
+def terminal_width(err: bool = False) -> int | None:
+    """None for a pipe or a file, and for a terminal that does not know its size."""
+    try:
+        return os.get_terminal_size((sys.stderr if err else sys.stdout).fileno()).columns or None
+    except (OSError, ValueError):
+        return None
+
+
+def _as_shown(text: str, err: bool) -> str:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    _echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err)
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say_json(key: str, items: Iterable[Any]) -> None:
@@ -44,15 +69,6 @@ def reopen_closed_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode, closefd=False))
-
-
-def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), 60) for column in zip(*rows)]
-    return [
-        "  ".join(cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row)).rstrip()
-        for row in rows
-    ]
 
 
 def _strict(value: Any) -> Any:

@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
     target: TrackerRun | None = None
     points: int = 0
     error: str | None = None
+    wrote: bool = False  # or would have; a run that only gains details is `unchanged` all the same
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,7 @@ class Exporter:
             raise
         target.failed = False
         status: Status = "created" if plan.creates and not adopted else "appended" if plan.appends else "unchanged"
-        return Outcome(status, target, delivery.points)
+        return Outcome(status, target, delivery.points, wrote=True)
 
 
 def _doubles_left(match: Match) -> str | None:

@@ -53,28 +53,37 @@ class Replayer:
         if not run.stats.entries:
             notices.append("nothing was logged yet, so there is no run to export")
             return self._result(run, Outcome("skipped" if request.export else "verified"))
-        if request.export:
-            notices += filter(None, (*self._backend.loss_notices(run), capabilities.remark))
+        if request.export and capabilities.remark:
+            notices.append(capabilities.remark)
+        costs = list(self._backend.loss_notices(run)) if request.export else []
         live = Search(run, self._live_runs)
         origin = not_overruled(self._backend.origin_details(request.origin), Details(run.params, request.tags))
-        details = self._details(run, origin, notices)
+        details = self._details(run, origin, costs)
+        notices += costs
         job = Job(
             run, details, notices, request.x_axis, request.new_run, live=live, repair=request.repair, origin=origin
         )
         outcome = self._carry_out(job)
+        if not self._was_to_be_written(run, outcome):
+            notices[:] = [notice for notice in notices if notice not in costs]
         was_reported_here = request.backend in str(run.params.get("report_to"))
         if was_reported_here and outcome.status == "created" and self._live_runs.all() is None:
             notices.append(f"its report_to names {request.backend}, so a run that was logged live may be there too")
         if capabilities.axis_remark and (key := AXIS_KEYS.get(request.x_axis or "")) in run.metrics:
             notices.append(capabilities.axis_remark.format(key=key))
         is_there = outcome.status not in ("skipped", "differs", "failed")
+        legs: tuple[str, ...] = ()
         if request.repair and is_there and outcome.target:
-            notices += mark_legs(live, outcome.target.stored, request.dry_run)
+            legs = mark_legs(live, outcome.target.stored, request.dry_run, notices)
         if request.export and is_there:
             outcome = attach(run, outcome, self._backend, notices, repair=request.repair, dry_run=request.dry_run)
         if capabilities.axis_by_companion and is_there and outcome.target:
             outcome = self._with_companion(run, outcome, outcome.target, notices)
-        return self._result(run, outcome)
+        return replace(self._result(run, outcome), legs=legs)
+
+    def _was_to_be_written(self, run: Run, outcome: Outcome) -> bool:
+        """A tag or param that the user gave counts even if nothing changed: the tracker may have no room for it."""
+        return outcome.wrote or bool(outcome.error or self._request.tags or run.given_params)
 
     def _carry_out(self, job: Job) -> Outcome:
         request = self._request
@@ -106,7 +115,8 @@ class Replayer:
         if other.error:
             reason = f"its companion {name} (--x-axis step does without it): {other.error}"
             return main._replace(status=other.status, error=reason)
-        notices.append(f"run {name} is the same run with {EXPLANATIONS[axis]} for steps")
+        if other.status == "created":
+            notices.append(f"run {name} is the same run with {EXPLANATIONS[axis]} for steps")
         if main.status == "unchanged" and other.status in ("created", "appended"):
             return main._replace(status="appended")
         return main

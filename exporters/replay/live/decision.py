@@ -28,7 +28,6 @@ def choose(search: Search, repair: bool, notices: list[str]) -> Choice:
     hindrance = obstacle(best) if best and repair else None
     if best and repair and not hindrance:
         if search.runs.reserve(best.live):
-            notices.append(f"repairing run {best}, which was logged live")
             return Choice(best, adopts=True)
         notices.append(f"live run {best}, is not repaired: another branch of the training has just been given it")
         return Choice()

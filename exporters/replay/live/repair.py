@@ -59,9 +59,9 @@ def what_it_lacks(comparison: Comparison) -> str | None:
     return f"{count(sum(missing.values()), 'value')} of {short_list(names, 3)}" if names else None
 
 
-def mark_legs(search: Search, whole: StoredRun, dry_run: bool) -> list[str]:
-    """Returns the notices."""
-    notices = []
+def mark_legs(search: Search, whole: StoredRun, dry_run: bool, notices: list[str]) -> tuple[str, ...]:
+    """Returns their names."""
+    marked = []
     for leg in search.unmarked_legs(whole):
         if is_being_written(leg.live, len(leg.shared_steps)):
             notices.append(f"live run {leg}, {STILL_WRITTEN}, so it is not marked as a leg")
@@ -70,4 +70,5 @@ def mark_legs(search: Search, whole: StoredRun, dry_run: bool) -> list[str]:
         if not dry_run:
             leg.live.mark_as_leg_of(whole)
         notices.append(f"live run {leg}, {'would be' if dry_run else 'is now'} marked as a leg of it")
-    return notices
+        marked.append(leg.live.stored.name)
+    return tuple(marked)
