@@ -27,6 +27,11 @@ def export(
     to: str | Iterable[str] = "tensorboard",
     *,
     name: str | None = None,
+    name_format: str | None = None,
+    select: str | Iterable[str] | None = None,
+    skip: str | Iterable[str] | None = None,
+    since: datetime | str | None = None,
+    skip_unfinished: bool = False,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
     require: str | Iterable[str] | None = None,
@@ -37,6 +42,7 @@ def export(
     progress: Progress | None = None,
     project: str | None = None,
     experiment: str | None = None,
+    group: str | None = None,
     tags: Mapping[str, str] | None = None,
     x_axis: Axis | None = None,
     jobs: int | None = None,
@@ -58,6 +64,11 @@ def export(
             or several.
         to: "NAME" or "NAME=WHERE", such as "mlflow=http://localhost:5000", or several.
         name: The run's name, or with several runs their prefix.
+        name_format: Each run's name, made of {name}, {folder}, {parent}, {date}, {step} and any hyper-parameter.
+        select: Only the runs whose default name matches this glob or these globs.
+        skip: Not the runs whose default name matches this glob or these globs.
+        since: Only the runs that ended at this time or later, as a datetime or in ISO 8601.
+        skip_unfinished: Only the runs whose training finished.
         include: Only the metrics that match this glob or these globs, and the axes.
         exclude: Not the metrics that match this glob or these globs.
         require: "finished", "finite" or both. A run that falls short is "failed", and is not exported.
@@ -68,6 +79,7 @@ def export(
         progress: Called as `progress(stage, done, total)`, with the stage "reading" or "replaying".
         project: The W&B project, MLflow experiment or TensorBoard subfolder.
         experiment: Another word for `project`.
+        group: The W&B group of each run, and elsewhere its tag "group".
         tags: Tags for each run.
         x_axis: What the charts open on: "step", "epoch" or "tokens".
         jobs: Runs at a time. Default: what suits the tracker.
@@ -98,6 +110,11 @@ def verify(
     to: str | Iterable[str] = "tensorboard",
     *,
     name: str | None = None,
+    name_format: str | None = None,
+    select: str | Iterable[str] | None = None,
+    skip: str | Iterable[str] | None = None,
+    since: datetime | str | None = None,
+    skip_unfinished: bool = False,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
     require: str | Iterable[str] | None = None,
@@ -108,6 +125,7 @@ def verify(
     progress: Progress | None = None,
     project: str | None = None,
     experiment: str | None = None,
+    group: str | None = None,
     tags: Mapping[str, str] | None = None,
     x_axis: Axis | None = None,
     jobs: int | None = None,
@@ -130,6 +148,11 @@ def watch(
     stop: threading.Event | None = None,
     interval: float = 2.0,
     name: str | None = None,
+    name_format: str | None = None,
+    select: str | Iterable[str] | None = None,
+    skip: str | Iterable[str] | None = None,
+    since: datetime | str | None = None,
+    skip_unfinished: bool = False,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
     require: str | Iterable[str] | None = None,
@@ -140,6 +163,7 @@ def watch(
     progress: Progress | None = None,
     project: str | None = None,
     experiment: str | None = None,
+    group: str | None = None,
     tags: Mapping[str, str] | None = None,
     x_axis: Axis | None = None,
     jobs: int | None = None,
@@ -174,6 +198,11 @@ def read(
     source: Sources,
     *,
     name: str | None = None,
+    name_format: str | None = None,
+    select: str | Iterable[str] | None = None,
+    skip: str | Iterable[str] | None = None,
+    since: datetime | str | None = None,
+    skip_unfinished: bool = False,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
     salvage: bool = False,
@@ -202,6 +231,11 @@ def inspect(
     sources: Sources,
     *,
     name: str | None = None,
+    name_format: str | None = None,
+    select: str | Iterable[str] | None = None,
+    skip: str | Iterable[str] | None = None,
+    since: datetime | str | None = None,
+    skip_unfinished: bool = False,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
     require: str | Iterable[str] | None = None,

@@ -117,6 +117,14 @@ class Run:
     precision: Precision = field(default=EXACT, repr=False)
     unfiltered: Iterable[Entry] | None = field(default=None, repr=False)  # `entries` with those series, if any
     dating: Dating = field(default="estimated", repr=False)
+    default_name: str = field(default="", repr=False)  # without --name, --name-format or a suffix
+    name_suffix: str = field(default="", repr=False)  # the end of `name` that tells it from other sources
+    name_checksum: str = field(default="", repr=False)  # the suffix of last resort
+    carried_notices: tuple[str, ...] = field(default=(), repr=False)  # those of `notices` that concern other folders
+
+    @property
+    def wanted_name(self) -> str:
+        return self.name.removesuffix(self.name_suffix)
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each entry: `step`, `time` in UTC, and a column for each series. Needs pandas."""

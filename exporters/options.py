@@ -146,6 +146,10 @@ def _tags(keyword: str, value: object) -> dict[str, str]:
     return _json_mapping(keyword, _text_mapping(keyword, value))
 
 
+def _label(keyword: str, value: object) -> str:
+    return _tags(keyword, {keyword: _text(keyword, value)})[keyword]
+
+
 def _axis(keyword: str, value: object) -> str:
     if not isinstance(value, str) or value not in get_args(Axis):
         raise UsageError("the x-axis is step, epoch or tokens")
@@ -197,6 +201,11 @@ class Options:
 
     sources: Annotated[tuple[str | Location, ...], _sources] = ()
     name: Annotated[str | None, _text] = None
+    name_format: Annotated[str | None, _text] = None
+    select: Annotated[tuple[str, ...], _texts] = ()
+    skip: Annotated[tuple[str, ...], _texts] = ()
+    since: Annotated[int | None, _time] = None
+    skip_unfinished: Annotated[bool, _flag] = False
     include: Annotated[tuple[str, ...], _texts] = ()
     exclude: Annotated[tuple[str, ...], _texts] = ()
     require: Annotated[tuple[str, ...], _requirements] = ()
@@ -209,6 +218,7 @@ class Options:
     to: Annotated[tuple[str, ...], _texts] = ()
     project: Annotated[str | None, _text] = None
     experiment: Annotated[str | None, _text] = None
+    group: Annotated[str | None, _label] = None
     tags: Annotated[Mapping[str, str], _tags] = field(default_factory=dict, repr=False)
     x_axis: Annotated[Axis | None, _axis] = None
     jobs: Annotated[int | None, _count] = None
@@ -236,6 +246,8 @@ class Options:
             raise UsageError("the end time must be after the start time")
         if self.project and self.experiment and self.project != self.experiment:
             raise UsageError("experiment is another word for project, so give only one of them")
+        if self.group and self.tags.get("group", self.group) != self.group:
+            raise UsageError("the group and the tag group differ, so give only one of them")
 
 
 _CHECKS = {keyword: get_args(annotation)[1] for keyword, annotation in inspect.get_annotations(Options).items()}

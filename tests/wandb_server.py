@@ -196,7 +196,8 @@ class WandbServer(Loopback):
         return [line for line in run.lines if line[0] <= horizon] if self.lag else run.lines
 
     def _upsert(self, project, run_id, variables):
-        is_an_edit = variables.keys() <= {"id", "config", "tags", "entity", "project", "name"} and variables.get("id")
+        editable = {"id", "config", "tags", "groupName", "entity", "project", "name"}
+        is_an_edit = variables.keys() <= editable and variables.get("id")
         if (project, run_id) in self.deleted:
             return 409, {"errors": [{"message": f"run {run_id} was previously created and deleted; try a new id"}]}
         inserted = (project, run_id) not in self.runs
@@ -215,7 +216,7 @@ class WandbServer(Loopback):
             data = {"viewer": {**person, **lists, "flags": "{}", "admin": False, "deletedAt": None}}
         elif operation in ("ServerFeaturesQuery", "ServerInfo"):
             data = {"serverInfo": {"features": [{"name": "MARK_RUN_FILES_UPLOADED", "isEnabled": self.is_self_hosted}]}}
-        elif operation in ("UpsertBucket", "SetConfig", "SetTags"):
+        elif operation in ("UpsertBucket", "SetConfig", "SetTags", "SetGroup"):
             return self._upsert(project, run_id, variables)
         elif operation == "RunResumeStatus":
             data = {"model": {**self._project(project), "bucket": run and self._describe(run)}}

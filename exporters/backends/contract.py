@@ -112,6 +112,8 @@ class Backend(EarlierNames, ABC):
     """Modules that must be installed, each with what to install to get it."""
     isolated: ClassVar[bool] = False
     """Run in a process of its own, free to change the environment, and stopped if `target.alive` goes uncalled."""
+    group_tag: ClassVar[str] = "group"
+    """The key under which `--group` is among the tags of `Details`."""
 
     def __init__(self, target: Target) -> None:
         """Writes nothing."""

@@ -19,6 +19,7 @@ from exporters.log import hide, secret_values
 from exporters.model import Axis, Result
 from exporters.options import Options, refuses_unknown_keywords
 from exporters.redact import scrub_message
+from exporters.runner.choosing import Chooser
 from exporters.runner.dispatch import Dispatcher
 
 # Unlike the logger `exporters`, this one is heard without any set-up. `warnings` can be set to raise.
@@ -48,11 +49,13 @@ class ReplayCallback:
         *,
         wait: float = 300.0,
         name: str | None = None,
+        name_format: str | None = None,
         include: str | Iterable[str] | None = None,
         exclude: str | Iterable[str] | None = None,
         params: Mapping[str, Any] | None = None,
         project: str | None = None,
         experiment: str | None = None,
+        group: str | None = None,
         tags: Mapping[str, str] | None = None,
         x_axis: Axis | None = None,
         timeout: float = 60.0,
@@ -65,6 +68,7 @@ class ReplayCallback:
     ) -> None:
         self._options = Options.checked({key: value for key, value in locals().items() if key not in ("self", "wait")})
         Dispatcher(self._options, export=True)  # checks the destinations
+        Chooser(self._options)  # and the name format
         if not (isinstance(wait, Real) and 0 <= wait < 1e6):
             raise UsageError("wait must be a number of seconds, from 0 to below a million")
         self._wait_seconds: float = float(wait)

@@ -20,6 +20,7 @@ from exporters.reader.runs.filters import apply_filters
 from exporters.reader.runs.observed import with_observed_times
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.objects import state_among
+from exporters.runner.choosing import Chooser
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
 
@@ -66,8 +67,8 @@ def serve() -> None:
 def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
     folder = Location(str(snapshot.output_folder), label=str(snapshot.output_folder))
     source = state_among(snapshot.files, folder.label, folder.name)
-    # The filters come after the dates, which count every entry. Attachments are in the real folder.
-    reader = RunReader(replace(options, sources=(source,), include=(), exclude=(), attach=()))
+    # The filters come after the dates, which count every entry. Attachments and a name's fields need the real folder.
+    reader = RunReader(replace(options, sources=(source,), include=(), exclude=(), attach=(), name_format=None))
 
     def as_asked(run: Run) -> Run:
         run = with_observed_times(run, snapshot.observations)
@@ -76,6 +77,7 @@ def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
 
     def scan() -> tuple[list[Run], list[SourceError]]:
         runs, errors = reader.scan()
-        return list(map(as_asked, runs)), errors
+        named = Chooser(options).choose(list(map(as_asked, runs)))
+        return named.runs, [*errors, *named.errors]
 
     return Dispatcher(options, export=True).dispatch(scan)

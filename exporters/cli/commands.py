@@ -56,6 +56,15 @@ _output = _together(
 _reading = _together(
     click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False)),
     click.option("--name", metavar="NAME", help="The run's name, or with several runs their prefix."),
+    click.option(
+        "--name-format",
+        metavar="FORMAT",
+        help="Name each run by {name}, {folder}, {parent}, {date}, {step} and any hyper-parameter.",
+    ),
+    click.option("--select", metavar="GLOB", multiple=True, help="Only the runs with this default name. Repeatable."),
+    click.option("--skip", metavar="GLOB", multiple=True, help="Not the runs with this default name. Repeatable."),
+    click.option("--since", metavar="TIME", help="Only the runs that ended then or later, in ISO 8601."),
+    click.option("--skip-unfinished", is_flag=True, help="Only the runs whose training finished."),
     click.option("--include", metavar="GLOB", multiple=True, help="Only these metrics, and the axes. Repeatable."),
     click.option("--exclude", metavar="GLOB", multiple=True, help="Not these metrics. Repeatable."),
     click.option(
@@ -79,6 +88,7 @@ _replaying = _together(
         "--project", "--experiment", metavar="NAME", help="W&B project, MLflow experiment or TensorBoard subfolder."
     ),
     _reading,
+    click.option("--group", metavar="NAME", help="The W&B group of each run, and elsewhere its tag group."),
     _repeatable_pair("--tag", "tags", help="A tag for each run."),
     _repeatable_pair("--param", "params", help="A hyper-parameter for each run."),
     click.option("--x-axis", type=click.Choice(["step", "epoch", "tokens"]), help="What the charts open on."),

@@ -16,7 +16,6 @@ from exporters.reader.history import History
 from exporters.reader.runs.assemble import assemble
 from exporters.reader.runs.barren import barren_notices
 from exporters.reader.runs.clock import Anchor
-from exporters.reader.runs.dates import with_shared_time_noticed
 from exporters.reader.runs.folders import attach_folder_files, version_of, without_idle
 from exporters.reader.runs.group import ParsedFile, RunFiles, group
 from exporters.reader.runs.naming import name_runs
@@ -195,8 +194,9 @@ class Scanner:
                 errors.append(error)
         if runs:  # a notice needs a run to carry it
             barren = barren_notices(look.trainer_folders, _accounted_for(look, groups))
-            runs[0] = replace(runs[0], notices=(*runs[0].notices, *barren, *look.notices))
-        return with_shared_time_noticed(runs), errors
+            carried = (*barren, *look.notices)
+            runs[0] = replace(runs[0], notices=(*runs[0].notices, *carried), carried_notices=carried)
+        return runs, errors
 
 
 def _accounted_for(look: _Look, groups: list[RunFiles]) -> list[Location]:

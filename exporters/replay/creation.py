@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterator
 from itertools import count
 
 from exporters.backends.contract import Backend, StoredRun
@@ -21,10 +22,27 @@ def new_run_id(run: Run, copy: int, relatives: Family) -> str:
 
 
 def run_to_create(run: Run, run_id: str, copy: int, relatives: Family, backend: Backend) -> TrackerRun:
-    clashes = relatives.has_name(run.name) or backend.has_name(run.name)
-    name = f"{run.name}-{run_id[:6]}" if clashes else run.name
+    free = (name for name in _readable_names(run, copy) if not (relatives.has_name(name) or backend.has_name(name)))
+    name = next(free, f"{run.name}-{run_id[:6]}")
     return TrackerRun(run.fingerprint.family, StoredRun("", name, {}), first_record(run, run_id, copy))
 
 
+def _readable_names(run: Run, copy: int) -> Iterator[str]:
+    yield run.name
+    last_step = f"-step-{run.results['final_step']}"
+    if copy:
+        yield f"{run.name}-copy-{copy + 1}"
+    elif last_step not in run.name:
+        yield run.name + last_step
+
+
+def rename_notices(run: Run, created_as: str) -> Iterator[str]:
+    wanted = run.wanted_name
+    if created_as.startswith(f"{wanted}-"):
+        yield f"named {created_as}, since another run is called {wanted}"
+    elif created_as != wanted:
+        yield f"named {created_as}, since the tracker cannot take the name {wanted}"
+
+
 def first_record(run: Run, run_id: str, copy: int) -> RunRecord:
-    return RunRecord(name_digest(run.name), run_id[:ID_PREFIX_DIGITS], copy)
+    return RunRecord(name_digest(run.wanted_name), run_id[:ID_PREFIX_DIGITS], copy)

@@ -15,7 +15,7 @@ from exporters.replay.compare import FLOAT32_STEP, Comparison
 from exporters.replay.family import Families, TrackerRun
 from exporters.replay.match import Match, best_match
 from exporters.replay.projection import ProjectedRun
-from exporters.replay.record import RunRecord, name_digest
+from exporters.replay.record import RunRecord, was_named_as
 from exporters.telling import SEVERAL, telling
 from exporters.wording import count
 
@@ -63,7 +63,7 @@ class Kin:
         others = [(family, record) for family, record in others if not evidence.is_another_run(run, record)]
         if not (others and run.stats.first_trained):
             return [], []
-        others.sort(key=lambda pair: pair[1].name != name_digest(run.name))
+        others.sort(key=lambda pair: not was_named_as(pair[1], run))
         losses = _losses_at(run, {step for _, record in others for step, _ in record.landmarks})
         likely, possible = [], []
         for family, record in others:

@@ -18,9 +18,9 @@ from exporters.replay.record import (
     closings_digest,
     digest,
     landmarks_of,
-    name_digest,
     point_checksum,
     sampled,
+    was_named_as,
 )
 from exporters.replay.timing import dated, ends_on_its_own_clock, extended_clock, has_its_times
 from exporters.streams import Stream
@@ -126,7 +126,7 @@ def _plainly_continues(run: Run, held: RunRecord) -> bool:
 def _remarks(match: Match) -> list[str]:
     source, held = match.source, match.record
     run, comparison, remarks = source.run, match.comparison, []
-    if held.name != name_digest(run.name):
+    if not was_named_as(held, run):
         remarks.append(f"a run keeps the name that it was created with, so it is not renamed to {run.name}")
     if renamed := [f"{key} as {name}" for key, name in source.newly_renamed.items()]:
         remarks.append(f"so that no metric overwrites another, stored {short_list(renamed)}")

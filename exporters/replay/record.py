@@ -122,6 +122,11 @@ def name_digest(name: str) -> str:
     return digest([name[:_NAME_CHARACTERS]])
 
 
+def was_named_as(record: RunRecord, run: Run) -> bool:
+    """Whether it was created under the name that is asked for now, which the first release kept with its suffix."""
+    return record.name in map(name_digest, (run.name, run.wanted_name, f"{run.wanted_name}-{run.name_checksum}"))
+
+
 def closings_digest(run: Run, through_step: int) -> str:
     closings = zip(run.fingerprint.closing_checksums, run.stats.closing_steps)
     return digest(checksum for checksum, step in closings if step <= through_step)

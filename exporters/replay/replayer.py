@@ -11,6 +11,7 @@ from exporters.errors import TrackerError
 from exporters.model import AXIS_KEYS, Result, Run
 from exporters.replay.attaching import attach
 from exporters.replay.companion import EXPLANATIONS, companion, companion_name
+from exporters.replay.creation import rename_notices
 from exporters.replay.exporter import Exporter, Job, Outcome
 from exporters.replay.family import TrackerRun
 from exporters.replay.kin import Kin
@@ -35,6 +36,7 @@ class Request:
     x_axis: str | None = None  # None keeps what an earlier export chose
     tags: Mapping[str, str] = field(default_factory=dict)
     origin: Mapping[str, str] = field(default_factory=dict)
+    group: str | None = None
 
 
 class Replayer:
@@ -42,6 +44,7 @@ class Replayer:
 
     def __init__(self, backend: Backend, request: Request, advance: Callable[[Run, int], None]) -> None:
         self._backend, self._request = backend, request
+        self._tags = {**request.tags, backend.group_tag: request.group} if request.group else request.tags
         kin = Kin(backend)
         self._exporter = Exporter(backend, kin, request.dry_run, advance)
         self._verifier = Verifier(backend, kin, follows_exports=request.export)
@@ -66,6 +69,8 @@ class Replayer:
         outcome = self._carry_out(job)
         if not self._was_to_be_written(run, outcome):
             notices[:] = [notice for notice in notices if notice not in costs]
+        if outcome.status == "created" and outcome.target:
+            notices += rename_notices(run, outcome.target.stored.name)
         was_reported_here = request.backend in str(run.params.get("report_to"))
         if was_reported_here and outcome.status == "created" and self._live_runs.all() is None:
             notices.append(f"its report_to names {request.backend}, so a run that was logged live may be there too")
@@ -135,9 +140,7 @@ class Replayer:
         results = {key: value for key, value in run.results.items() if key not in run.omitted}
         if not self._backend.capabilities.holds_text:
             results |= {f"text.{key}": text for key, text in run.stats.last_text.items() if key in run.metrics}
-        return self._backend.stored_details(
-            with_origin(Details(run.params, self._request.tags, results), origin), run, notices
-        )
+        return self._backend.stored_details(with_origin(Details(run.params, self._tags, results), origin), run, notices)
 
     def _result(self, run: Run, outcome: Outcome) -> Result:
         result = Result(

@@ -14,7 +14,7 @@ from exporters.errors import SourceError, TrackerError, UsageError
 from exporters.log import keep_out_of_log, logger
 from exporters.model import Result, Run
 from exporters.options import Options, Progress
-from exporters.redact import without_secrets
+from exporters.redact import scrub, without_secrets
 from exporters.replay.replayer import Request
 from exporters.requirements import refusal
 from exporters.runner.locks import lock_folder
@@ -139,6 +139,7 @@ def _session(destination: str, options: Options, export: bool) -> Session:
         repair=options.repair,
         x_axis=options.x_axis,
         tags=without_secrets(options.tags, []),
+        group=scrub(options.group) if options.group else None,
         origin=job_origin() if options.ci else {},
     )
     target = Target(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 from functools import partial
 
@@ -11,10 +12,14 @@ from exporters.model import Run
 from exporters.options import Options, Progress
 from exporters.reader.attachments import with_attachments
 from exporters.reader.runs.clock import Anchor
+from exporters.reader.runs.dates import with_shared_time_noticed
 from exporters.reader.runs.filters import apply_filters
 from exporters.reader.scanner import Scanner
 from exporters.redact import without_secrets
-from exporters.wording import count, short_list
+from exporters.runner.choosing import Chooser
+from exporters.wording import count, printable, short_list
+
+_warnings = logging.getLogger("trainer_replay")  # unlike the logger `exporters`, it is heard without any set-up
 
 
 class RunReader:
@@ -26,17 +31,35 @@ class RunReader:
         keep_out_of_log([source for source in options.sources if isinstance(source, str)], {})
         self._options = options
         self._last_findings: set[str] = set()
+        self._last_warnings: list[str] = []
+        self._chooser = Chooser(options)
         anchor = Anchor(options.start_time, options.end_time)
         self._scanner = Scanner(options.sources, options.name, anchor, options.salvage, options.params)
         withheld: list[str] = []
         self._params = without_secrets(options.params, withheld)
-        without_secrets(options.tags, withheld)  # the tags travel with the request, but the notice with the run
+        # The tags and the group travel with the request, but the notice with the run.
+        without_secrets(options.tags, withheld)
+        without_secrets({"group": options.group}, withheld)
         self._notices = [f"withheld what looks like a secret in {short_list(withheld)}"] if withheld else []
 
     def scan(self, progress: Progress | None = None, quick: bool = False) -> tuple[list[Run], list[SourceError]]:
         runs, errors = self._scanner.scan(partial(progress, "reading") if progress else None, quick)
         self._log_news(runs, errors)
-        return [self._as_asked(run) for run in runs], errors
+        choice = self._chooser.choose([self._with_given_params(run) for run in runs])
+        chosen = [self._as_asked(run) for run in with_shared_time_noticed(choice.runs)]
+        carried = [notice for run in runs for notice in run.carried_notices]
+        self._pass_on([*carried, *choice.notices], chosen)
+        return chosen, [*errors, *choice.errors]
+
+    def _pass_on(self, notices: list[str], runs: list[Run]) -> None:
+        """The first run carries what concerns no run. Without one it is a warning, which a watch does not repeat."""
+        if runs:
+            news = [notice for notice in notices if notice not in runs[0].carried_notices]
+            runs[0] = replace(runs[0], notices=(*runs[0].notices, *news))
+        elif notices != self._last_warnings:
+            self._last_warnings = notices
+            for notice in notices:
+                _warnings.warning("trainer-replay: %s", printable(notice))
 
     def _log_news(self, runs: list[Run], errors: list[SourceError]) -> None:
         """Only what the last scan did not find, or a watch would say the same every two seconds."""
@@ -50,8 +73,10 @@ class RunReader:
     def _as_asked(self, run: Run) -> Run:
         run = apply_filters(run, self._options.include, self._options.exclude)
         run = with_attachments(run, self._options.attach)
-        params, notices = {**run.params, **self._params}, (*run.notices, *self._notices)
-        return replace(run, params=params, given_params=tuple(self._params), notices=notices)
+        return replace(run, notices=(*run.notices, *self._notices))
+
+    def _with_given_params(self, run: Run) -> Run:
+        return replace(run, params={**run.params, **self._params}, given_params=tuple(self._params))
 
 
 def _described(run: Run) -> str:

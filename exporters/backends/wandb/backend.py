@@ -29,6 +29,7 @@ from exporters.backends.wandb.logs import Logs
 from exporters.backends.wandb.mapping import (
     ADOPTED,
     FAMILY,
+    GROUP,
     RECORD,
     WandbMapping,
     details_of,
@@ -135,7 +136,8 @@ class WandbBackend(WandbMapping):
     def create(self, new: NewRun) -> StoredRun:
         run = StoredRun(new.id, new.name, new.record, location=self._url(new.id))
         # "never": if the search missed this run, failing is better than writing it twice.
-        self._start(run, "never", {FAMILY: new.family, RECORD: dict(new.record)}, Before({}, Rows(), new.start_ms))
+        config = {FAMILY: new.family, RECORD: dict(new.record)}
+        self._start(run, "never", config, Before({}, Rows(), new.start_ms), new.details.tags.get(GROUP))
         self._new_names.add(new.name)
         return run
 
@@ -153,9 +155,11 @@ class WandbBackend(WandbMapping):
         else:
             self._start(run, "allow", {RECORD: dict(record)}, self._take_look(run))
 
-    def _start(self, run: StoredRun, resume: str, config: Mapping[str, Any], before: Before) -> None:
+    def _start(
+        self, run: StoredRun, resume: str, config: Mapping[str, Any], before: Before, group: str | None = None
+    ) -> None:
         where = {"entity": self._entity, "project": self._project_name, "id": run.id}
-        arguments = {**where, "name": run.name, "config": config, "resume": resume}
+        arguments = {**where, "name": run.name, "config": config, "resume": resume, "group": group}
         upload = AdoptedUpload if before.is_adopted else Upload
         self._uploads[run.id] = upload(arguments, before, self._project, self._patience)
 

@@ -29,6 +29,7 @@ from exporters.backends.wandb.limits import INTEGER_BOUND, TAG_LENGTH
 RECORD, FAMILY = "trainer_replay", "trainer_replay_family"  # config keys
 ADOPTED, PUT_ASIDE = "trainer_replay_live", "trainer_replay_put_aside"  # those of a run that someone else created
 _OUR_KEYS = (RECORD, FAMILY, ADOPTED, PUT_ASIDE)
+GROUP = "W&B group"  # among the tags of `Details`, it stands for the run's group
 STEP = "train/global_step"
 # The live callback puts these in the summary only. A summary has room for one leg, and drops NaN, so each also stays
 # in its row under a name that is hidden from the charts.
@@ -41,6 +42,8 @@ _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 class WandbMapping(Backend):
     """What online and offline runs have in common."""
+
+    group_tag = GROUP
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         name = sectioned(key)
@@ -67,6 +70,8 @@ class WandbMapping(Backend):
         tags = dict(
             f"{key[: TAG_LENGTH - 1]}={value}"[:TAG_LENGTH].split("=", 1) for key, value in details.tags.items()
         )
+        if GROUP in tags:
+            tags[GROUP] = details.tags[GROUP]
         if tags != details.tags:
             notices.append(f"W&B cuts a tag at {TAG_LENGTH} characters")
         return Details(params, tags, _in_range(dict(details.results)))
@@ -92,7 +97,8 @@ def details_of(remote: Any) -> Details:
     is_as_its_logger_left_it = FAMILY not in remote.config or PUT_ASIDE in remote.config
     if is_as_its_logger_left_it and "train_loss" not in results:
         results.pop("train_runtime", None)  # transformers 5 keeps the time so far there, which is no result
-    return Details(inexact(params), from_tags(remote.tags), inexact(results))
+    group = {GROUP: remote.group} if remote.group else {}
+    return Details(inexact(params), from_tags(remote.tags) | group, inexact(results))
 
 
 def start_ms_of(remote: Any) -> int | None:
@@ -127,7 +133,7 @@ def to_points(row: Mapping[str, Any]) -> Iterator[Point]:
 
 
 def to_tags(tags: Mapping[str, str]) -> list[str]:
-    return [f"{key}={value}" if value else key for key, value in tags.items()]
+    return [f"{key}={value}" if value else key for key, value in tags.items() if key != GROUP]
 
 
 def from_tags(tags: Iterable[str]) -> dict[str, str]:

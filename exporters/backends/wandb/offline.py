@@ -25,7 +25,7 @@ from exporters.backends import (
 )
 from exporters.backends.description import new_description
 from exporters.backends.wandb import limits, sdk
-from exporters.backends.wandb.mapping import FAMILY, RECORD, WandbMapping, to_tags, to_times
+from exporters.backends.wandb.mapping import FAMILY, GROUP, RECORD, WandbMapping, to_tags, to_times
 
 _NOTE = "trainer-replay.json"
 _STAGING = ".trainer-replay.partial"
@@ -100,9 +100,8 @@ class OfflineWandb(WandbMapping):
         staging.mkdir(parents=True)
         # The record in the config stays incomplete: a sync may lose rows, so the first online export reads them back.
         config = {**details.params, FAMILY: self._new[run.id].family, RECORD: dict(run.record)}
-        live = sdk.start(
-            {}, id=run.id, name=run.name, tags=to_tags(details.tags), config=config, dir=staging, **self._scope
-        )
+        labels = {"name": run.name, "tags": to_tags(details.tags), "group": details.tags.get(GROUP)}
+        live = sdk.start({}, id=run.id, config=config, dir=staging, **labels, **self._scope)
         if notes := new_description("", details.results):
             live.notes = notes
         sdk.define_axes(live, x_axis)

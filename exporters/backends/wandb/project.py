@@ -25,6 +25,9 @@ _SET_CONFIG = """mutation SetConfig($id: String!, $config: JSONString!) {
 _SET_TAGS = """mutation SetTags($id: String!, $tags: [String!]) {
     upsertBucket(input: {id: $id, tags: $tags}) { bucket { id } }
 }"""
+_SET_GROUP = """mutation SetGroup($id: String!, $groupName: String) {
+    upsertBucket(input: {id: $id, groupName: $groupName}) { bucket { id } }
+}"""
 
 
 class Rows(NamedTuple):
@@ -94,6 +97,9 @@ class Project:
 
     def replace_tags(self, remote: Any, tags: list[str]) -> None:
         self.execute(remote, _SET_TAGS, id=remote.storage_id, tags=tags)
+
+    def replace_group(self, remote: Any, group: str) -> None:
+        self.execute(remote, _SET_GROUP, id=remote.storage_id, groupName=group)
 
     def execute(self, remote: Any, query: str, **variables: Any) -> Any:
         return self._patience.call(partial(remote._exec, query, **variables))

@@ -13,7 +13,7 @@ from exporters.backends import Details, Entry, Record
 from exporters.backends.description import new_description
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.inexact import inexact, plain
-from exporters.backends.wandb.mapping import RECORD, STEP, record_of, to_tags, to_times
+from exporters.backends.wandb.mapping import GROUP, RECORD, STEP, record_of, to_tags, to_times
 from exporters.backends.wandb.patience import Patience
 from exporters.backends.wandb.project import Project, Rows, row_count
 
@@ -42,6 +42,8 @@ class Upload:
     def __init__(self, run: Mapping[str, Any], before: Before, project: Project, patience: Patience) -> None:
         """`run` has the arguments of `wandb.init`."""
         self._fetch, self._patience = partial(project.fetch, run["id"]), patience
+        self._project, self._group = project, run["group"]
+        self._new_group: str | None = None
         self._held, self._start_ms = before.rows, before.start_ms
         self._notes = None if before.is_adopted else before.notes  # someone else's run gets none
         self._summary: dict[str, Any] = {}
@@ -69,6 +71,8 @@ class Upload:
         live.config.update({key: value for key, value in details.params.items() if key not in held.params})
         if details.tags != held.tags:
             live.tags = self._tags(held, details)
+        if details.tags.get(GROUP) not in (held.tags.get(GROUP), self._group):
+            self._new_group = details.tags.get(GROUP)
         if self._notes is not None and (notes := new_description(self._notes, details.results)):
             live.notes = notes
         sdk.define_axes(live, x_axis)
@@ -113,6 +117,9 @@ class Upload:
         times = to_times(self._start_ms, end_ms)
         self.live.summary.update(times)
         self._close(record, self._summary | times)
+        if self._new_group:  # the SDK cannot change the group of a run that it has opened
+            self._project.replace_group(self._fetch(), self._new_group)
+            self._wait(lambda: self._fetch().group == self._new_group, "the run's group")
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _close(self, record: Record, summary: Mapping[str, Any]) -> None:

@@ -15,6 +15,7 @@ from exporters.reader.runs.dates import date_entries
 from exporters.reader.runs.final_results import add_final_results
 from exporters.reader.runs.group import RunFiles
 from exporters.reader.runs.merge import merged_history
+from exporters.reader.runs.naming import RunName
 from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis
 from exporters.redact import without_secrets
 from exporters.streams import Stream
@@ -23,7 +24,7 @@ from exporters.wording import short_list
 _OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "total_flos", "max_steps")
 
 
-def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
+def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     head, side = group.head, group.side
     notices = [*group.notices, *side.problems.values()]
     history = merged_history(group)
@@ -57,7 +58,9 @@ def assemble(group: RunFiles, name: str, anchor: Anchor) -> Run:
     if history.counts_tokens and TOKENS in metrics:
         metrics[TOKENS] = ""
     return Run(
-        name=name,
+        name=name.wanted,
+        default_name=name.default,
+        name_checksum=head.history.checksums.name_suffix(group.traits),
         source=head.found.location.label,
         entries=dates.entries,
         metrics=metrics,

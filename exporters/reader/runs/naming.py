@@ -1,9 +1,10 @@
-"""Gives the runs of one command short names that tell them apart."""
+"""Gives the runs of one command short names. `clashes.py` tells apart those that their folders do not."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.runs.group import RunFiles
@@ -11,9 +12,19 @@ from exporters.reader.sources.locations import Location, StandardInput
 from exporters.redact import scrub
 
 
-def name_runs(groups: Sequence[RunFiles], given: str | None) -> list[str]:
+class RunName(NamedTuple):
+    wanted: str
+    default: str  # without --name
+
+
+def name_runs(groups: Sequence[RunFiles], given: str | None) -> list[RunName]:
+    defaults = _default_names(groups)
     if given and len(groups) == 1:
-        return [_clean(given)]
+        return [RunName(clean_name(given), clean_name(defaults[0]))]
+    return [RunName(clean_name(f"{given}-{name}" if given else name), clean_name(name)) for name in defaults]
+
+
+def _default_names(groups: Sequence[RunFiles]) -> list[str]:
     names, above = map(list, zip(*map(_natural_name, groups))) if groups else ([], [])
     for _ in range(3):
         clashing = Counter(names)
@@ -21,11 +32,7 @@ def name_runs(groups: Sequence[RunFiles], given: str | None) -> list[str]:
         for index, (name, folder) in enumerate(zip(names, above)):
             if folders_of[name, folder] < clashing[name] and folder.name:  # the folders differ, so they can help
                 names[index], above[index] = f"{folder.name}/{name}", folder.parent
-    clashing = Counter(names)
-    for index, group in enumerate(groups):
-        if clashing[names[index]] > 1:
-            names[index] += "-" + group.head.history.checksums.name_suffix(group.traits)
-    return [_clean(f"{given}-{name}" if given else name) for name in names]
+    return names
 
 
 def _natural_name(group: RunFiles) -> tuple[str, Location]:
@@ -53,5 +60,5 @@ def _natural_name(group: RunFiles) -> tuple[str, Location]:
     return "/".join(parts), folder.parent
 
 
-def _clean(name: str) -> str:
+def clean_name(name: str) -> str:
     return scrub(name.encode(errors="backslashreplace").decode())
