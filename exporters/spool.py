@@ -76,17 +76,24 @@ class Spool:
 
 
 class SpooledEntries:
-    def __init__(self, spool: Spool, kept: list[bytes | _Extent]) -> None:
+    def __init__(self, spool: Spool, kept: list[bytes | _Extent], before: SpooledEntries | None = None) -> None:
         self._spool = spool
         self._kept = kept
+        self._before = before
 
     def followed_by(self, entries: Iterable[Entry]) -> SpooledEntries:
         """Shares what is stored already."""
-        return SpooledEntries(self._spool, self._kept + self._spool.store(entries)._kept)
+        return SpooledEntries(self._spool, self._spool.store(entries)._kept, before=self)
 
     def __iter__(self) -> Iterator[Entry]:
-        for chunk in self._kept:
+        for chunk in self._all_kept():
             yield from map(make_entry, marshal.loads(self._spool.load(chunk)))
+
+    def _all_kept(self) -> list[bytes | _Extent]:
+        parts = [self]
+        while before := parts[-1]._before:
+            parts.append(before)
+        return [chunk for part in reversed(parts) for chunk in part._kept]
 
 
 def chunks(entries: Iterable[Entry]) -> Iterator[bytes]:

@@ -13,6 +13,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import psutil
 
@@ -99,6 +100,21 @@ class Loopback:
     def __exit__(self, *error):
         self._server.shutdown()
         self._server.server_close()
+
+
+class FileServer(Loopback):
+    """Serves a folder, with a page of links for each folder in it."""
+
+    def __init__(self, root="."):
+        self.root = Path(root)
+        super().__init__()
+
+    def answer(self, request):
+        path = self.root / request.path.partition("?")[0].strip("/")
+        if path.is_dir():
+            names = [child.name + "/" * child.is_dir() for child in path.iterdir()]
+            return 200, "".join(f'<a href="{name}">x</a>' for name in names).encode(), {"Content-Type": "text/html"}
+        return (200, path.read_bytes()) if path.exists() else (404, b"")
 
 
 class Proxy(Loopback):

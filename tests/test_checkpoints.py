@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 
 import exporters
 from exporters.reader.formats.normalize import Normalizer
+from exporters.reader.histories import Histories
 from exporters.reader.loading import load_history
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.scanner import Scanner
+from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.locations import Location
 from exporters.spool import Spool
 
@@ -84,3 +86,18 @@ def test_a_watch_keeps_no_descriptor_for_each_checkpoint(indent, monkeypatch):
         write(f"run/checkpoint-{step}/trainer_state.json", json.dumps({"log_history": history(step)}, indent=indent))
         [run], _ = scanner.scan()
     assert run.stats.entries == 20 and psutil.Process().num_fds() <= before + 1
+
+
+def test_checkpoints_share_their_checksums_and_each_keeps_its_own_end():
+    paths = [save(f"run/checkpoint-{step}", history(step)) for step in (2, 4, 6)]
+    paths.append(save("run/checkpoint-7", history(7, parts_at=5)))
+    files = [SourceFile(Location(str(path), str(path)), None) for path in paths]
+    shared = [parsed.content.checksums for _, parsed in Histories(salvage=False).load(files, ())]
+    alone = [loaded(path).checksums for path in paths]
+    assert len({id(each._entries) for each in shared}) == 2
+
+    def answers(checksums):
+        pairs = [(one.begins(other), one.shared_losses(other)) for one in checksums for other in checksums]
+        return pairs, [(each.copy(), each.entry_count, repr(each.fingerprint((), {}))) for each in checksums]
+
+    assert answers(shared) == answers(alone)

@@ -9,11 +9,10 @@ import shutil
 import tempfile
 import threading
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from helpers import history, losses, noticed, read_one, save, save_log, series, statuses, write
-from loopback import Loopback
+from loopback import FileServer
 
 import exporters
 from exporters import spool
@@ -35,15 +34,6 @@ def no_pauses(monkeypatch):
 def checkpoints():
     save("out/checkpoint-1", history(1))
     save("out/checkpoint-3", history(3))
-
-
-class WebServer(Loopback):
-    def answer(self, request):
-        path = Path(request.path.partition("?")[0].strip("/"))
-        if path.is_dir():
-            names = [child.name + "/" * child.is_dir() for child in path.iterdir()]
-            return 200, "".join(f'<a href="{name}">x</a>' for name in names).encode(), {"Content-Type": "text/html"}
-        return (200, path.read_bytes()) if path.exists() else (404, b"")
 
 
 def scanner(*sources):
@@ -93,7 +83,7 @@ def write_during_reads(monkeypatch, *writes, kind=Location):
 def test_a_busy_server_is_asked_again(checkpoints, path, status):
     write("out/checkpoint-3/config.json", {"n_embd": 8})
     refusals = [(status, b"")] * 2
-    with WebServer() as server:
+    with FileServer() as server:
         server.fault = lambda request: request.path.endswith(path) and refusals and refusals.pop()
         run = read_one(f"{server.url}/out/")
     assert (refusals, run.results["final_step"], run.params) == ([], 3, {"n_embd": 8})
@@ -102,14 +92,14 @@ def test_a_busy_server_is_asked_again(checkpoints, path, status):
 @pytest.mark.parametrize("path", [NEWEST, "checkpoint-3/"])
 @pytest.mark.parametrize("status", [403, 503])
 def test_no_older_checkpoint_stands_in_for_one_that_a_server_withholds(checkpoints, path, status):
-    with WebServer() as server:
+    with FileServer() as server:
         server.fault = lambda request: request.path.endswith(path) and (status, b"")
         steps, [error] = outcome(scanner(f"{server.url}/out/"))
     assert steps == [] and f"it cannot be read: {status}" in error and "its run was left out" in error
 
 
 def test_a_signed_address_needs_no_access_to_the_files_beside_it(checkpoints):
-    with WebServer() as server:
+    with FileServer() as server:
         server.fault = lambda request: "sig=" not in request.path and (403, b"")
         assert outcome(scanner(f"{server.url}/{NEWEST}?sig=abc")) == ([3], [])
 
@@ -227,12 +217,12 @@ def test_an_archive_rewritten_during_the_read_is_read_again(monkeypatch):
 def test_a_file_rewritten_on_a_server_is_read_again(monkeypatch):
     save("out", level(0.25))
     write_during_reads(monkeypatch, lambda: save("out", level(0.125)), kind=RemoteLocation)
-    with WebServer() as server:
+    with FileServer() as server:
         assert series(read_one(f"{server.url}/out/"), "loss") == losses(level(0.125))
 
 
 def test_a_pattern_on_a_server_does_not_pass_over_a_failure(checkpoints):
-    with WebServer() as server:
+    with FileServer() as server:
         server.fault = lambda request: request.path.rstrip("/").endswith("checkpoint-3") and (503, b"")
         steps, [error] = outcome(scanner(f"{server.url}/out/*/trainer_state.json"))
     assert steps == [] and "503" in error

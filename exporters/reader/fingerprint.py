@@ -20,6 +20,7 @@ class RunningChecksums:
     _losses: bytearray = field(default_factory=bytearray)
     _entry_crc: int = 0
     _loss_crc: int = 0
+    _ends: tuple[int, int] | None = None  # of its own part of the two arrays, once other histories share them
 
     @classmethod
     def of_closings(cls, checksums: Sequence[int], first_entry: bytes) -> RunningChecksums:
@@ -30,11 +31,23 @@ class RunningChecksums:
 
     @property
     def entry_count(self) -> int:
-        return len(self._entries) // ENTRY_CHECKSUM_BYTES
+        return self._sizes[0] // ENTRY_CHECKSUM_BYTES
 
     @property
     def loss_count(self) -> int:
-        return len(self._losses) // LOSS_CHECKSUM_BYTES
+        return self._sizes[1] // LOSS_CHECKSUM_BYTES
+
+    @property
+    def _sizes(self) -> tuple[int, int]:
+        return self._ends or (len(self._entries), len(self._losses))
+
+    @property
+    def _own_entries(self) -> bytearray:
+        return self._entries[: self._ends[0]] if self._ends else self._entries
+
+    @property
+    def _own_losses(self) -> bytearray:
+        return self._losses[: self._ends[1]] if self._ends else self._losses
 
     def add(self, step: int, metrics: Mapping[str, Value], packed: bytes, is_coarse: bool) -> None:
         if not self._entries:
@@ -46,14 +59,23 @@ class RunningChecksums:
             self._losses += (self._loss_crc & 0xFFFF).to_bytes(LOSS_CHECKSUM_BYTES, "big")
 
     def copy(self) -> RunningChecksums:
-        return replace(self, _entries=self._entries.copy(), _losses=self._losses.copy())
+        return replace(self, _entries=self._own_entries.copy(), _losses=self._own_losses.copy(), _ends=None)
+
+    def share_memory_with(self, earlier: RunningChecksums) -> None:
+        """If these go on from the `earlier` ones, so that many checkpoints take the room of one. Both must be whole."""
+        if self._ends or not (self._entries.startswith(earlier._entries) and self._losses.startswith(earlier._losses)):
+            return
+        self._ends, earlier._ends = self._sizes, earlier._sizes
+        earlier._entries += self._entries[len(earlier._entries) :]
+        earlier._losses += self._losses[len(earlier._losses) :]
+        self._entries, self._losses = earlier._entries, earlier._losses
 
     def begins(self, other: RunningChecksums) -> bool:
-        return other._entries.startswith(self._entries)
+        return other._entries.startswith(self._own_entries, 0, other._sizes[0])
 
     def shared_losses(self, other: RunningChecksums) -> int:
         """How many losses the shorter has, if they begin the longer one's. Otherwise 0."""
-        shorter, longer = sorted((self._losses, other._losses), key=len)
+        shorter, longer = sorted((self._own_losses, other._own_losses), key=len)
         alike = self.family == other.family and longer.startswith(shorter)
         return min(self.loss_count, other.loss_count) if alike else 0
 
@@ -64,13 +86,13 @@ class RunningChecksums:
 
     def name_suffix(self, traits: Mapping[str, int]) -> str:
         """Tells apart runs that would have the same name."""
-        return _digest(bytes(self._entries) + repr(traits).encode())[:6]
+        return _digest(bytes(self._own_entries) + repr(traits).encode())[:6]
 
     def fingerprint(self, closing_checksums: Sequence[int], traits: Mapping[str, int]) -> Fingerprint:
         return Fingerprint(
             family=self.family,
-            entry_checksums=Checksums(bytes(self._entries), ENTRY_CHECKSUM_BYTES),
-            loss_checksums=Checksums(bytes(self._losses), LOSS_CHECKSUM_BYTES),
+            entry_checksums=Checksums(bytes(self._own_entries), ENTRY_CHECKSUM_BYTES),
+            loss_checksums=Checksums(bytes(self._own_losses), LOSS_CHECKSUM_BYTES),
             closing_checksums=tuple(closing_checksums),
             traits=traits,
         )

@@ -44,7 +44,7 @@ class Histories:
         self._latest = loaded
 
     def _load_folder(self, files: Iterable[SourceFile], guesses: Collection[Location]) -> Iterator[Loaded]:
-        earlier = None
+        earlier: History | None = None
         for file in sorted(files, key=_age):
             location = file.location
             was_named = file.root is None and location not in guesses
@@ -54,6 +54,8 @@ class Histories:
             load = partial(load_history, spool=self._spool, salvage=self._salvage, earlier=earlier)
             parsed = self._cache.get(location, load)
             if isinstance(parsed.content, History) and parsed.content.resumable:
+                if earlier is not None:
+                    parsed.content.checksums.share_memory_with(earlier.checksums)
                 earlier = parsed.content
             yield file, parsed
 
