@@ -22,7 +22,9 @@ HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_ERROR_REPORTING="false")
 
+from checkpoints import kept_checkpoints, long_watch  # noqa: E402
 from loopback import mlflow_server  # noqa: E402
+from remote import remote  # noqa: E402
 from wandb_server import ENTITY, WandbServer  # noqa: E402
 
 COMMAND = str(Path(sys.executable).with_name("trainer-replay"))
@@ -211,6 +213,7 @@ PARTS = {
     part.__name__: part
     for part in (tensorboard, mlflow_sqlite, mlflow_on_server, wandb, memory, verify, start_up, scaling, again, archive)
 }
+PARTS |= {part.__name__: part for part in (kept_checkpoints, long_watch, remote)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
