@@ -17,6 +17,7 @@ from pathlib import Path
 
 import psutil
 from inputs import write_state
+from sweep import sweep
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests"))
@@ -211,7 +212,19 @@ def archive(bench):
 
 PARTS = {
     part.__name__: part
-    for part in (tensorboard, mlflow_sqlite, mlflow_on_server, wandb, memory, verify, start_up, scaling, again, archive)
+    for part in (
+        tensorboard,
+        mlflow_sqlite,
+        mlflow_on_server,
+        wandb,
+        memory,
+        verify,
+        start_up,
+        scaling,
+        again,
+        archive,
+        sweep,
+    )
 }
 PARTS |= {part.__name__: part for part in (kept_checkpoints, long_watch, remote)}
 

@@ -117,6 +117,7 @@ class Run:
     precision: Precision = field(default=EXACT, repr=False)
     unfiltered: Iterable[Entry] | None = field(default=None, repr=False)  # `entries` with those series, if any
     dating: Dating = field(default="estimated", repr=False)
+    series_prefix: str = field(default="", repr=False)  # for every series' name, if the tracker's run is a new one
     default_name: str = field(default="", repr=False)  # without --name, --name-format or a suffix
     name_suffix: str = field(default="", repr=False)  # the end of `name` that tells it from other sources
     name_checksum: str = field(default="", repr=False)  # the suffix of last resort

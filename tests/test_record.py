@@ -189,7 +189,7 @@ def test_a_companion_leaves_out_a_logs_rounded_epochs_until_the_state_comes(tens
     tensorboard.export("run")
     save("run/checkpoint-4", history(4))
     assert statuses(tensorboard.export("run", verify=True)) == ["appended"]
-    assert [step for step, _ in tensorboard.runs()["run-by-epoch"].series["train/loss"]] == [16, 31, 47, 62]
+    assert [step for step, _ in tensorboard.runs()["run-by-epoch"].series["by-epoch/train/loss"]] == [16, 31, 47, 62]
 
 
 def test_an_offline_run_tells_an_earlier_checkpoint_from_a_fork(monkeypatch, wandb):
@@ -217,7 +217,8 @@ def test_a_branch_does_not_take_the_lagging_companion_of_another(tensorboard):
     tensorboard.export(save("run", history(2)), x_axis="epoch")
     tensorboard.export(save("run", history(4)), x_axis="step")
     tensorboard.export(save("branch", history(4, parts_at=3)), x_axis="epoch")
-    lengths = {name: len(run.series["train/loss"]) for name, run in tensorboard.runs().items()}
+    runs = tensorboard.runs().items()
+    lengths = {name: len(points) for name, run in runs for tag, points in run.series.items() if tag.endswith("/loss")}
     assert lengths == {"run": 4, "run-by-epoch": 2, "branch": 4, "branch-by-epoch": 4}
 
 

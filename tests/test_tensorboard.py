@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import history, losses, save, statuses, write
 from loopback import get_json, tensorboard_server, wait_for
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from exporters.backends import Target, TrackerError
 from exporters.backends.tensorboard.backend import TensorBoardBackend
@@ -34,8 +35,12 @@ def test_another_axis_is_a_sibling_run_without_hparams(tensorboard):
     assert statuses(tensorboard.export(save("run", entries), verify=True)) == ["appended"]
     tensorboard.export("run", x_axis="epoch")
     runs = tensorboard.runs()
-    assert runs["run-by-tokens"].series["train/loss"] == [(step * 2**31, loss) for step, loss in losses(entries)]
-    assert [step for step, _ in runs["run-by-epoch"].series["train/loss"]] == [16, 31, 47, 62]
+    by_tokens = runs["run-by-tokens"].series
+    assert by_tokens["by-tokens/train/loss"] == [(step * 2**31, loss) for step, loss in losses(entries)]
+    assert not by_tokens.keys() & runs["run"].series.keys()
+    events = EventAccumulator(str(tensorboard.folder / "run-by-tokens"), {"tensors": 0}).Reload()
+    assert events.Tensors("exact/by-tokens/train/tokens_seen")[-1].tensor_proto.double_val == [4 * 2**31]
+    assert [step for step, _ in runs["run-by-epoch"].series["by-epoch/train/loss"]] == [16, 31, 47, 62]
     assert runs["run"].params and not runs["run-by-tokens"].params
 
 

@@ -13,6 +13,8 @@ class Capabilities:
     """Each entry is a row that needs its own axes, so identical repeats are written too."""
     axis_by_companion: bool = False
     """Charts can only be drawn by step, so `--x-axis` writes a second run whose steps are that axis."""
+    shares_charts_by_name: bool = False
+    """Runs draw a series of one name in one chart, so a new companion's names begin with `by-AXIS/`."""
     axis_remark: str | None = None
     """If `--x-axis` can change no chart, a notice that says what the user can do. `{key}` is the axis's metric."""
     hole_remark: str | None = None

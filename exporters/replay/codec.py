@@ -74,6 +74,8 @@ def _encode_head(record: RunRecord) -> dict[str, Any]:
         "end_ms": record.end_ms,
         "x_axis": record.x_axis,
     }
+    if record.series_prefix:
+        head["prefix"] = record.series_prefix
     if record.live:
         head["live"] = True
     if record.first_revisited is not None:
@@ -108,6 +110,7 @@ def _decode(head: dict[str, Any], pages: Record) -> RunRecord:
         clock=tuple(ClockSpan(step, origin, scale, bool(by_step)) for step, origin, scale, by_step in head["clock"]),
         end_ms=int(head["end_ms"]),
         x_axis=head["x_axis"],
+        series_prefix=str(head.get("prefix", "")),
         notes=tuple(map(_decode_note, notes)),
     )
 

@@ -18,7 +18,7 @@ def companion_name(run_name: str, axis: str) -> str:
     return f"{run_name}-by-{axis}"
 
 
-def companion(run: Run, axis: str, name: str, copy: int) -> Run:
+def companion(run: Run, axis: str, name: str, copy: int, own_charts: bool) -> Run:
     """Its steps must not depend on which file gave an entry, so entries that a log cannot place are left out."""
     trusts_logs = not run.precision.is_coarse and (axis != "epoch" or not _has_rounded_epochs(run))
 
@@ -48,6 +48,7 @@ def companion(run: Run, axis: str, name: str, copy: int) -> Run:
         fingerprint=replace(run.fingerprint, family=family),
         precision=EXACT if run.precision.is_exact or not trusts_logs else replace(run.precision, from_step=0),
         stats=stats,
+        series_prefix=f"by-{axis}/" if own_charts else "",
         timed=True,  # its steps are no measure of time
         dating="estimated",  # what there is to say of its times is said of the run
     )

@@ -45,4 +45,4 @@ def rename_notices(run: Run, created_as: str) -> Iterator[str]:
 
 
 def first_record(run: Run, run_id: str, copy: int) -> RunRecord:
-    return RunRecord(name_digest(run.wanted_name), run_id[:ID_PREFIX_DIGITS], copy)
+    return RunRecord(name_digest(run.wanted_name), run_id[:ID_PREFIX_DIGITS], copy, series_prefix=run.series_prefix)

@@ -178,7 +178,7 @@ class Exporter:
     def _decide_to_create(self, job: Job, copy: int, relatives: Family) -> _Decision:
         run_id = new_run_id(job.run, copy, relatives)
         target = run_to_create(job.run, run_id, copy, relatives, self._backend)
-        match = Match(target, target.record, ProjectedRun(job.run, self._backend, {}))
+        match = Match(target, target.record, ProjectedRun(job.run, self._backend, {}, target.record.series_prefix))
         plan = make_plan(match, job.details_for(match), job.x_axis, creates=True)
         return _Decision(match, plan, run_id)
 

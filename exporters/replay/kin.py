@@ -52,7 +52,7 @@ class Kin:
         with other.busy:
             if other.is_gone or other.failed or other.stored.deleted or self._backend.capabilities.append_refusal:
                 return False
-            source = ProjectedRun(run, self._backend, other.record.names)
+            source = ProjectedRun(run, self._backend, other.record.names, other.record.series_prefix)
             comparison = Comparison(source, other.record, other.points(self._backend))
         return len(telling(loss for _, loss in comparison.agreeing(source.loss or ""))) >= SEVERAL
 

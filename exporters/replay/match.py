@@ -106,24 +106,34 @@ def _examine(run: Run, candidate: TrackerRun, backend: Backend, partings: Partin
             return None
         if candidate.failed:
             raise TrackerError(f"an export to a run with the same history, {candidate.stored.name}, has just failed")
-        source = ProjectedRun(run, backend, candidate.record.names)
-        reason = evidence.reason_to_read(run, candidate)
-        if reason is None:
-            return Match(candidate, candidate.record, source)
-        if candidate.stored.deleted:
-            return Match(candidate, candidate.record, source) if _is_vouched_for(run, candidate) else None
-        if backend.capabilities.append_refusal:
-            return _examine_without_points(source, candidate, backend.capabilities.append_refusal)
-        logger.debug("%s: reading the points of run %s, since %s", run.name, candidate.stored.name, reason)
-        comparison = Comparison(source, candidate.record, candidate.points(backend))
-        if (step := parting_step(comparison, candidate)) is not None:
-            partings[candidate] = step
-            return None
-        is_of_the_family = candidate.family == run.fingerprint.family
-        has_enough_in_common = comparison.shares_a_value if is_of_the_family else _shares_losses(comparison)
-        if _is_vouched_for(run, candidate) or has_enough_in_common:
-            return Match(candidate, candidate.record, source, comparison)
+        sources = (ProjectedRun(run, backend, candidate.record.names, each) for each in _prefixes(run, candidate))
+        return next(filter(None, (_examine_as(source, candidate, partings) for source in sources)), None)
+
+
+def _prefixes(run: Run, candidate: TrackerRun) -> set[str]:
+    """A damaged record does not say whether the series have one."""
+    return {run.series_prefix, ""} if candidate.unreadable else {candidate.record.series_prefix}
+
+
+def _examine_as(source: ProjectedRun, candidate: TrackerRun, partings: Partings) -> Match | None:
+    run, backend = source.run, source.backend
+    reason = evidence.reason_to_read(run, candidate)
+    if reason is None:
+        return Match(candidate, candidate.record, source)
+    if candidate.stored.deleted:
+        return Match(candidate, candidate.record, source) if _is_vouched_for(run, candidate) else None
+    if backend.capabilities.append_refusal:
+        return _examine_without_points(source, candidate, backend.capabilities.append_refusal)
+    logger.debug("%s: reading the points of run %s, since %s", run.name, candidate.stored.name, reason)
+    comparison = Comparison(source, candidate.record, candidate.points(backend))
+    if (step := parting_step(comparison, candidate)) is not None:
+        partings[candidate] = step
         return None
+    is_of_the_family = candidate.family == run.fingerprint.family
+    has_enough_in_common = comparison.shares_a_value if is_of_the_family else _shares_losses(comparison)
+    if _is_vouched_for(run, candidate) or has_enough_in_common:
+        return Match(candidate, candidate.record, source, comparison)
+    return None
 
 
 def _shares_losses(comparison: Comparison) -> bool:

@@ -14,11 +14,12 @@ from exporters.streams import distinct, keeping
 
 
 class ProjectedRun:
-    def __init__(self, run: Run, backend: Backend, recorded_names: Mapping[str, str]) -> None:
+    def __init__(self, run: Run, backend: Backend, recorded_names: Mapping[str, str], prefix: str = "") -> None:
         self.run, self.backend = run, backend
         recorded_names = {**_names_once_withheld(run, recorded_names), **recorded_names}
         self._usual_names = {key: backend.metric_name(key, ()) for key in run.stats.keys if key not in recorded_names}
-        self.names = self._choose_names(recorded_names)
+        self._bare_names = self._choose_names(recorded_names)
+        self.names = {key: prefix + name for key, name in self._bare_names.items()}
         self.wanted = {self.names[key] for key in run.metrics}
         self.axes = {self.names[key] for key in AXIS_KEYS.values() if key in run.metrics}
         self.derived = {self.names[key] for key, origin in run.metrics.items() if not origin}
@@ -36,12 +37,12 @@ class ProjectedRun:
     @property
     def newly_renamed(self) -> dict[str, str]:
         """The series that get another name than usual, because theirs was taken."""
-        usual = self._usual_names
-        return {key: self.names[key] for key in self.run.metrics if key in usual and self.names[key] != usual[key]}
+        usual, bare = self._usual_names, self._bare_names
+        return {key: self.names[key] for key in self.run.metrics if key in usual and bare[key] != usual[key]}
 
     @property
     def names_to_record(self) -> dict[str, str]:
-        return unusual_names({key: self.names[key] for key in self.run.metrics})
+        return unusual_names({key: self._bare_names[key] for key in self.run.metrics})
 
     def entries(self) -> Iterator[Entry]:
         """One for each entry of the run, though it may be left with no values."""

@@ -73,6 +73,7 @@ class RunRecord:
     clock: tuple[ClockSpan, ...] = ()
     end_ms: int = 0
     x_axis: str = "step"
+    series_prefix: str = ""  # before the name of every series; fixed at creation
     # These only ever grow, and keep their order, so an old head with newer pages is still a true record.
     notes: tuple[Note, ...] = ()
 

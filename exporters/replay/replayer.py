@@ -106,7 +106,8 @@ class Replayer:
         axis = self._request.x_axis or target.record.x_axis
         if AXIS_KEYS.get(axis) not in run.metrics:
             return main
-        twin = companion(run, axis, target.stored.name, target.record.copy)
+        own_charts = self._backend.capabilities.shares_charts_by_name
+        twin = companion(run, axis, target.stored.name, target.record.copy, own_charts)
         notices += twin.notices
         if not twin.metrics:
             return main

@@ -50,7 +50,7 @@ class Verifier:
             faults = describe(summary_faults(run, target, job.details))
             return Outcome("differs" if faults else "verified", target, points, faults)
         if comparison is None:
-            source = ProjectedRun(run, self._backend, target.record.names)
+            source = ProjectedRun(run, self._backend, target.record.names, target.record.series_prefix)
             comparison = Comparison(source, target.record, target.points(self._backend))
         reasons = [] if match else [f"{_ABSENT}: {explain_parting(run, target, parting_step(comparison, target))}"]
         reasons += filter(None, [verdict(comparison, target, job.details)])

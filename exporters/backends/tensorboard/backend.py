@@ -52,6 +52,7 @@ class TensorBoardBackend(Backend):
         self._root = logdir / self._project
         self.capabilities = Capabilities(
             axis_by_companion=True,
+            shares_charts_by_name=True,
             hole_remark=f"points were added before later ones of their series, and {_FAST_LOADER}",
             open_command=f"tensorboard --logdir {shell_quote(str(logdir))}",
         )
