@@ -12,8 +12,9 @@ _LEAST_SUDDEN_FALL = 0.1  # a loss that is learned down to 0 passes through smal
 
 def note_divergence(entry: Entry, found: HistoryStats) -> None:
     """Updates `non_finite_since`. Call it while `last_trained` is still an earlier entry."""
-    for key, value in zip(entry.keys, entry.values):
-        if not _is_vital(key) or isinstance(value, str):
+    for position, key in _vital(entry.keys):
+        value = entry.values[position]
+        if isinstance(value, str):
             continue
         stands_for_nan = key == "loss" and value == 0 and _zero_hides_nan(entry, found)
         if stands_for_nan or not math.isfinite(value):
@@ -22,15 +23,24 @@ def note_divergence(entry: Entry, found: HistoryStats) -> None:
             found.non_finite_since.pop(key, None)
 
 
-@lru_cache(1024)
+def zero_may_hide_nan(keys: tuple[str, ...]) -> bool:
+    """A gradient norm tells by itself, and GRPO's loss really is 0 at times."""
+    return "loss" in keys and "grad_norm" not in keys
+
+
+@lru_cache(256)
+def _vital(keys: tuple[str, ...]) -> list[tuple[int, str]]:
+    return [(position, key) for position, key in enumerate(keys) if _is_vital(key)]
+
+
 def _is_vital(key: str) -> bool:
     return key in ("loss", "grad_norm") or (key.startswith("eval_") and key.endswith("_loss"))
 
 
 def _zero_hides_nan(entry: Entry, found: HistoryStats) -> bool:
     """The Trainer leaves NaN out of its mean loss, and so logs 0 once there is nothing else."""
-    if "grad_norm" in entry.keys:
-        return False  # the norm tells, and GRPO's loss really is 0 at times
+    if not zero_may_hide_nan(entry.keys):
+        return False
     if "loss" in found.non_finite_since:
         return True
     before = found.last_trained.metrics["loss"] if found.last_trained else 0

@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from difflib import get_close_matches
 from functools import wraps
 from numbers import Integral, Real
 from pathlib import PurePath
@@ -49,6 +48,8 @@ def refuses_unknown_keywords(function: Callable[_Parameters, _Returned]) -> Call
     @wraps(function)
     def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Returned:
         if unknown := sorted(keywords.keys() - known.keys()):
+            from difflib import get_close_matches
+
             hint = "".join(f"; did you mean {close}?" for close in get_close_matches(unknown[0], known, n=1))
             raise UsageError(f"unknown option: {short_list(unknown)}{hint}")
         return function(*arguments, **keywords)

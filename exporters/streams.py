@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import compress
 from typing import Any
 
-from exporters.divergence import note_divergence
+from exporters.divergence import note_divergence, zero_may_hide_nan
 from exporters.model import Entry, HistoryStats, Value
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that rounds to infinity
@@ -63,18 +63,18 @@ def distinct(entries: Iterable[Entry], revisited: Collection[int]) -> Iterator[E
 def history_stats(entries: Iterable[Entry]) -> HistoryStats:
     found = HistoryStats()
     known_keys: tuple[str, ...] = ()
-    trains = False
+    trains = doubts_zero = False
     first_at_step: Entry | None = None
     at_step: dict[str, Value] = {}  # most steps have one entry, so this is filled only for a second one
     for entry in entries:
         step, found.end_ms, keys, values, _, closing = entry
         found.entries += 1
         if keys != known_keys:
-            known_keys, trains = keys, "loss" in keys
+            known_keys, trains, doubts_zero = keys, "loss" in keys, zero_may_hide_nan(keys)
             found.keys.update(dict.fromkeys(keys))
             found.first_trained = found.first_trained or (entry if trains else None)
         is_ordinary = _note_odd_values(entry, found)
-        if not is_ordinary or found.non_finite_since or 0 in values:
+        if not is_ordinary or found.non_finite_since or (doubts_zero and 0 in values):
             note_divergence(entry, found)
         if trains:
             found.last_trained = entry

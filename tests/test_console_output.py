@@ -6,6 +6,7 @@ import pytest
 from exporters.reader import scanner
 from exporters.reader.runs import placing
 from exporters.reader.runs.clock import Anchor
+from exporters.reader.runs.placing import place_printed
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def place(monkeypatch):
         jobs = []
 
         def recording(files, params):
-            placed, errors = placing.place_printed(files, params)
+            placed, errors = place_printed(files, params)
             jobs.extend(
                 list(each.history.in_order())
                 for each in placed
@@ -24,7 +25,7 @@ def place(monkeypatch):
             )
             return placed, errors
 
-        monkeypatch.setattr(scanner, "place_printed", recording)
+        monkeypatch.setattr(placing, "place_printed", recording)
         _, errors = scanner.Scanner(list(map(str, sources)), None, Anchor(None, None), False, params).scan()
         return jobs, " ".join(map(str, errors))
 

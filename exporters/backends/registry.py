@@ -4,15 +4,26 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError, UsageError
 from exporters.redact import scrub
 from exporters.wording import cause
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
 GROUP = "trainer_replay.backends"
+# As in pyproject.toml. Searching every installed package for entry points takes longer than a small export.
+BUILT_IN = {
+    "tensorboard": "exporters.backends.tensorboard.backend:TensorBoardBackend",
+    "mlflow": "exporters.backends.mlflow.backend:MlflowBackend",
+    "wandb": "exporters.backends.wandb.backend:WandbBackend",
+    "memory": "exporters.backends.memory:InMemoryBackend",
+}
 
 
 @dataclass(frozen=True)
@@ -23,16 +34,17 @@ class BackendInfo:
 
 
 def installed() -> dict[str, EntryPoint]:
+    from importlib.metadata import entry_points
+
     return {point.name: point for point in sorted(entry_points(group=GROUP), key=lambda point: point.name)}
 
 
 @cache
 def backend_class(name: str) -> type[Backend]:
-    points = installed()
-    if name not in points:
+    if name not in BUILT_IN and name not in (points := installed()):
         raise UsageError(f"there is no backend called {scrub(name)!r}; installed: {', '.join(points)}")
     try:
-        loaded = points[name].load()
+        loaded = resolve_name(BUILT_IN[name]) if name in BUILT_IN else points[name].load()
     except (Exception, SystemExit) as error:
         raise TrackerError(f"the {name} backend failed to import: {type(error).__name__}: {cause(error)}") from error
     if not (isinstance(loaded, type) and issubclass(loaded, Backend)):

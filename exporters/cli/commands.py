@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -144,6 +146,8 @@ def main() -> None:
     any more, as after `| head`, the work goes on and the status is the same.
     """
     reopen_closed_streams()
+    gc.set_threshold(100_000)  # entries are many small objects without cycles
+    atexit.register(gc.freeze)  # or Python would end by searching every module for cycles
 
 
 @main.command()

@@ -105,7 +105,7 @@ def closing_checksum(packed: bytes, previous: int = 0) -> int:
 
 def loss_signature(step: int, metrics: Mapping[str, Value]) -> bytes:
     """What a log and a state file have in common."""
-    return b"%d," % step + _rounded(metrics.get("loss")) + _rounded(metrics.get("learning_rate"))
+    return b"%d,%b%b" % (step, _rounded(metrics.get("loss")), _rounded(metrics.get("learning_rate")))
 
 
 def _rounded(value: Value | None) -> bytes:

@@ -9,7 +9,7 @@ from exporters.errors import SourceError
 from exporters.log import logger
 from exporters.model import Run
 from exporters.reader.event_search import EventSearch
-from exporters.reader.formats import LOG_NAMES
+from exporters.reader.formats import LOG_NAMES, console
 from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side_files
 from exporters.reader.histories import Histories
 from exporters.reader.history import History
@@ -19,7 +19,6 @@ from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.folders import attach_folder_files, version_of, without_idle
 from exporters.reader.runs.group import ParsedFile, RunFiles, group
 from exporters.reader.runs.naming import name_runs
-from exporters.reader.runs.placing import place_printed
 from exporters.reader.sources.cache import Parsed
 from exporters.reader.sources.connections import Connections
 from exporters.reader.sources.discover import (
@@ -173,7 +172,7 @@ class Scanner:
 
     def _runs(self, look: _Look) -> Scan:
         sides = read_side_files(_listings_beside(look.files | look.logs_beside))
-        files, unplaced = place_printed(_with_side_files(look.files, sides), self._params)
+        files, unplaced = _with_steps(_with_side_files(look.files, sides), self._params)
         logs_beside = _with_side_files(look.logs_beside, sides)
         groups = without_idle(group(files, logs_beside))
         groups.sort(key=lambda each: (each.head.found.output_folder.path, each.head.found.location.path))
@@ -232,6 +231,15 @@ def _with_side_files(files: dict[SourceFile, Parsed[History]], sides: dict[Locat
         for file, parsed in files.items()
         if isinstance(parsed.content, History)
     ]
+
+
+def _with_steps(files: list[ParsedFile], params: Mapping[str, object]) -> tuple[list[ParsedFile], list[SourceError]]:
+    """Only console output lacks them, so other sources need not wait for the import."""
+    if not any(file.history.format is console.FORMAT for file in files):
+        return files, []
+    from exporters.reader.runs.placing import place_printed
+
+    return place_printed(files, params)
 
 
 def _may_go_further(unread: Unread, run: RunFiles) -> bool:

@@ -107,9 +107,12 @@ class Delivery:
 
     def _counted(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         own_values = lru_cache(256)(lambda keys: sum(key not in self._source.derived for key in keys))
+        known_keys = None
         for number, entry in enumerate(entries, 1):
             self._has_sent = True
-            self.points += own_values(entry.keys)
+            if entry.keys is not known_keys:
+                known_keys, points = entry.keys, own_values(entry.keys)
+            self.points += points
             if number % _PROGRESS_ENTRIES == 0:
                 self._advance(_PROGRESS_ENTRIES)
             yield entry

@@ -11,7 +11,7 @@ from exporters.backends.contract import Backend
 from exporters.checksums import Checksums
 from exporters.errors import TrackerError
 from exporters.log import logger
-from exporters.model import Entry, Run
+from exporters.model import Entry, Run, make_entry
 from exporters.replay import evidence
 from exporters.replay.compare import Comparison
 from exporters.replay.family import TrackerRun
@@ -64,7 +64,7 @@ class Match:
         for entry in self.source.entries():
             position += not entry.closing
             is_new = entry.step > record.last_step if entry.closing else position > claimed
-            yield entry if is_new else entry._replace(keys=(), values=())
+            yield entry if is_new else make_entry((entry.step, entry.time_ms, (), (), entry.summary, entry.closing))
 
 
 def best_match(

@@ -63,11 +63,14 @@ class ProjectedRun:
         stats, capabilities = self.run.stats, self.backend.capabilities
         rename = lru_cache(256)(lambda keys: tuple(self.names[key] for key in keys))
         drops_text = bool(stats.last_text) and not capabilities.holds_text
+        known_keys = None
         for entry in entries if capabilities.keeps_rows else distinct(entries, stats.revisited):
             if drops_text:
                 entry = keeping(entry, [not isinstance(value, str) for value in entry.values])
             step, time_ms, keys, values, summary, closing = entry
-            yield make_entry((step, time_ms, rename(keys), values, summary, closing))
+            if keys is not known_keys:
+                known_keys, names = keys, rename(keys)
+            yield make_entry((step, time_ms, names, values, summary, closing))
 
 
 def unusual_names(names: Mapping[str, str]) -> dict[str, str]:

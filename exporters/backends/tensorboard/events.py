@@ -30,12 +30,16 @@ def file_start(time_ms: int) -> bytes:
 def encode(entries: Iterable[Entry]) -> Iterator[bytes]:
     """One event for each entry. The protos lay out each set of tags once; after that only numbers are packed."""
     templates = lru_cache(256)(_template)
-    for step, time_ms, tags, values, *_ in entries:
+    known_tags, head = None, Event()
+    for step, time_ms, tags, values, _, _ in entries:
+        head.step, head.wall_time = step, time_ms / 1000
         try:
-            body = templates(tags)(values)
+            if tags is not known_tags:
+                known_tags, fill = tags, templates(tags)
+            body = fill(values)
         except (struct.error, OverflowError):  # text, or a number beyond float32
             body = _summary_event(zip(tags, values))
-        yield tfevents.frame(Event(wall_time=time_ms / 1000, step=step).SerializeToString() + body)
+        yield tfevents.frame(head.SerializeToString() + body)
 
 
 def event(values: Iterable[Any], time_ms: int) -> bytes:

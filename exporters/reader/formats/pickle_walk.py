@@ -2,7 +2,6 @@
 
 import io
 import pickletools
-import zipfile
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -38,6 +37,8 @@ def read_arguments(data: bytes) -> dict[str, Any]:
 
 
 def _unzip(data: bytes) -> bytes:
+    import zipfile
+
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             member = next((item for item in archive.infolist() if item.filename.endswith("data.pkl")), None)

@@ -52,7 +52,7 @@ class StateBytes:
         self._pending = self._pending[opening.end() :]
         if self._known:
             self._skip(self._known, closing)
-        while (end := self._pending.find(closing)) < 0 and (more := self._file.read(HEAD_BYTES)):
+        while (end := _position_of(closing, self._pending)) < 0 and (more := self._file.read(HEAD_BYTES)):
             yield start + self._take(max(len(self._pending) - len(closing), 0))
             start, self._pending = b"", self._pending + more
         if end >= 0:
@@ -73,3 +73,9 @@ class StateBytes:
         taken, self._pending = self._pending[:size], self._pending[size:]
         self._seen = self._seen.plus(taken)
         return taken
+
+
+def _position_of(closing: bytes, data: bytes) -> int:
+    """Or -1. Line ends and blanks are everywhere, so it is far quicker to look for the bracket first."""
+    bracket = data.find(b"]")
+    return -1 if bracket < 0 else data.find(closing, max(bracket - len(closing), 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -43,11 +44,14 @@ class Clock:
         step = read_step = time_ms = 0
         last_reading: float | None = None
         trained = False
+        read, pace_of = self.reading, self.pace
         for entry in entries:
-            reading = self.reading(entry)
+            reading = read(entry)
             if reading is None:
-                pace = self.pace(entry) or pace
-                seconds = min(seconds + pace * max(entry.step - step, 0), _LONGEST_SECONDS)
+                pace = pace_of(entry) or pace
+                if entry.step > step:
+                    seconds += pace * (entry.step - step)
+                seconds = min(seconds, _LONGEST_SECONDS)
             elif not (entry.closing and reading < (last_reading or 0)):
                 if trained if last_reading is None else reading < last_reading:  # a resume restarts the stopwatch
                     carried, read_step, last_reading = seconds, step, 0.0
@@ -111,8 +115,27 @@ def _is_duration(value: object) -> bool:
     return isinstance(value, int | float) and 0 < value < _LONGEST_SECONDS
 
 
-def anchored(entries: Iterable[Entry], start_ms: int, scale: float) -> Iterator[Entry]:
-    time_ms = start_ms
-    for step, elapsed_ms, keys, values, summary, closing in entries:
-        time_ms = max(start_ms + round(elapsed_ms * scale), time_ms + 1)
-        yield make_entry((step, time_ms, keys, values, summary, closing))
+class Timetable:
+    """The elapsed time of each entry, kept from one pass so that the later ones need no clock."""
+
+    def __init__(self, timed: Iterable[Entry] = ()) -> None:
+        self._elapsed_ms = array("d", (entry.time_ms for entry in timed))
+
+    def noting(self, timed: Iterable[Entry]) -> Iterator[Entry]:
+        for entry in timed:
+            self._elapsed_ms.append(entry.time_ms)
+            yield entry
+
+    def dates(self, start_ms: int, scale: float) -> Iterator[int]:
+        """Each is later than the one before."""
+        time_ms = start_ms
+        for elapsed_ms in self._elapsed_ms:
+            due_ms = start_ms + round(elapsed_ms * scale)
+            time_ms = due_ms if due_ms > time_ms else time_ms + 1
+            yield time_ms
+
+    def anchored(self, entries: Iterable[Entry], start_ms: int, scale: float) -> Iterator[Entry]:
+        for (step, _, keys, values, summary, closing), time_ms in zip(
+            entries, self.dates(start_ms, scale), strict=True
+        ):
+            yield make_entry((step, time_ms, keys, values, summary, closing))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -12,7 +12,7 @@ from typing import Any
 from exporters.model import Dating, Entry, HistoryStats, Run
 from exporters.precision import EIGHT_DECIMALS, FLOAT32, FOUR_DIGITS, Precision
 from exporters.reader.history import NO_TIME, History
-from exporters.reader.runs.clock import Anchor, Clock, anchored, choose_clock, is_date
+from exporters.reader.runs.clock import Anchor, Clock, Timetable, choose_clock, is_date
 from exporters.reader.runs.group import ParsedFile, RunFiles
 from exporters.reader.runs.pins import Pin, PinnedClock, noting
 from exporters.streams import Stream, history_stats
@@ -74,7 +74,8 @@ def with_shared_time_noticed(runs: list[Run]) -> list[Run]:
 def _true_dates(entries: Iterable[Entry], clock: Clock, pins: list[Pin], anchor: Anchor) -> Dates:
     pinned = PinnedClock(pins, clock.is_measured)
     start_ms = pinned.time_ms(0)
-    dated = Stream(lambda: anchored(pinned.elapsed(clock.elapsed(entries)), start_ms, 1.0))
+    timetable = Timetable(pinned.elapsed(clock.elapsed(entries)))
+    dated = Stream(lambda: timetable.anchored(entries, start_ms, 1.0))
     return Dates(dated, history_stats(dated), start_ms, "event files", "true", (_OVERRULED,) if anchor else ())
 
 
@@ -83,7 +84,8 @@ def _estimated_dates(
 ) -> Dates:
     saves = _checkpoints(group)
     last_entries: dict[int, Entry] = {}
-    elapsed = Stream(lambda: clock.elapsed(entries))
+    timetable = Timetable()
+    elapsed = timetable.noting(clock.elapsed(entries))
     stats = history_stats(noting(elapsed, saves, last_entries) if len(saves) > 1 else elapsed)
     pins = [Pin(entry.step, entry.time_ms, _file_ms(saves[count])) for count, entry in last_entries.items()]
     is_copy = len(pins) > 1 and not (all(map(_has_time, saves.values())) and _could_be_trained(pins, clock))
@@ -92,13 +94,13 @@ def _estimated_dates(
     uses_pins = len(pins) > 1 and not is_copy and evidence != "elapsed_time"
     if uses_pins:
         pinned = PinnedClock(pins, clock.is_measured)
-        elapsed = Stream(lambda: pinned.elapsed(clock.elapsed(entries)))
+        timetable = Timetable(pinned.elapsed(clock.elapsed(entries)))
         evidence, end_ms = "the checkpoints' file times", pinned.time_ms(stats.end_ms)
         duration_ms = end_ms - pinned.time_ms(0)
     start_ms, scale = anchor.place(duration_ms, end_ms)
-    dated = Stream(lambda: anchored(elapsed, start_ms, scale))
+    dated = Stream(lambda: timetable.anchored(entries, start_ms, scale))
     is_bent = uses_pins or scale != 1
-    stats.end_ms = deque(dated, 1)[0].time_ms if is_bent and stats.entries else start_ms + duration_ms
+    stats.end_ms = max(timetable.dates(start_ms, scale)) if is_bent and stats.entries else start_ms + duration_ms
     notices = (_COPIED,) if is_copy and not anchor else ()
     return Dates(dated, stats, start_ms, evidence, "given" if anchor else "estimated", notices)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from exporters.model import Entry, Run
-from exporters.reader.runs.clock import anchored
+from exporters.reader.runs.clock import Timetable
 from exporters.reader.runs.pins import Pin, PinnedClock
 from exporters.streams import Stream, history_stats
 
@@ -35,7 +35,8 @@ def with_observed_times(run: Run, seen: Observations) -> Run:
         return run
     clock = PinnedClock([Pin(0, 0, seen.began_ms), *pins] if seen.began_ms else pins, is_measured=False)
     start_ms = clock.time_ms(0)
-    entries = Stream(lambda: anchored(clock.elapsed(estimated), start_ms, 1.0))
+    timetable = Timetable(clock.elapsed(estimated))
+    entries = Stream(lambda: timetable.anchored(run.entries, start_ms, 1.0))
     results = {**run.results, "clock": "from the Trainer's log calls"}
     stats = history_stats(entries)
     return replace(run, entries=entries, stats=stats, start_ms=start_ms, results=results, timed=True, dating="true")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from exporters.model import TOKEN_COUNTERS, TOKENS, Entry, make_entry
+from exporters.model import TOKEN_COUNTERS, TOKENS, Entry, Value, make_entry
 from exporters.precision import Precision
 
 LOGGED_TOKENS = TOKENS + "_logged"  # where a file's own tokens_seen goes when we derive the axis
@@ -52,31 +52,27 @@ class TokenAxis:
     def __iter__(self) -> Iterator[Entry]:
         counter = _Counter()
         known_keys = None
+        is_rough_at = self._precision.is_rough_at
         for entry in self._entries:
             step, time_ms, logged_keys, values, summary, closing = entry
             if logged_keys is not known_keys:
                 known_keys, (keys, counters, trains) = logged_keys, _layout(logged_keys)
-            rank, count = _best_count(entry, counters)
+            rank, count = _best_count(values, counters)
             if rank is not None and counter.follows(rank, count, trains):
                 counter.advance(entry, rank, count)
-            if self._knows_count(entry, counter):
+            # A log may leave out a count that the state file has, so carrying the last one on would give the step two.
+            if counter.rank is not None and (step == counter.step or not is_rough_at(step)):
                 yield make_entry((step, time_ms, keys, (*values, counter.total), summary, closing))
             else:
                 yield entry._replace(keys=keys[:-1])
         self.restarts, self.total = counter.restarts, counter.total
 
-    def _knows_count(self, entry: Entry, counter: _Counter) -> bool:
-        if counter.rank is None:
-            return False
-        # A log may leave out a count that the state file has, so carrying the last one on would give the step two.
-        return entry.step == counter.step or not self._precision.is_rough_at(entry.step)
 
-
-def _best_count(entry: Entry, counters: list[tuple[int, int]]) -> tuple[int | None, int]:
+def _best_count(values: tuple[Value, ...], counters: list[tuple[int, int]]) -> tuple[int | None, int]:
     """The rank and value of the best counter that is not 0, if there is one."""
     best = None
     for rank, position in counters:
-        value = entry.values[position]
+        value = values[position]
         if not isinstance(value, str) and 0 <= value < math.inf:
             if value:
                 return rank, int(value)

@@ -9,7 +9,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
-from zipfile import ZipFile
 
 from exporters.errors import SourceError
 from exporters.reader.sources.failures import retrying
@@ -74,6 +73,8 @@ class Connections:
 
 
 def _connect(url: str, **bucket_options: Any) -> RemoteLocation:
+    from zipfile import ZipFile
+
     import fsspec
 
     label = scrub(url)
@@ -96,7 +97,7 @@ def _connect(url: str, **bucket_options: Any) -> RemoteLocation:
     return RemoteLocation(path, label, url, filesystem, archive=local_archive)
 
 
-def _use_forward_slashes(archive: ZipFile) -> None:
+def _use_forward_slashes(archive: Any) -> None:
     """Windows PowerShell writes backslashes between folders, and `zipfile` mends them only on Windows."""
     for member in archive.infolist():
         member.filename = member.filename.replace("\\", "/")

@@ -5,11 +5,8 @@ A plain `SourceError` is about content. A `ReadFailure` says nothing of the cont
 
 from __future__ import annotations
 
-import lzma
 import sys
-import tarfile
 import time
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +23,6 @@ from exporters.wording import cause
 
 RETRY_PAUSES_SECONDS = (0.25, 1.0)
 
-_DAMAGED_ARCHIVE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
 _LASTING = (PermissionError, IsADirectoryError, NotADirectoryError, ValueError, ImportError, MemoryError)
 
 T = TypeVar("T")
@@ -76,13 +72,21 @@ def retrying(location: Location, read: Callable[[], T]) -> T:
         return read()
 
 
+def _is_of_damaged_archive(error: Exception) -> bool:
+    from lzma import LZMAError
+    from tarfile import TarError
+    from zipfile import BadZipFile
+
+    return isinstance(error, BadZipFile | TarError | zlib.error | LZMAError | EOFError)
+
+
 def _explain(error: Exception, location: Location) -> SourceError:
     label = location.label
     if isinstance(error, Malformed):
         return SourceError(label, scrub(str(error)))
     if isinstance(error, UnicodeError):
         return SourceError(label, "it is not UTF-8 or UTF-16 text; save it as UTF-8")
-    if isinstance(error, _DAMAGED_ARCHIVE):
+    if not isinstance(error, OSError) and _is_of_damaged_archive(error):
         return SourceError(label, f"it cannot be read: {scrub(cause(error))}")
     if isinstance(error, SpoolError):
         return ReadFailure(label, cause(error))

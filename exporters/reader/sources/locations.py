@@ -11,7 +11,6 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from email.utils import parsedate_to_datetime
 from typing import IO, Any, ClassVar
 from urllib.parse import unquote
 
@@ -293,6 +292,8 @@ def _stated_time(info: dict[str, Any]) -> float | None:
         if commit := info.get("last_commit"):
             stamp = commit.date
         elif header := info.get("Last-Modified"):
+            from email.utils import parsedate_to_datetime
+
             stamp = parsedate_to_datetime(header)
         elif isinstance(stamp, tuple):
             stamp = datetime(*stamp)
