@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 from google_crc32c import extend as crc32c_extend
 
 from exporters.reader.formats.contract import HEAD_BYTES
+from exporters.reader.limits import CutShort
 
 # As the Trainer lays it out. With no bracket before it, the key is a top-level one.
 _OPENING = re.compile(rb'\{[^{}\[\]]*\n  "log_history": \[(?=(\r?\n)    \{)')
@@ -52,12 +53,19 @@ class StateBytes:
         self._pending = self._pending[opening.end() :]
         if self._known:
             self._skip(self._known, closing)
-        while (end := _position_of(closing, self._pending)) < 0 and (more := self._file.read(HEAD_BYTES)):
+        while (end := _position_of(closing, self._pending)) < 0 and (more := self._read_ahead()):
             yield start + self._take(max(len(self._pending) - len(closing), 0))
             start, self._pending = b"", self._pending + more
         if end >= 0:
             self.history = self._seen.plus(self._pending[:end])
         self._pending = start + self._pending
+
+    def _read_ahead(self) -> bytes:
+        """What lies before a cut has to be handed out first. The next read finds the cut again."""
+        try:
+            return self._file.read(HEAD_BYTES)
+        except CutShort:
+            return b""
 
     def _skip(self, known: HistoryBytes, closing: bytes) -> None:
         while self._seen.size < known.size and self._pending:
