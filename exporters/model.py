@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -63,6 +64,7 @@ class HistoryStats:
     end_ms: int = 0
     last_step: int = 0  # of the last entry that is not a closing one
     highest_step: int = -1
+    steps: MutableSequence[int] = field(default_factory=lambda: array("q"))  # of the entries that are not closing ones
     first_trained: Entry | None = None  # the first entry with a loss
     last_trained: Entry | None = None
     closing_steps: list[int] = field(default_factory=list)

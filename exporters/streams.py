@@ -94,6 +94,7 @@ def history_stats(entries: Iterable[Entry]) -> HistoryStats:
             found.closing_news.append(news)
         else:
             found.last_step = step
+            found.steps.append(step)
     return found
 
 

@@ -90,6 +90,8 @@ def _adds_at_a_held_step(run: Run, record: RunRecord) -> bool:
         return False
     if run.stats.revisited:
         return True
+    if min(run.stats.steps[claimed:], default=-1) > record.last_step:  # the usual case costs no pass over the entries
+        return False
     position = 0
     for entry in run.entries:
         position += not entry.closing
