@@ -8,6 +8,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import jiter
@@ -72,6 +73,7 @@ class JsonFilter:
     def _first_piece(self) -> bytes:
         """Ends after the first object in a list, so that the rest of even a small file is one stretch."""
         data = _with_plain_quotes(self._rest + next(self._text, "").encode())
+        self._text = chain([""], self._text)  # so that the rest is handed out before a read that may find a cut
         boundary = found.start() + len(b"},") if (found := _BETWEEN_OBJECTS.search(data)) else 0
         return self._cut(data, boundary if _is_outside_strings(data, boundary) else 0)
 
