@@ -4,21 +4,10 @@ from __future__ import annotations
 
 import threading
 from functools import cached_property
-from typing import NamedTuple
 
 from exporters.backends.contract import Backend, LiveRun, StoredRun
-from exporters.model import Value
 from exporters.replay.compare import Series
-from exporters.replay.live.settings import Settings
-
-
-class Glance(NamedTuple):
-    """What the listing alone shows of a live run that has a loss."""
-
-    live: LiveRun
-    settings: Settings
-    losses: tuple[Value, ...]
-    last_step: int
+from exporters.replay.live.glances import Glances
 
 
 class LiveRuns:
@@ -27,7 +16,7 @@ class LiveRuns:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._lock = threading.Lock()
-        self._glances: dict[str, list[Glance]] = {}
+        self._glances: dict[str, Glances] = {}
         self._losses: dict[LiveRun, Series] = {}
 
     @cached_property
@@ -40,11 +29,10 @@ class LiveRuns:
         with self._lock:
             return self._listing
 
-    def glances(self, loss_name: str) -> list[Glance]:
+    def glances(self, loss_name: str) -> Glances:
         with self._lock:
             if loss_name not in self._glances:
-                glances = (_glance(live, loss_name) for live in self._listing or ())
-                self._glances[loss_name] = [each for each in glances if each.losses]
+                self._glances[loss_name] = Glances(self._listing or (), loss_name)
             return self._glances[loss_name]
 
     def behind(self, stored: StoredRun) -> LiveRun | None:
@@ -64,9 +52,3 @@ class LiveRuns:
                     series.add(step, loss)
             self._losses[live] = series
         return self._losses[live]
-
-
-def _glance(live: LiveRun, loss_name: str) -> Glance:
-    samples = [point for point in live.samples if point.name == loss_name]
-    losses, last_step = tuple(point.value for point in samples), max((point.step for point in samples), default=-1)
-    return Glance(live, Settings(live.stored.details.params), losses, last_step)

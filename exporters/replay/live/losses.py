@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from exporters.model import Value
 from exporters.replay.compare import FLOAT32_STEP, StepValue
@@ -30,6 +30,12 @@ class Losses:
             return len(self._sorted) < len(self._by_step)
         above = bisect_left(self._sorted, loss)
         return any(map(self._is_close, self._sorted[max(above - 1, 0) : above + 1], (loss, loss)))
+
+    def ranges(self) -> Iterator[tuple[float, float]]:
+        """In rising order. Every finite value that it `has` lies in one of them."""
+        for loss in self._sorted:
+            margin = 2 * (self._relative * abs(loss) + self._absolute)
+            yield loss - margin, loss + margin
 
     def are_shared_by(self, series: Iterable[StepValue]) -> bool:
         shared = (loss for step, loss in series if self._is_close(self._by_step.get(step, math.nan), loss))

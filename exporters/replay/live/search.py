@@ -9,8 +9,9 @@ from typing import NamedTuple
 from exporters.backends.contract import LiveRun, StoredRun
 from exporters.log import logger
 from exporters.model import Run
+from exporters.replay.live.glances import Glance
 from exporters.replay.live.likeness import Likeness, judge
-from exporters.replay.live.listing import Glance, LiveRuns
+from exporters.replay.live.listing import LiveRuns
 from exporters.replay.live.losses import Losses
 from exporters.replay.live.settings import Settings
 from exporters.replay.projection import ProjectedRun
@@ -72,8 +73,10 @@ class Search:
     @cached_property
     def _candidates(self) -> dict[LiveRun, _Signs]:
         """Those that are worth a request, the likeliest first."""
-        glances = self.runs.glances(self._source.loss or "") if self.runs.all() else ()
+        if not self.runs.all():
+            return {}
         ours = Settings(self.run.params)
+        glances = self.runs.glances(self._source.loss or "").near(self.run, ours, self._losses)
         found = [(each.live, signs) for each in glances if (signs := self._signs(each, ours))]
         return dict(sorted(found, key=lambda pair: (pair[1], -abs(pair[0].start_ms - self.run.start_ms)), reverse=True))
 

@@ -15,10 +15,10 @@ _DECISIVE = (
 
 
 class Settings:
-    """Parsed once, since each source is held against each live run."""
+    """Parsed once, since a source is held against many live runs."""
 
     def __init__(self, params: Mapping[str, Any]) -> None:
-        self._folder = str(params.get("output_dir") or "")
+        self.folder = str(params.get("output_dir") or "")
         self._numbers = {name: number for name in _DECISIVE if (number := _number(params.get(name))) is not None}
 
     def differ_from(self, other: Settings) -> bool:
@@ -27,7 +27,7 @@ class Settings:
 
     def same_folder(self, other: Settings) -> bool | None:
         """None unless both sides know their output folder."""
-        return self._folder == other._folder if self._folder and other._folder else None
+        return self.folder == other.folder if self.folder and other.folder else None
 
 
 def _number(value: Any) -> float | None:
