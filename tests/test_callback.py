@@ -173,3 +173,12 @@ def test_it_attaches_from_the_output_folder_and_tells_the_ci_job_once(gate, mlfl
     run_id = mlflow.only_run().raw.info.run_id
     assert "README.md" in [file.path for file in mlflow.client.list_artifacts(run_id)]
     assert Path("outputs").read_text().count(f"run_id={run_id}") == 1
+
+
+def test_a_name_format_sees_the_real_output_folder(gate):
+    gate.open.set()
+    callback = exporters.ReplayCallback(name_format="{parent}-{folder}-{learning_rate}")
+    job = Job(callback)
+    job.log(*history(2))
+    job.tell("on_train_end")
+    assert [result.run for result in callback.results] == [f"{Path.cwd().name}-out [1]-0.5"]

@@ -96,7 +96,7 @@ def test_sources_that_clash_differ_readably_and_say_so_once():
     assert names("out") == names("out", select="out") == expected
     assert names("out", select="out-step-3") == ["out-step-3"]
     results = exporters.export("out", x_axis="epoch")
-    assert all(noticed(each, f"named {each.run}, since another run is called out") for each in results)
+    assert all(noticed(each, "several runs are called out, so each is named with a suffix") for each in results)
     assert sorted(os.listdir("tensorboard")) == sorted([*expected, *(f"{name}-by-epoch" for name in expected)])
     save("out/checkpoint-3", unrelated(4, 0))
     results = exporters.export("out")

@@ -38,7 +38,9 @@ def _readable_names(run: Run, copy: int) -> Iterator[str]:
 
 def rename_notices(run: Run, created_as: str) -> Iterator[str]:
     wanted = run.wanted_name
-    if created_as.startswith(f"{wanted}-"):
+    if run.name_suffix and created_as == run.name:  # the same words for all, so that a report says them once
+        yield f"several runs are called {wanted}, so each is named with a suffix"
+    elif created_as.startswith(f"{wanted}-"):
         yield f"named {created_as}, since another run is called {wanted}"
     elif created_as != wanted:
         yield f"named {created_as}, since the tracker cannot take the name {wanted}"
