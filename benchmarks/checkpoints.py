@@ -1,7 +1,9 @@
 """What it costs to keep many checkpoints of one run."""
 
-import gc
 import resource
+import subprocess
+import sys
+from pathlib import Path
 
 import psutil
 
@@ -37,13 +39,24 @@ def kept_checkpoints(bench):
 
 
 def long_watch(bench):
-    """The reader of a watch, in this process, with a look after each checkpoint."""
-    folder = bench.folder / "watched"
-    scanner, process, held = Scanner([str(folder)], None, Anchor(), salvage=False), psutil.Process(), {}
-    for number, _ in enumerate(saving(bench.state(2000), folder, every=10), 1):
+    """The reader of a watch, in a process of its own, with a look after each checkpoint."""
+    for every in 2000, 10:
+        saved, watched = bench.folder / f"saved-{every}", bench.folder / f"watched-{every}"
+        checkpoints = [path.parent for path in saving(bench.state(2000), saved, every)]
+        subprocess.run([sys.executable, __file__, watched, *checkpoints], check=True)
+
+
+def _watch(folder, *checkpoints):
+    folder.mkdir()
+    scanner, process = Scanner([str(folder)], None, Anchor(), salvage=False), psutil.Process()
+    for number, checkpoint in enumerate(checkpoints, 1):
+        checkpoint.rename(folder / checkpoint.name)
         [run], errors = scanner.scan()
-        assert run.stats.entries == number * 10 and not errors
-        if number in (20, 200):
-            gc.collect()
-            held[number] = f"{process.memory_info().rss / 1e6:.1f} MB and {process.num_fds()} descriptors"
-    print(f"watch, 2,000 entries: after 20 checkpoints {held[20]}, after 200 {held[200]}")
+        assert not errors
+        if number in (20, len(checkpoints)):
+            held = f"{process.memory_info().rss / 1e6:.1f} MB, {process.num_fds()} descriptors"
+            print(f"watch, at checkpoint {number} with {run.stats.entries:,} entries: {held}")
+
+
+if __name__ == "__main__":
+    _watch(*map(Path, sys.argv[1:]))

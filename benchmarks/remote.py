@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import time
+import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -42,8 +43,10 @@ def remote(bench):
     root = bench.folder / "served" / "runs"
     for seed, step in itertools.product(range(RUNS), (10, 20, 30)):
         state = write_state(root / f"run-{seed}" / f"checkpoint-{step}" / "trainer_state.json", step, seed=seed)
-        for name in "config.json", "training_args.bin":
-            shutil.copy(EXAMPLE / name, state.parent)
+        # The same in each checkpoint of a run, but not in two runs.
+        state.with_name("config.json").write_text((EXAMPLE / "config.json").read_text() + " " * seed)
+        with zipfile.ZipFile(shutil.copy(EXAMPLE / "training_args.bin", state.parent), "a") as arguments:
+            arguments.comment = b"%d" % seed
     with FileServer(root.parent) as server:
         _measure(bench, "HTTP", server, f"{server.url}/runs/")
     moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", "{port}"]

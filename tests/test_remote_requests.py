@@ -113,6 +113,11 @@ def test_a_bucket_whose_files_change(tmp_path, monkeypatch):
             upload(f"watched/checkpoint-{step}", history(step))
             assert [watch.scan(quick=True)[0][0].results["final_step"] for _ in range(4)] == [step] * 4
 
+        for step, seed in (1, 7), (2, 8), (3, 8):
+            bucket.pipe(f"bucket/watched/checkpoint-{step}/config.json", b'{"seed": %d}' % seed)
+        assert [run.params for run in watch.scan()[0]] == [{"seed": 7}, {"seed": 8}]
+        assert next(tmp_path.glob("server-*.log")).read_text().count("config.json HTTP") == 3 + 2  # PUT and GET
+
         upload("replaced", level(0.25))
         replacements, original = [level(0.75)], RemoteLocation.open
 

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import Any
+from typing import IO, Any
 
 from exporters.errors import SourceError
 from exporters.log import logger
@@ -26,6 +26,7 @@ from exporters.reader.sources.failures import Missing, ReadFailure, Refused, ret
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
 from exporters.reader.sources.steady import open_steady
+from exporters.reader.sources.twins import Twins
 from exporters.redact import scrub_for_identity, without_secrets
 
 ARGUMENTS = "training_args.bin"
@@ -64,18 +65,22 @@ class SideFiles:
 
 def read_side_files(folders: Mapping[Location, frozenset[str] | None]) -> dict[Location, SideFiles]:
     """Each folder comes with the names in it. Without them, each side file is a guess."""
-    sides = side_by_side(lambda each: (each, _read_folder(each, folders[each])), folders, lambda each: each.may_overlap)
-    return dict(sides)
+    twins = Twins()
+
+    def read(folder: Location) -> tuple[Location, SideFiles]:
+        return folder, _read_folder(folder, folders[folder], twins)
+
+    return dict(side_by_side(read, folders, lambda folder: folder.may_overlap))
 
 
-def _read_folder(folder: Location, names: frozenset[str] | None) -> SideFiles:
+def _read_folder(folder: Location, names: frozenset[str] | None, twins: Twins) -> SideFiles:
     side = SideFiles()
     for name in SIDE_FILES:
         if side.makes_needless(name) or (names is not None and name not in names):
             continue
         location = folder.child(name)
         try:
-            side.contents[name], side.withheld[name] = retrying(location, partial(_read, location))
+            side.contents[name], side.withheld[name] = retrying(location, partial(_read, location, twins))
         except SourceError as error:
             logger.debug("skipped %s", error)
             if isinstance(error, Missing) or (names is None and isinstance(error, Refused)):
@@ -86,16 +91,27 @@ def _read_folder(folder: Location, names: frozenset[str] | None) -> SideFiles:
     return side
 
 
-def _read(location: Location) -> tuple[dict[str, Any], list[str]]:
+def _read(location: Location, twins: Twins) -> tuple[dict[str, Any], list[str]]:
     if location.is_stream() or (location.is_local and location.is_folder()):
         raise Malformed(NOT_A_FILE)
     logger.debug("reading %s", location.label)
-    # A server sends so small a file in one answer, so a second look would only add requests.
-    with open_steady(location) if location.is_local else location.open() as file:
-        data = b""
-        while len(data) <= MAX_SIDE_FILE_BYTES and (more := file.read(1 << 20)):
-            data += more
-        return _parse(location.name, data)
+    if location.is_local:
+        with open_steady(location) as file:
+            return _parse(location.name, _up_to_the_limit(file))
+    return _parse(location.name, twins.content(location, _download))
+
+
+def _download(location: Location) -> bytes:
+    """A server sends so small a file in one answer, so a second look would only add requests."""
+    with location.open() as file:
+        return _up_to_the_limit(file)
+
+
+def _up_to_the_limit(file: IO[bytes]) -> bytes:
+    data = b""
+    while len(data) <= MAX_SIDE_FILE_BYTES and (more := file.read(1 << 20)):
+        data += more
+    return data
 
 
 def withheld_from(name: str, data: bytes) -> list[str]:

@@ -58,6 +58,11 @@ class Location:
         """Whether a read fails by itself if the file is replaced meanwhile."""
         return False
 
+    @property
+    def listed_tag(self) -> str | None:
+        """The ETag that a bucket's listing gave it."""
+        return None
+
     def child(self, name: str) -> Location:
         return Location(os.path.join(self.path, name), os.path.normpath(os.path.join(self.label, name)))
 
@@ -189,7 +194,12 @@ class RemoteLocation(Location):
 
     @property
     def is_read_in_one_version(self) -> bool:
-        return self._is_s3 and bool(self.info.get("ETag"))  # s3fs sends it as If-Match with each request
+        return self.listed_tag is not None  # s3fs sends it as If-Match with each request
+
+    @property
+    def listed_tag(self) -> str | None:
+        tag = self.info.get("ETag") if self._is_s3 else None
+        return tag.strip('"') if tag else None
 
     @property
     def name(self) -> str:
