@@ -4,6 +4,7 @@ import os
 
 import pytest
 from helpers import TOKEN, history, noticed, save, statuses, write
+from loopback import FileServer
 
 import exporters
 
@@ -80,6 +81,14 @@ def test_a_format_is_only_data(text):
 def test_a_field_that_cannot_be_given_is_named(sweep, field):
     with pytest.raises(exporters.SourceError, match=field):
         names(name_format=f"{{{field}}}")
+
+
+def test_the_password_of_a_url_reaches_no_name():
+    save(".", history(3))
+    with FileServer() as server:
+        host = server.url.removeprefix("http://")
+        source = f"http://me:hunter22@{host}/trainer_state.json"
+        assert names(source) == names(source, name_format="{folder}") == [host]
 
 
 def test_a_lacking_field_fails_only_its_run(sweep):

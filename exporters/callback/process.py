@@ -72,12 +72,11 @@ def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
 
     def as_asked(run: Run) -> Run:
         run = with_observed_times(run, snapshot.observations)
-        run = apply_filters(run, options.include, options.exclude)
-        return with_attachments(replace(run, folder=folder), options.attach)
+        return replace(apply_filters(run, options.include, options.exclude), folder=folder)
 
     def scan() -> tuple[list[Run], list[SourceError]]:
         runs, errors = reader.scan()
         named = Chooser(options).choose(list(map(as_asked, runs)))
-        return named.runs, [*errors, *named.errors]
+        return [with_attachments(run, options.attach) for run in named.runs], [*errors, *named.errors]
 
     return Dispatcher(options, export=True).dispatch(scan)

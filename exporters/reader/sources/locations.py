@@ -204,7 +204,8 @@ class RemoteLocation(Location):
     @property
     def name(self) -> str:
         if self.is_http:
-            return unquote(posixpath.basename(self.path.partition("?")[0]))
+            login_and_host, _, path = self.path.partition("?")[0].partition("://")[2].partition("/")
+            return unquote(posixpath.basename(path) if path else login_and_host.rpartition("@")[2])
         if self.path in ("", "."):  # the top of an archive
             file_name = self.archive.name if self.archive else posixpath.basename(self.origin.rpartition("::")[2])
             return file_name.partition(".")[0]
