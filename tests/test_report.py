@@ -83,6 +83,19 @@ def test_a_dry_run_of_a_repair_is_a_plan(mixed):
     assert any(line.startswith("live-logger-died") and "to be filled" in line for line in lines)
 
 
+def test_a_plan_lists_the_legs_below_their_run(mixed):
+    lines = on_screen(
+        "export",
+        "mixed/runs",
+        "--to=mlflow=sqlite:///mixed/mlflow.db",
+        "--project=post-training",
+        "--dry-run",
+        "--repair",
+    )
+    assert lines[-1] == "11 results: 7 new, 2 whole, 2 to be filled; 2 legs to be marked"
+    assert ["leg of the above" in line for line in lines if line.startswith("live-resumed")] == [False, True, True]
+
+
 def test_what_writing_costs_is_said_only_when_something_is_written():
     entries = [{"step": 1, "loss": 0.1, "huge": 1e39, "train_runtime": 1}, {"step": 1, "train_runtime": 2}]
     [created], [again] = (exporters.export(save("run", entries)) for _ in range(2))

@@ -55,7 +55,7 @@ class Report:
             yield show
 
     def close(self, results: Sequence[Result]) -> NoReturn:
-        self._finish(results, set())
+        self._finish(results, set(), is_watch=False)
 
     def follow(self, watch: Callable[..., Iterable[list[Result]]]) -> NoReturn:
         """Ctrl-C, or a scheduler's SIGTERM, is how a watch is meant to end. A second one interrupts it."""
@@ -84,9 +84,9 @@ class Report:
                 self._list([result for result in results if result.ok], in_passing=True)
                 _say_notices(results, said)
             _say_errors(results)
-        self._finish(list(latest.values()), said)
+        self._finish(list(latest.values()), said, is_watch=True)
 
-    def _finish(self, results: Sequence[Result], said: set[object]) -> NoReturn:
+    def _finish(self, results: Sequence[Result], said: set[object], is_watch: bool) -> NoReturn:
         """What matters most comes last, since that is what stays on the screen."""
         is_for_people = not (self.as_json or self.quiet) and any(result.run for result in results)
         if self.as_json:
@@ -97,7 +97,8 @@ class Report:
             _say_notices(results, said)
         if is_for_people:
             self._sum_up(results)
-        _say_errors(results)
+        if is_for_people or not is_watch:  # a watch has said them, and repeats them only below its table
+            _say_errors(results)
         sys.exit(not all(result.ok for result in results))
 
     def _list(self, results: Sequence[Result], in_passing: bool = False) -> None:

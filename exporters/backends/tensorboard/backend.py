@@ -34,10 +34,10 @@ from exporters.backends import (
 from exporters.backends.tensorboard import files, limits
 from exporters.backends.tensorboard.folder_names import path_below
 from exporters.backends.tensorboard.values import as_markdown, is_token_count, to_float32
-from exporters.telling import TIMINGS
 
 _FAST_LOADER = "TensorBoard's default loader hides some of them; start it with --load_fast=false"
 _REPEATED = f"several values at one step are all written, but {_FAST_LOADER}"
+_TIMINGS = ("runtime", "_per_second")  # the closing summary, or a last evaluation, logs them again
 
 
 class TensorBoardBackend(Backend):
@@ -218,7 +218,7 @@ class TensorBoardBackend(Backend):
         found = Oddities.of(run)
         if found.needs_float64:
             yield "TensorBoard rounds values to float32 (7 digits); token counts are also under exact/, unrounded"
-        if timings := [key for key in found.repeated if key.endswith(TIMINGS)]:
+        if timings := [key for key in found.repeated if key.endswith(_TIMINGS)]:
             yield f"{_REPEATED}: {short_list(timings)}"
 
     @classmethod
@@ -228,7 +228,7 @@ class TensorBoardBackend(Backend):
             yield f"values beyond float32 become infinite in TensorBoard: {short_list(found.beyond_float32)}"
         if found.steps_go_back:
             yield f"where the steps go back all points are written, but {_FAST_LOADER}"
-        if repeated := [key for key in found.repeated if not key.endswith(TIMINGS)]:
+        if repeated := [key for key in found.repeated if not key.endswith(_TIMINGS)]:
             yield f"{_REPEATED}: {short_list(repeated)}"
         if found.highest_step >= limits.HPARAMS_STEP:
             yield "steps from 2^31 up empty TensorBoard's HParams tab"
