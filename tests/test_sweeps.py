@@ -21,3 +21,10 @@ def test_a_sweep_reads_no_points_and_looks_at_one_record_for_each_run(tensorboar
     assert noticed(results[-1], "at step 18")
     assert statuses(tensorboard.export(sources)) == ["unchanged"] * 12 and len(compared) == 12
     assert statuses(tensorboard.export(save("run-0", branch(0, 40, parts_at=18)))) == ["appended"]
+
+
+def test_a_sweep_that_is_verified_as_it_is_exported_is_looked_up_once(tensorboard, monkeypatch):
+    looked_up, find = [], TensorBoardBackend.find
+    monkeypatch.setattr(TensorBoardBackend, "find", lambda *pair: looked_up.append(pair) or find(*pair))
+    sources = [save(f"run-{number}", branch(number, 6, parts_at=3)) for number in range(4)]
+    assert statuses(tensorboard.export(sources, verify=True)) == ["created"] * 4 and len(looked_up) == 1

@@ -207,6 +207,10 @@ class Backend(EarlierNames, ABC):
         """The record as the tracker has it now, never a remembered one: another machine may have replaced it."""
         return next((each.record for each in self.find(family) if each.id == run.id), run.record)
 
+    def find_again(self, run: StoredRun, family: str) -> Iterable[StoredRun]:
+        """What `find` would now return, with or without the family's other runs."""
+        return self.find(family)
+
     def stored_value(self, name: str, value: Value) -> Value:
         """What `read` returns for a value that was written."""
         return self.held_as(name, value)

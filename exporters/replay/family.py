@@ -136,8 +136,15 @@ class Families:
 
 
 def find_family(backend: Backend, family: str) -> list[TrackerRun]:
-    runs = []
-    for stored in backend.find(family):
-        record = codec.decode(stored.record, stored.name)
-        runs.append(TrackerRun(family, stored, record or RunRecord(), unreadable=record is None))
-    return runs
+    return [_decoded(family, stored) for stored in backend.find(family)]
+
+
+def find_again(backend: Backend, run: TrackerRun) -> list[TrackerRun]:
+    """As the tracker has it now, unless it is gone."""
+    found = backend.find_again(run.stored, run.family)
+    return [_decoded(run.family, stored) for stored in found if stored.id == run.stored.id]
+
+
+def _decoded(family: str, stored: StoredRun) -> TrackerRun:
+    record = codec.decode(stored.record, stored.name)
+    return TrackerRun(family, stored, record or RunRecord(), unreadable=record is None)

@@ -99,7 +99,7 @@ class Replayer:
             return exported
         if refusal := self._backend.capabilities.append_refusal:
             return exported._replace(status="failed", error=f"it is exported, but not verified: {refusal}")
-        checked = self._verifier.verify(job)
+        checked = self._verifier.verify(job, exported.target)
         return exported if checked.status == "verified" else checked
 
     def _with_companion(self, run: Run, main: Outcome, target: TrackerRun, notices: list[str]) -> Outcome:

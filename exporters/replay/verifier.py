@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
-from exporters.model import Entry
+from exporters.model import Entry, Run
 from exporters.replay.compare import Comparison
 from exporters.replay.exporter import DELETED, Job, Outcome
-from exporters.replay.family import Families
+from exporters.replay.family import Families, TrackerRun, find_again
 from exporters.replay.kin import Kin
 from exporters.replay.live.decision import leaves_room_for_live
 from exporters.replay.live.repair import as_it_is
@@ -27,13 +27,14 @@ class Verifier:
         self._backend, self._kin, self._follows_exports = backend, kin, follows_exports
         self._families = Families(backend)
 
-    def verify(self, job: Job) -> Outcome:
+    def verify(self, job: Job, exported_to: TrackerRun | None = None) -> Outcome:
         run, live = job.run, job.live
         if refusal := self._backend.capabilities.append_refusal:
             raise TrackerError(f"there is nothing to verify against: {refusal}")
         families = Families(self._backend) if self._follows_exports else self._families  # an export outdates look-ups
-        relatives = families[run.fingerprint.family]
-        match = best_match(run, relatives.candidates(run), self._backend)
+        match = self._match_with(run, exported_to)
+        if match is None:
+            match = best_match(run, families[run.fingerprint.family].candidates(run), self._backend)
         if match is None and not job.is_companion:
             match = self._kin.match(run, families, job.notices)
         likeness = live.best if live and leaves_room_for_live(match) else None
@@ -41,7 +42,7 @@ class Verifier:
             return Outcome("verified", as_it_is(likeness), likeness.comparison.found)
         if match and match.target.stored.deleted:
             return Outcome("differs", match.target, error=DELETED)
-        target = match.target if match else relatives.closest(run)
+        target = match.target if match else families[run.fingerprint.family].closest(run)
         if target is None:
             only_a_part = f"; live run {likeness}, holds a part of it" if likeness else ""
             return Outcome("differs", error=_ABSENT + only_a_part)
@@ -55,6 +56,12 @@ class Verifier:
         reasons = [] if match else [f"{_ABSENT}: {explain_parting(run, target, parting_step(comparison, target))}"]
         reasons += filter(None, [verdict(comparison, target, job.details)])
         return Outcome("differs" if reasons else "verified", target, comparison.compared, "; ".join(reasons) or None)
+
+    def _match_with(self, run: Run, exported_to: TrackerRun | None) -> Match | None:
+        """Spares each run of a sweep a look-up of all the others."""
+        if exported_to is None or exported_to.record.live:
+            return None
+        return best_match(run, find_again(self._backend, exported_to), self._backend)
 
     def _exactly_held(self, match: Match) -> int:
         """How many of the source's own values there are, if the backend finds just those. Otherwise 0."""

@@ -123,6 +123,9 @@ class TensorBoardBackend(Backend):
         note = files.read_note(_folder_of(run))
         return note.record if note else {}
 
+    def find_again(self, run: StoredRun, family: str) -> list[StoredRun]:
+        return [self._stored(_folder_of(run))]
+
     def has_name(self, name: str) -> bool:
         return _in_use(self._folder(name))
 
