@@ -4,6 +4,7 @@ from exporters import tfevents
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.common import backoff, numbered, sectioned
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
+from exporters.backends.description import link_to_job, new_description
 from exporters.backends.memory import InMemoryBackend
 from exporters.backends.oddities import Oddities
 from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
@@ -34,6 +35,8 @@ __all__ = [
     "Value",
     "backoff",
     "cause",
+    "link_to_job",
+    "new_description",
     "numbered",
     "sectioned",
     "shell_quote",

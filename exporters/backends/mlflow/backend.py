@@ -25,10 +25,11 @@ from exporters.backends import (
     TrackerError,
     TrackerUnreachable,
     Value,
+    link_to_job,
+    new_description,
     shell_quote,
     short_list,
 )
-from exporters.backends.description import link_to_job, new_description
 from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.artifacts import Artifacts, name_refusal
 from exporters.backends.mlflow.connection import Connection

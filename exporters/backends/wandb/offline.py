@@ -21,9 +21,9 @@ from exporters.backends import (
     StoredRun,
     Target,
     TrackerError,
+    new_description,
     shell_quote,
 )
-from exporters.backends.description import new_description
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.mapping import FAMILY, GROUP, RECORD, WandbMapping, to_tags, to_times
 

@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from exporters.backends import Details, Entry, Record
-from exporters.backends.description import new_description
+from exporters.backends import Details, Entry, Record, new_description
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.inexact import inexact, plain
 from exporters.backends.wandb.mapping import GROUP, RECORD, STEP, record_of, to_tags, to_times
