@@ -11,7 +11,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from exporters.ci.github import tell_job, tell_job_at_the_end
 from exporters.errors import UsageError
 from exporters.inspection import Inspection, inspect_runs
 from exporters.model import Axis, Result, Run
@@ -101,7 +100,11 @@ def export(
     """
     asked = Options.checked(locals())
     results = Dispatcher(asked, export=True).dispatch(partial(RunReader(asked).scan, asked.progress))
-    return tell_job(results, asked.dry_run) if asked.ci else results
+    if not asked.ci:
+        return results
+    from exporters.ci.github import tell_job
+
+    return tell_job(results, asked.dry_run)
 
 
 @refuses_unknown_keywords
@@ -190,7 +193,11 @@ def watch(
     if not all(isinstance(source, str) for source in asked.sources):
         raise UsageError("an object cannot be watched; give its Trainer a ReplayCallback")
     batches = follow(RunReader(asked), Dispatcher(asked, export=True), asked.stop or threading.Event(), asked.interval)
-    return tell_job_at_the_end(batches, asked.dry_run) if asked.ci else batches
+    if not asked.ci:
+        return batches
+    from exporters.ci.github import tell_job_at_the_end
+
+    return tell_job_at_the_end(batches, asked.dry_run)
 
 
 @refuses_unknown_keywords

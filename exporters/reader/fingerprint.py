@@ -105,7 +105,10 @@ def closing_checksum(packed: bytes, previous: int = 0) -> int:
 
 def loss_signature(step: int, metrics: Mapping[str, Value]) -> bytes:
     """What a log and a state file have in common."""
-    return b"%d,%b%b" % (step, _rounded(metrics.get("loss")), _rounded(metrics.get("learning_rate")))
+    loss, rate = metrics.get("loss"), metrics.get("learning_rate")
+    if type(loss) is float and type(rate) is float:  # the same bytes, at once
+        return b"%d,%.8f,%.8f," % (step, loss, rate)
+    return b"%d,%b%b" % (step, _rounded(loss), _rounded(rate))
 
 
 def _rounded(value: Value | None) -> bytes:

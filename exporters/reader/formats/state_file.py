@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, takewhile
+from functools import partial
+from itertools import chain, repeat, takewhile
 from typing import Any
 
 import ijson
@@ -17,6 +18,7 @@ from exporters.redact import scrub
 Events = Iterator[tuple[str, Any]]
 
 _EXCERPT_INDENT = 10  # in the second line of ijson's message
+_make_logged = partial(tuple.__new__, Logged)  # like `make_entry`
 
 
 class StateParser:
@@ -81,7 +83,7 @@ class StateParser:
         for event, value in events:
             if event == "end_array":
                 break
-            yield from map(Logged, self._items(event, value, events, 1))
+            yield from map(_make_logged, zip(self._items(event, value, events, 1), repeat(None), repeat(False)))
             self._stream.unclaimed = 0
 
     def _items(self, event: str, value: Any, events: Events, depth: int) -> list[Any]:

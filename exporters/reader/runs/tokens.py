@@ -73,7 +73,7 @@ def _best_count(values: tuple[Value, ...], counters: list[tuple[int, int]]) -> t
     best = None
     for rank, position in counters:
         value = values[position]
-        if not isinstance(value, str) and 0 <= value < math.inf:
+        if not isinstance(value, str) and 0.0 <= value < math.inf:
             if value:
                 return rank, int(value)
             best = rank
