@@ -47,7 +47,7 @@ def test_a_restart_and_a_sweep_are_separate_runs(tracker):
     assert statuses(tracker.export([ODD / "restarted/before-crash", sweep / "lr-1e-4/output"])) == ["created"] * 2
     before = tracker.runs()
     results = tracker.export([ODD / "restarted/after-restart", sweep / "lr-1e-5/output"])
-    assert statuses(results) == ["created"] * 2 and noticed(results[0], "before-crash between steps 50 and 80")
+    assert statuses(results) == ["created"] * 2 and noticed(results[0], "parts from run before-crash at step 60")
     after = tracker.runs()
     assert len(after) == 4 and {name: after[name] for name in before} == before
 

@@ -23,7 +23,7 @@ from exporters.replay.live.repair import STILL_WRITTEN, as_it_is, is_being_writt
 from exporters.replay.live.search import Search
 from exporters.replay.match import Match, Partings, best_match, cannot_change
 from exporters.replay.origin import keeping_first_origin
-from exporters.replay.parting import explain_parting
+from exporters.replay.parting import PartingSteps, explain_parting
 from exporters.replay.plan import KEEPS_ITS_TIMES, Plan, make_plan
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord
@@ -76,6 +76,7 @@ class Exporter:
     def __init__(self, backend: Backend, kin: Kin, dry_run: bool, advance: Callable[[Run, int], None]) -> None:
         self._backend, self._dry_run, self._advance = backend, dry_run, advance
         self._families, self._kin = Families(backend), kin
+        self._parting_steps = PartingSteps(backend)
         self._family_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def export(self, job: Job) -> Outcome:
@@ -125,8 +126,9 @@ class Exporter:
         if decision := self._decide_on_live_runs(job, match, relatives):
             return decision
         if match is None:
-            if not job.lowest_copy and (other := relatives.closest(run)):
-                job.notices.append(f"a separate run: {explain_parting(run, other, partings.get(other))}")
+            if not (job.lowest_copy or job.is_companion) and (other := relatives.closest(run)):
+                step = partings[other] if other in partings else self._parting_steps.read(run, other)
+                job.notices.append(f"a separate run: {explain_parting(run, other, step)}")
             return self._decide_to_create(job, job.lowest_copy, relatives)
         stored, record = match.target.stored, match.record
         if job.new_run and (stored.deleted or record.complete or match.is_doubtful or _doubles_left(match)):

@@ -2,16 +2,43 @@
 
 from __future__ import annotations
 
-from itertools import islice
+from itertools import count, islice
 
+from exporters.backends.contract import Backend
 from exporters.model import Run
 from exporters.replay import evidence
+from exporters.replay.compare import Comparison
 from exporters.replay.family import TrackerRun
+from exporters.replay.match import parting_step
+from exporters.replay.projection import ProjectedRun
 from exporters.wording import short_list
+
+_MOST_READS = 10  # in one command, since in a sweep every run parts from another
+
+
+class PartingSteps:
+    """Reads a run's points where its record shows only between which steps a source parts from it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._reads = count()
+
+    def read(self, run: Run, other: TrackerRun) -> int | None:
+        agreeing, differs_by = evidence.common_start(run.fingerprint.loss_checksums, other.loss_checksums)
+        if differs_by in (None, agreeing + 1) or self._backend.capabilities.append_refusal:
+            return None
+        # A notice is not worth waiting for a thread that is writing that run.
+        if other.failed or next(self._reads) >= _MOST_READS or not other.busy.acquire(blocking=False):
+            return None
+        try:
+            source = ProjectedRun(run, self._backend, other.record.names)
+            return parting_step(Comparison(source, other.record, other.points(self._backend)), other)
+        finally:
+            other.busy.release()
 
 
 def explain_parting(run: Run, other: TrackerRun, step: int | None) -> str:
-    """`step` is what the other's points showed, if they were read. They are not read just for this."""
+    """`step` is what the other's points showed, if they were read."""
     name = other.stored.name
     agreeing, differs_by = evidence.common_start(run.fingerprint.loss_checksums, other.loss_checksums)
     if differs_by is None and (traits := evidence.other_traits(run, other.record)):
