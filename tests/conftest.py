@@ -15,7 +15,18 @@ from wandb_server import WandbServer
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-SETTING_PREFIXES = ("MLFLOW_", "WANDB_", "AWS_", "SAGEMAKER_", "DATABRICKS_", "PG", "HF_", "XDG_")
+SETTING_PREFIXES = (
+    "MLFLOW_",
+    "WANDB_",
+    "AWS_",
+    "SAGEMAKER_",
+    "DATABRICKS_",
+    "PG",
+    "HF_",
+    "XDG_",
+    "TRACKIO_",
+    "GRADIO_",
+)
 USER, PASSWORD = "tester", "made-up-password"
 
 

@@ -22,6 +22,7 @@ BUILT_IN = {
     "tensorboard": "exporters.backends.tensorboard.backend:TensorBoardBackend",
     "mlflow": "exporters.backends.mlflow.backend:MlflowBackend",
     "wandb": "exporters.backends.wandb.backend:WandbBackend",
+    "trackio": "exporters.backends.trackio.backend:TrackioBackend",
     "memory": "exporters.backends.memory:InMemoryBackend",
 }
 

@@ -84,10 +84,14 @@ _replaying = _together(
         metavar="NAME[=WHERE]",
         multiple=True,
         default=["tensorboard"],
-        help="tensorboard[=FOLDER] (the default), mlflow[=URI], wandb[=ENTITY] or a plugin. Repeatable.",
+        help="tensorboard[=FOLDER] (the default), mlflow[=URI], wandb[=ENTITY], trackio[=FOLDER] or a plugin. "
+        "Repeatable.",
     ),
     click.option(
-        "--project", "--experiment", metavar="NAME", help="W&B project, MLflow experiment or TensorBoard subfolder."
+        "--project",
+        "--experiment",
+        metavar="NAME",
+        help="W&B or Trackio project, MLflow experiment or TensorBoard subfolder.",
     ),
     _reading,
     click.option("--group", metavar="NAME", help="The W&B group of each run, and elsewhere its tag group."),
@@ -136,7 +140,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="trainer-replay", message="trainer-replay %(version)s")
 def main() -> None:
-    """Replay Hugging Face Trainer and TRL logs into TensorBoard, MLflow or Weights & Biases.
+    """Replay Hugging Face Trainer and TRL logs into TensorBoard, MLflow, Weights & Biases or Trackio.
 
     A SOURCE is a trainer_state.json (under any name) or its log_history alone, a trainer_log.jsonl or logging.jsonl, a
     TensorBoard event file, a training's console output, a .gz of any of these, a folder at any depth, a glob, a zip or

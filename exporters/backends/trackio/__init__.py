@@ -1,0 +1,1 @@
+"""Trackio, through its local store."""

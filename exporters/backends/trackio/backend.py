@@ -1,0 +1,156 @@
+"""Writes with Trackio's `SQLiteStorage`. It is not exported, but the public `log` sets no times and hides failures."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any, ClassVar
+
+from exporters.backends import (
+    Capabilities,
+    Details,
+    Entry,
+    NewRun,
+    Point,
+    Record,
+    StoredRun,
+    Target,
+    TrackerError,
+    shell_quote,
+)
+from exporters.backends.trackio.mapping import (
+    CREATED,
+    RECORD,
+    STEP,
+    TrackioMapping,
+    details_of,
+    to_config,
+    to_row,
+    to_timestamp,
+)
+
+_DEFAULT_PROJECT = "huggingface"  # as the Trainer's callback has it
+_ROWS_AT_ONCE = 2000
+
+
+class TrackioBackend(TrackioMapping):
+    """Trackio's local store, in a folder (default TRACKIO_DIR, or Trackio's own)."""
+
+    requires: ClassVar[Mapping[str, str]] = {"trackio": "trainer-replay[trackio]"}
+    isolated = True  # Trackio reads TRACKIO_DIR once, when it is imported
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        _point_trackio_at(target.where)
+        from trackio.sqlite_storage import SQLiteStorage
+
+        asked = target.project or _DEFAULT_PROJECT
+        try:
+            SQLiteStorage.validate_project_name(asked)
+        except ValueError as error:
+            raise TrackerError(str(error)) from error
+        self._storage = SQLiteStorage
+        self._database = SQLiteStorage.get_project_db_path(asked)
+        self._project = self._database.stem
+        self.capabilities = Capabilities(
+            keeps_rows=True,
+            axis_remark="Trackio's dashboard chooses the axis: pick train/{key} as its X-axis",
+            remark="; ".join(self._remarks(asked)) or None,
+            open_command=self._open_command(),
+        )
+
+    @property
+    def address(self) -> str:
+        return str(self._database.resolve())
+
+    def find(self, family: str) -> Iterator[StoredRun]:
+        for run_id, name in self._names().items():
+            if run_id.startswith(f"{family}-"):
+                yield self._stored(run_id, name)
+
+    def has_name(self, name: str) -> bool:
+        return name in self._names().values()
+
+    def records(self) -> Iterator[tuple[str, Record]]:
+        for run_id, config in self._storage.get_all_run_configs(self._project).items():
+            if RECORD in config:
+                yield run_id.partition("-")[0], config[RECORD]
+
+    def create(self, new: NewRun) -> StoredRun:
+        run_id = f"{new.family}-{new.id}"  # so that `find` need not read every run's config
+        self._save_config(run_id, new.name, {CREATED: to_timestamp(new.start_ms), RECORD: dict(new.record)})
+        return self._stored(run_id, new.name)
+
+    def save(self, run: StoredRun, record: Record) -> None:
+        self._save_config(run.id, run.name, self._config(run.id) | {RECORD: dict(record)})
+
+    def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
+        self._save_config(run.id, run.name, self._config(run.id) | to_config(details))
+        filled = (entry for entry in entries if entry.keys)
+        while batch := list(islice(filled, _ROWS_AT_ONCE)):
+            rows, steps = [to_row(entry) for entry in batch], [entry.step for entry in batch]
+            times = [to_timestamp(entry.time_ms) for entry in batch]
+            self._storage.bulk_log(self._project, run.name, rows, steps=steps, timestamps=times, run_id=run.id)
+            self.target.alive()
+
+    def read(self, run: StoredRun) -> Iterator[Point]:
+        for row in self._storage.get_logs(self._project, run_id=run.id):
+            for name, value in row.items():
+                if name not in ("step", "timestamp", STEP) and isinstance(value, int | float | str):
+                    yield Point(name, row["step"], value)
+
+    def _names(self) -> dict[str, str]:
+        return {str(run["id"]): str(run["name"]) for run in self._storage.get_run_records(self._project)}
+
+    def _config(self, run_id: str) -> dict[str, Any]:
+        return self._storage.get_run_config(self._project, run_id=run_id) or {}
+
+    def _stored(self, run_id: str, name: str) -> StoredRun:
+        config = self._config(run_id)
+        return StoredRun(run_id, name, config.get(RECORD, {}), details_of(config), str(self._database))
+
+    def _save_config(self, run_id: str, name: str, config: dict[str, Any]) -> None:
+        """A config is saved only with a row. This empty one dates the run, and its `log_id` keeps it from doubling."""
+        if CREATED not in config:
+            raise TrackerError("the run was deleted, or its config replaced, in Trackio")
+        self._storage.bulk_log(
+            self._project,
+            name,
+            [{}],
+            steps=[0],
+            timestamps=[config[CREATED]],
+            config=config,
+            log_ids=[run_id],
+            run_id=run_id,
+        )
+
+    def _remarks(self, asked_project: str) -> Iterator[str]:
+        from trackio.utils import is_network_filesystem
+
+        if asked_project != self._project:
+            yield f"Trackio drops punctuation and spaces from a project's name, so this one is {self._project}"
+        if os.environ.get("TRACKIO_SPACE_ID") or os.environ.get("TRACKIO_SERVER_URL"):
+            yield "only Trackio's local store is written, not TRACKIO_SPACE_ID or TRACKIO_SERVER_URL"
+        if is_network_filesystem(self._database.parent):
+            yield "Trackio's folder is on a network file system, so no other machine may use it during an export"
+
+    def _open_command(self) -> str:
+        show = f"trackio show --project={shell_quote(self._project)}"
+        if not self.target.where:
+            return show
+        folder = str(self._database.parent)
+        if sys.platform == "win32":
+            return f'set "TRACKIO_DIR={folder}" && {show}'
+        return f"TRACKIO_DIR={shell_quote(folder)} {show}"
+
+
+def _point_trackio_at(folder: str | None) -> None:
+    if folder and "://" in folder:
+        raise TrackerError("--to trackio takes a folder, not a URL; `trackio sync` then takes the project to a Space")
+    if folder:
+        os.environ["TRACKIO_DIR"] = str(Path(folder).expanduser())
+    for name in ("TRACKIO_BUCKET_ID", "TRACKIO_DATASET_ID"):  # or a look-up would download over the folder
+        os.environ.pop(name, None)
