@@ -31,12 +31,13 @@ __all__ = [
     "watch",
 ]
 
+_MODULES = ("errors", "model", "backends.registry", "inspection", "api", "callback.hooks")  # the lightest first
+
 
 def __getattr__(name: str) -> object:
     """Imports on first use, so that `--help` costs next to nothing."""
-    for module in (
-        ("errors", "model", "backends.registry", "inspection", "api", "callback.hooks") if name in __all__ else ()
-    ):
-        if found := getattr(import_module(f"exporters.{module}"), name, None):
-            return found
+    if name in __all__:
+        for module in _MODULES:
+            if found := getattr(import_module(f"exporters.{module}"), name, None):
+                return found
     raise AttributeError(f"module 'exporters' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""The logger `exporters`: silent until someone gives it a handler, and always redacted.
+"""The logger `exporters`, which is silent until someone gives it a handler and is always redacted, and `warn`.
 
 Log on this very logger. A child of it would bypass the redaction.
 """
@@ -27,6 +27,11 @@ def hide(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     return text
+
+
+def warn(text: str) -> None:
+    """Is heard without any set-up, and is not redacted. Python's `warnings` would not do: they can be set to raise."""
+    logging.getLogger("trainer_replay").warning("trainer-replay: %s", text)
 
 
 def _redact(record: logging.LogRecord) -> bool:

@@ -124,6 +124,8 @@ class Run:
     name_suffix: str = field(default="", repr=False)  # the end of `name` that tells it from other sources
     name_checksum: str = field(default="", repr=False)  # the suffix of last resort
     carried_notices: tuple[str, ...] = field(default=(), repr=False)  # those of `notices` that concern other folders
+    folder: Any = field(default=None, repr=False, compare=False)  # the output folder's Location, inside the reader
+    attachments: tuple[Attachment, ...] = field(default=(), repr=False)
 
     @property
     def wanted_name(self) -> str:
@@ -139,9 +141,6 @@ class Run:
     def finite(self) -> bool:
         """Whether the last loss, gradient norm and evaluation losses are, even those that a filter took out."""
         return not self.stats.non_finite_since
-
-    folder: Any = field(default=None, repr=False, compare=False)  # the output folder's Location, inside the reader
-    attachments: tuple[Attachment, ...] = field(default=(), repr=False)
 
     @property
     def survey(self) -> HistoryStats:
@@ -171,13 +170,3 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.status not in ("failed", "differs")
-
-
-def conflicting_traits(ours: Mapping[str, int], theirs: Mapping[str, int], shared_losses: int = 0) -> list[str]:
-    """The hyper-parameters that both sides know, and that differ.
-
-    One model has many names, such as its Hub id and a local path. Two models do not give the same losses twice, so
-    the name counts only while the histories have fewer than two `shared_losses`.
-    """
-    ignored = ("_name_or_path", "base_model_name_or_path") if shared_losses >= 2 else ()
-    return [name for name, value in ours.items() if theirs.get(name, value) != value and name not in ignored]

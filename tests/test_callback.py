@@ -68,7 +68,7 @@ def gate(monkeypatch):
         gate.histories.append(json.loads(taken.files["trainer_state.json"])["log_history"])
         return export_snapshot(taken, options)
 
-    monkeypatch.setattr(hooks, "export_in_process", export)
+    monkeypatch.setattr(hooks, "export_in_child", export)
     return gate
 
 

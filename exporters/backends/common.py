@@ -1,4 +1,4 @@
-"""What more than one built-in backend needs."""
+"""Names for series, and pauses between tries: what several backends need."""
 
 from __future__ import annotations
 

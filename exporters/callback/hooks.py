@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,19 +10,17 @@ from numbers import Real
 from typing import Any
 
 from exporters.callback.background import Background
-from exporters.callback.process import export_in_process
+from exporters.callback.process import export_in_child
 from exporters.callback.snapshot import Recorder, Snapshot
 from exporters.ci.github import tell_job
 from exporters.errors import UsageError
-from exporters.log import hide, secret_values
+from exporters.log import hide, secret_values, warn
 from exporters.model import Axis, Result
 from exporters.options import Options, refuses_unknown_keywords
 from exporters.redact import scrub_message
 from exporters.runner.choosing import Chooser
 from exporters.runner.dispatch import Dispatcher
 
-# Unlike the logger `exporters`, this one is heard without any set-up. `warnings` can be set to raise.
-_warnings = logging.getLogger("trainer_replay")
 _CLEAR_UP_SECONDS = 2
 
 
@@ -120,7 +117,7 @@ class ReplayCallback:
     def _export(self, snapshot: Snapshot, abandoned: threading.Event, failure: str) -> None:
         results: list[Result] = []
         with self._only_warning(failure):
-            results = export_in_process(snapshot, self._options, abandoned)
+            results = export_in_child(snapshot, self._options, abandoned)
         for result in results:
             if not result.ok:
                 self._warn(f"{failure} to {result.backend}: {result.error}")
@@ -144,7 +141,7 @@ class ReplayCallback:
 
     def _warn(self, text: str) -> None:
         text = scrub_message(hide(text, secret_values(self._options.options)), self._options.to)
-        _warnings.warning("trainer-replay: %s", text)
+        warn(text)
 
 
 class _Training:

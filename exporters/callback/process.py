@@ -28,7 +28,7 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.callback.proces
 _TURN_SECONDS = 0.2
 
 
-def export_in_process(snapshot: Snapshot, options: Options, abandoned: Event) -> list[Result]:
+def export_in_child(snapshot: Snapshot, options: Options, abandoned: Event) -> list[Result]:
     # Files, not pipes: a data loader that forks meanwhile would hold a pipe open.
     with TemporaryFile() as order, TemporaryFile() as answer, TemporaryFile() as errors:
         pickle.dump((snapshot, options), order)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from exporters.wording import short_list
 
-FEW = 3
+_FEW = 3
 MANY = 10
 _PLAIN_WORD = re.compile(r"[A-Za-z']+[,;:]?")
 _TELLING_WORDS = 6
@@ -19,15 +19,15 @@ def gathered(remarks: Iterable[tuple[str, str]]) -> Iterator[str]:
         kinds[_kind(sentence, name)].setdefault(sentence, {})[name] = None
     for sentences in kinds.values():
         runs = {name: None for names in sentences.values() for name in names}
-        if min(len(sentences), len(runs)) <= FEW:
-            yield from (f"{some_of(names)}: {sentence}" for sentence, names in sentences.items())
+        if min(len(sentences), len(runs)) <= _FEW:
+            yield from (f"{_some_of(names)}: {sentence}" for sentence, names in sentences.items())
         else:
             first, *others = runs
-            yield f"{first}: {next(iter(sentences))} (and the like for {some_of(others)}; --json has each)"
+            yield f"{first}: {next(iter(sentences))} (and the like for {_some_of(others)}; --json has each)"
 
 
-def some_of(names: Collection[str]) -> str:
-    return short_list(names, FEW if len(names) <= MANY else 1)
+def _some_of(names: Collection[str]) -> str:
+    return short_list(names, _FEW if len(names) <= MANY else 1)
 
 
 def _kind(sentence: str, name: str) -> tuple[str, ...]:
@@ -42,5 +42,5 @@ def error_lines(errors: Iterable[tuple[str | None, str, str]]) -> Iterator[str]:
     for source, suffix, error in errors:
         sources[suffix if source else "", error].update({source: None} if source else {})
     for (suffix, error), names in sources.items():
-        subjects = [some_of(names)] if len(names) > MANY else list(names)
+        subjects = [_some_of(names)] if len(names) > MANY else list(names)
         yield from [f"error: {subject}{suffix}: {error}" for subject in subjects] or [f"error: {error}"]

@@ -20,7 +20,7 @@ def _cells(char: str) -> int:
     return 2 if unicodedata.east_asian_width(char) in ("W", "F") else 1
 
 
-def shortened(text: str, width: int) -> str:
+def _shortened(text: str, width: int) -> str:
     """Without its middle. Names mostly differ at the end, so that keeps more."""
     if width_of(text) <= width:
         return text
@@ -100,7 +100,7 @@ def _without_spares(columns: Sequence[Column], room: int) -> list[Column]:
 def _narrowed(names: Column, others: Sequence[Column], below: Sequence[str], width: int) -> Iterator[str]:
     """Names that would look alike once shortened stand whole, above their rows."""
     room = max(width - _span(others), _LEAST_ROOM)
-    short = {name: shortened(name, room) for name in names.cells}
+    short = {name: _shortened(name, room) for name in names.cells}
     uses = Counter(short.values())
     cells = [short[name] if uses[short[name]] == 1 else "" for name in names.cells]
     lines = _aligned([replace(names, cells=cells), *others])

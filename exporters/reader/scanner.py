@@ -16,8 +16,9 @@ from exporters.reader.history import History
 from exporters.reader.runs.assemble import assemble
 from exporters.reader.runs.barren import barren_notices
 from exporters.reader.runs.clock import Anchor
+from exporters.reader.runs.files import ParsedFile, RunFiles
 from exporters.reader.runs.folders import attach_folder_files, version_of, without_idle
-from exporters.reader.runs.group import ParsedFile, RunFiles, group
+from exporters.reader.runs.group import group
 from exporters.reader.runs.naming import name_runs
 from exporters.reader.sources.cache import Parsed
 from exporters.reader.sources.connections import Connections

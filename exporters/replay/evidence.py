@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from exporters.checksums import Checksums
-from exporters.model import TOKENS, Run, conflicting_traits
+from exporters.model import TOKENS, Run
 from exporters.replay.family import TrackerRun
 from exporters.replay.record import RunRecord, closings_digest, digest
+from exporters.telling import conflicting_traits
 
 
 class CommonStart(NamedTuple):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import replace
 from functools import partial
 
 from exporters.errors import SourceError, UsageError
-from exporters.log import keep_out_of_log, logger
+from exporters.log import keep_out_of_log, logger, warn
 from exporters.model import Run
 from exporters.options import Options, Progress
 from exporters.reader.attachments import with_attachments
@@ -18,8 +17,6 @@ from exporters.reader.scanner import Scanner
 from exporters.redact import without_secrets
 from exporters.runner.choosing import Chooser
 from exporters.wording import count, printable, short_list
-
-_warnings = logging.getLogger("trainer_replay")  # unlike the logger `exporters`, it is heard without any set-up
 
 
 class RunReader:
@@ -59,7 +56,7 @@ class RunReader:
         elif notices != self._last_warnings:
             self._last_warnings = notices
             for notice in notices:
-                _warnings.warning("trainer-replay: %s", printable(notice))
+                warn(printable(notice))
 
     def _log_news(self, runs: list[Run], errors: list[SourceError]) -> None:
         """Only what the last scan did not find, or a watch would say the same every two seconds."""

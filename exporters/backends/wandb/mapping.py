@@ -98,7 +98,7 @@ def details_of(remote: Any) -> Details:
     if is_as_its_logger_left_it and "train_loss" not in results:
         results.pop("train_runtime", None)  # transformers 5 keeps the time so far there, which is no result
     group = {GROUP: remote.group} if remote.group else {}
-    return Details(inexact(params), from_tags(remote.tags) | group, inexact(results))
+    return Details(inexact(params), _from_tags(remote.tags) | group, inexact(results))
 
 
 def start_ms_of(remote: Any) -> int | None:
@@ -136,7 +136,7 @@ def to_tags(tags: Mapping[str, str]) -> list[str]:
     return [f"{key}={value}" if value else key for key, value in tags.items() if key != GROUP]
 
 
-def from_tags(tags: Iterable[str]) -> dict[str, str]:
+def _from_tags(tags: Iterable[str]) -> dict[str, str]:
     return {key: value for key, _, value in (tag.partition("=") for tag in tags)}
 
 

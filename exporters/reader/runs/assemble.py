@@ -12,8 +12,8 @@ from exporters.reader.history import History
 from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.dates import date_entries
+from exporters.reader.runs.files import RunFiles
 from exporters.reader.runs.final_results import add_final_results
-from exporters.reader.runs.group import RunFiles
 from exporters.reader.runs.merge import merged_history
 from exporters.reader.runs.naming import RunName
 from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis

@@ -13,7 +13,7 @@ from exporters.model import Dating, Entry, HistoryStats, Run
 from exporters.precision import EIGHT_DECIMALS, FLOAT32, FOUR_DIGITS, Precision
 from exporters.reader.history import NO_TIME, History
 from exporters.reader.runs.clock import Anchor, Clock, Timetable, choose_clock, is_date
-from exporters.reader.runs.group import ParsedFile, RunFiles
+from exporters.reader.runs.files import ParsedFile, RunFiles
 from exporters.reader.runs.pins import Pin, PinnedClock, noting
 from exporters.streams import Stream, history_stats
 

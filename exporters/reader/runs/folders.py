@@ -11,7 +11,7 @@ from exporters.log import logger
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import SideFiles, read_side_files
 from exporters.reader.history import UnrelatedFile
-from exporters.reader.runs.group import RunFiles
+from exporters.reader.runs.files import RunFiles
 from exporters.reader.sources.discover import STATE_NAME, SourceFile
 from exporters.reader.sources.failures import reading
 from exporters.reader.sources.locations import Location

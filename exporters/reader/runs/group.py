@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
-from exporters.model import conflicting_traits
 from exporters.reader.history import History
 from exporters.reader.runs.files import ParsedFile, RunFiles, loss_signatures_of
 from exporters.reader.runs.witnesses import with_witnesses
+from exporters.telling import conflicting_traits
 
 __all__ = ["ParsedFile", "RunFiles", "group"]
 

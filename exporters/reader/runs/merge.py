@@ -10,7 +10,7 @@ from itertools import chain
 from exporters.model import Entry
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.history import Closing, History
-from exporters.reader.runs.group import RunFiles
+from exporters.reader.runs.files import RunFiles
 from exporters.reader.runs.tails import with_tails
 from exporters.streams import Stream
 from exporters.wording import count, short_list

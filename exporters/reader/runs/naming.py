@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from exporters.reader.formats import LOG_NAMES
-from exporters.reader.runs.group import RunFiles
+from exporters.reader.runs.files import RunFiles
 from exporters.reader.sources.locations import Location, StandardInput
 from exporters.redact import scrub
 

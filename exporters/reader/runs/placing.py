@@ -16,7 +16,7 @@ from exporters.reader.formats import console
 from exporters.reader.formats.console import JOBS, Job
 from exporters.reader.formats.contract import Logged
 from exporters.reader.history import History, rebuilt
-from exporters.reader.runs.group import ParsedFile
+from exporters.reader.runs.files import ParsedFile
 from exporters.reader.runs.printed_steps import JobSteps, Pace, Schedule
 from exporters.reader.sources.failures import reading
 from exporters.spool import Spool

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import chain
 
-from exporters.model import Entry, conflicting_traits
+from exporters.model import Entry
 from exporters.precision import FLOAT32, Precision
 from exporters.reader.history import History
 from exporters.reader.runs.files import ParsedFile, RunFiles
 from exporters.reader.runs.trails import LossIndex, Overlap, Trail, agree
-from exporters.telling import SEVERAL, is_telling
+from exporters.telling import SEVERAL, conflicting_traits, is_telling
 
 _WRITER = re.compile(r"tfevents\.\d+\.(?P<host_and_process>.+\.\d+)\.\d+$")
 _ENOUGH_TO_RESUME = 2  # losses that a job's very first steps repeat

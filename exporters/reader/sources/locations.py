@@ -170,14 +170,28 @@ class Answers:
         return Answers, ()  # another process asks for itself
 
 
+class NonLocalLocation(Location):
+    """Outside the local file system, there are no links and no pipes."""
+
+    is_local: ClassVar[bool] = False
+
+    def is_link(self) -> bool:
+        return False
+
+    def is_stream(self) -> bool:
+        return False
+
+    def real(self) -> object:
+        return self
+
+
 @dataclass(frozen=True)
-class RemoteLocation(Location):
+class RemoteLocation(NonLocalLocation):
     origin: str = ""  # the URL that `filesystem` was made for: two archives can hold the same path
     filesystem: Any = field(default=None, compare=False)
     info: dict[str, Any] = field(default_factory=dict, compare=False)  # the last that was heard, to save a request
     archive: OpenedArchive | None = field(default=None, compare=False)
     answers: Answers = field(default_factory=Answers, compare=False, repr=False)
-    is_local: ClassVar[bool] = False
 
     @property
     def is_http(self) -> bool:
@@ -244,15 +258,6 @@ class RemoteLocation(Location):
         if self.is_http:  # a web server shows a folder as a page of links
             return self._info().get("mimetype") == "text/html" and not self.name.endswith((".json", ".jsonl", ".txt"))
         return not self.path or self._info()["type"] == "directory"
-
-    def is_link(self) -> bool:
-        return False
-
-    def is_stream(self) -> bool:
-        return False
-
-    def real(self) -> object:
-        return self
 
     def children(self) -> list[tuple[Location, bool]]:
         if (items := self.answers.listings.get(self.path)) is None:

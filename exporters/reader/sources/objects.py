@@ -11,20 +11,19 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 from exporters.reader.formats.side_files import ARGUMENTS
-from exporters.reader.sources.locations import Location
+from exporters.reader.sources.discover import STATE_NAME
+from exporters.reader.sources.locations import Location, NonLocalLocation
 
-_STATE_NAME = "trainer_state.json"
 _TORCH_PICKLE_PROTOCOL = 2
 
 
 @dataclass(frozen=True)
-class MemoryLocation(Location):
+class MemoryLocation(NonLocalLocation):
     files: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)  # by name, in one folder
     identity: object = field(default_factory=object, repr=False)
-    is_local: ClassVar[bool] = False
 
     @property
     def parent(self) -> Location:
@@ -35,15 +34,6 @@ class MemoryLocation(Location):
 
     def is_folder(self) -> bool:
         return "/" not in self.path
-
-    def is_link(self) -> bool:
-        return False
-
-    def is_stream(self) -> bool:
-        return False
-
-    def real(self) -> object:
-        return self
 
     def children(self) -> list[tuple[Location, bool]]:
         return [(self.child(name), False) for name in self.files]
@@ -85,11 +75,11 @@ def _is_entry(item: object) -> bool:
 
 
 def _state_file(label: str, state: Mapping[str, Any], name: str = "", side: Mapping[str, bytes] = {}) -> Location:
-    return state_among({**side, _STATE_NAME: as_saved(state)}, label, name)
+    return state_among({**side, STATE_NAME: as_saved(state)}, label, name)
 
 
 def state_among(files: Mapping[str, bytes], label: str, folder_name: str) -> Location:
-    return MemoryLocation(folder_name or "run", label, files).child(_STATE_NAME)
+    return MemoryLocation(folder_name or "run", label, files).child(STATE_NAME)
 
 
 def as_saved(state: Mapping[str, Any]) -> bytes:
