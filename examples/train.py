@@ -38,10 +38,10 @@ def scores(prediction):
     }
 
 
-def main(folder="output/tiny-gpt2"):
+def tiny_trainer(folder):
     set_seed(42)
     shape = {"n_embd": 16, "n_head": 2, "n_layer": 1, "n_positions": LENGTH, "vocab_size": VOCABULARY}
-    trainer = Trainer(
+    return Trainer(
         model=GPT2LMHeadModel(GPT2Config(**shape, bos_token_id=0, eos_token_id=0)),
         args=TrainingArguments(
             output_dir=folder,
@@ -60,6 +60,10 @@ def main(folder="output/tiny-gpt2"):
         eval_dataset={"in": counting(24, stride=1), "out": counting(24, stride=3)},
         compute_metrics=scores,
     )
+
+
+def main(folder="output/tiny-gpt2"):
+    trainer = tiny_trainer(folder)
     trainer.save_metrics("train", trainer.train().metrics)
     trainer.save_model()
     trainer.save_state()  # without this, only the checkpoints have a trainer_state.json

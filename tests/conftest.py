@@ -74,7 +74,7 @@ def empty_working_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def mixed(tmp_path):
     """Twelve real trainings in runs/, their console output in slurm/, and their live logs in tb/ and mlflow.db."""
-    with tarfile.open(Path(__file__).parent / "runs" / "mixed.tar.gz") as archive:
+    with tarfile.open(Path(__file__).parent.parent / "examples" / "mixed.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path / "mixed"
 
