@@ -1,8 +1,16 @@
+import ast
+import os
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
 from helpers import ROOT
+
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+END_OF_OUTPUT = "-- end of output --"
 
 
 def test_the_command_reference_is_current():
@@ -10,10 +18,55 @@ def test_the_command_reference_is_current():
     assert (ROOT / "docs" / "commands.md").read_text() == generated
 
 
-def test_links_lead_to_files():
-    links = [
-        page.parent / target
-        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
-    ]
-    assert links and [link for link in links if not link.exists()] == []
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_headings():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs" / "README.md").read_text()
+    assert [page.name for page in PAGES if page.name != "README.md" and f"({page.name})" not in index] == []
+
+
+def test_the_messages_on_the_errors_page_are_in_the_source():
+    nodes = (node for file in ROOT.glob("exporters/**/*.py") for node in ast.walk(ast.parse(file.read_text())))
+    texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    first_cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "errors.md").read_text(), re.MULTILINE)
+    messages = re.findall("`(.*?)`", " ".join(first_cells))
+    assert messages and [message for message in messages if message not in texts] == []
+
+
+def transcript(page):
+    """Each command of the page's console blocks, with the output that is shown for it."""
+    blocks = "".join(re.findall(r"```console\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", "")
+    steps = [step.split("\n", 1) for step in re.split(r"^\$ ", blocks, flags=re.MULTILINE)[1:]]
+    return [(command, shown) for command, shown in steps if not command.startswith("pip install")]
+
+
+def as_pattern(shown):
+    """An ellipsis stands for anything, and a run's id for any other."""
+    return re.sub("[0-9a-f]{32}", "[0-9a-f]{32}", ".*".join(map(re.escape, re.split(r"\.\.\.\n?", shown))))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/backfill.md", "docs/viewing.md", "docs/ci.md"])
+def test_a_guides_commands_print_what_it_shows(page):
+    shutil.copytree(ROOT / "examples", "examples")
+    Path(".venv/bin").mkdir(parents=True)
+    Path(".venv/bin/activate").touch()
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    steps = transcript(ROOT / page)
+    script = "".join(f"{command} 2>&1; echo '{END_OF_OUTPUT}'\n" for command, _ in steps)
+    outputs = subprocess.check_output(["sh", "-c", script], text=True, env=environment).split(f"{END_OF_OUTPUT}\n")
+    assert steps
+    for (command, shown), printed in zip(steps, outputs[:-1], strict=True):
+        assert re.fullmatch(as_pattern(shown), printed, re.DOTALL), f"$ {command}\n{printed}"
