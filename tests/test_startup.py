@@ -14,7 +14,10 @@ def test_the_built_in_backends_are_our_entry_points():
 def test_a_plain_export_leaves_the_slow_modules_alone(tmp_path):
     state = tmp_path / "trainer_state.json"
     state.write_text('{"log_history": [{"step": 1, "loss": 2.0}]}')
-    code = "import sys, exporters; print(exporters.export(sys.argv[1], to='memory')[0].status, *sys.modules)"
+    code = (
+        "import sys; at_start = set(sys.modules); import exporters; "  # a .pth file may have imported anything
+        "print(exporters.export(sys.argv[1], to='memory')[0].status, *set(sys.modules) - at_start)"
+    )
     printed = subprocess.run([sys.executable, "-c", code, state], capture_output=True, text=True, check=True).stdout
     status, *modules = printed.split()
     assert status == "created"
