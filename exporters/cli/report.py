@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import signal
 import sys
 import threading
@@ -15,6 +14,7 @@ from typing import NamedTuple, NoReturn
 
 from exporters.cli.gathering import MANY, error_lines, gathered
 from exporters.cli.layout import Column, width_of
+from exporters.cli.standing import Standing
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
 from exporters.log import logger
 from exporters.model import Result
@@ -71,20 +71,17 @@ class Report:
 
         handle_with(wind_up)
         passes = watch(stop=stop)
-        latest: dict[object, Result] = {}
+        standing = Standing()
         said: set[object] = set()
         if not self.quiet:
             say_wrapped("Watching. Ctrl-C stops after one last look; a second one stops at once.", err=True)
         for results in passes:
-            for result in results:
-                if result.ok:  # it makes good an earlier failure of its run, or of the folder that was still empty
-                    latest = {key: old for key, old in latest.items() if old.ok or not _mends(result, old)}
-                latest[result.backend, result.location or result.run_id or result.run or result.source] = result
+            standing.update(results)
             if not self.quiet:
                 self._list([result for result in results if result.ok], in_passing=True)
                 _say_notices(results, said)
             _say_errors(results)
-        self._finish(list(latest.values()), said, is_watch=True)
+        self._finish(standing.results, said, is_watch=True)
 
     def _finish(self, results: Sequence[Result], said: set[object], is_watch: bool) -> NoReturn:
         """What matters most comes last, since that is what stays on the screen."""
@@ -166,9 +163,3 @@ def _say_notices(results: Sequence[Result], said: set[object]) -> None:
 def _say_errors(results: Sequence[Result]) -> None:
     for line in error_lines((r.run and r.source, f" ({r.backend})", r.error) for r in results if r.error):
         say_wrapped(line, err=True)
-
-
-def _mends(new: Result, old: Result) -> bool:
-    searched = os.path.normpath(old.source).rstrip(os.sep + "*")
-    is_found_there = old.run is None and searched in os.path.normpath(new.source)
-    return new.backend == old.backend and (new.run == old.run or is_found_there)
