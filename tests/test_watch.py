@@ -13,6 +13,7 @@ from loopback import wait_for
 
 import exporters
 from exporters.reader import histories
+from exporters.standing import Standing
 
 
 def test_a_growing_folder_ends_as_one_whole_run(tracker):
@@ -91,3 +92,14 @@ def test_a_side_file_that_is_rewritten_is_read_again(tensorboard):
     assert list(map(statuses, passes)) == [["appended"]]
     series = tensorboard.only_run().series
     assert [series[f"eval/{key}"] for key in ("f1", "recall", "accuracy")] == [[(2, 0.5)], [(2, 0.25)], [(2, 0.75)]]
+
+
+@pytest.mark.parametrize(
+    ("searched", "is_mended"), [("run1", False), ("run10", True), ("./run10/", True), ("run*", True), ("ru", False)]
+)
+@pytest.mark.parametrize("spelled", [str, os.path.abspath])
+def test_a_run_makes_good_only_the_source_that_it_was_found_in(searched, is_mended, spelled):
+    standing = Standing()
+    standing.update([exporters.Result(None, spelled(searched), "tensorboard", "failed")])
+    standing.update([exporters.Result("run10", "run10/checkpoint-1/trainer_state.json", "tensorboard", "created")])
+    assert all(result.ok for result in standing.results) == is_mended

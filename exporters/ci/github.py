@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from exporters.ci.environment import is_github
 from exporters.model import Result
+from exporters.standing import Standing
 from exporters.wording import cause, count, printable
 
 _WORST_FIRST = ("failed", "differs", "created", "appended", "verified", "unchanged", "skipped")
@@ -31,13 +32,13 @@ def tell_job(results: list[Result], dry_run: bool) -> list[Result]:
 
 def tell_job_at_the_end(batches: Iterable[list[Result]], dry_run: bool) -> Iterator[list[Result]]:
     """For a watch: one summary, with each run's last result."""
-    latest: dict[tuple[str, str], Result] = {}
+    standing = Standing()
     try:
         for results in batches:
-            latest |= {(result.backend, result.run or result.source): result for result in results}
+            standing.update(results)
             yield results
     finally:
-        tell_job(list(latest.values()), dry_run)
+        tell_job(standing.results, dry_run)
 
 
 def _append(path: str | None, lines: Iterable[str]) -> None:

@@ -14,10 +14,10 @@ from typing import NamedTuple, NoReturn
 
 from exporters.cli.gathering import MANY, error_lines, gathered
 from exporters.cli.layout import Column, width_of
-from exporters.cli.standing import Standing
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
 from exporters.log import logger
 from exporters.model import Result
+from exporters.standing import Standing
 from exporters.wording import count
 
 

@@ -1,7 +1,9 @@
-"""Where each run of a watch stands, for the closing table and the exit status."""
+"""Where each run of a watch stands, for the closing table, the exit status and a CI job's outputs."""
 
 import os
 from collections.abc import Iterable
+from fnmatch import fnmatch
+from pathlib import PurePath
 
 from exporters.model import Result
 
@@ -23,6 +25,11 @@ class Standing:
 
 def _mends(new: Result, old: Result) -> bool:
     """A success makes good an earlier failure of its run, or of the folder that was still empty."""
-    searched = os.path.normpath(old.source).rstrip(os.sep + "*")
-    is_found_there = old.run is None and searched in os.path.normpath(new.source)
+    is_found_there = old.run is None and _lies_in(new.source, old.source)
     return new.backend == old.backend and (new.run == old.run or is_found_there)
+
+
+def _lies_in(found: str, searched: str) -> bool:
+    """`searched` is a file, a folder or a glob."""
+    file, place = (PurePath(os.path.abspath(os.path.expanduser(each))) for each in (found, searched))
+    return any(each == place or fnmatch(str(each), str(place)) for each in (file, *file.parents))
