@@ -1,4 +1,4 @@
-"""Replay Hugging Face Trainer and TRL logs into TensorBoard, MLflow or Weights & Biases."""
+"""Replay Hugging Face Trainer and TRL logs into TensorBoard, MLflow, Weights & Biases or Trackio."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
