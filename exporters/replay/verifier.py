@@ -44,8 +44,7 @@ class Verifier:
             return Outcome("differs", match.target, error=DELETED)
         target = match.target if match else families[run.fingerprint.family].closest(run)
         if target is None:
-            only_a_part = f"; live run {likeness}, holds a part of it" if likeness else ""
-            return Outcome("differs", error=_ABSENT + only_a_part)
+            return Outcome("differs", error=f"live run {likeness}, holds a part of it" if likeness else _ABSENT)
         comparison = match.comparison if match else None
         if match and comparison is None and (points := self._exactly_held(match)):
             faults = describe(summary_faults(run, target, job.details))
