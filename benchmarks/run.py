@@ -123,7 +123,7 @@ def is_logged(key):
 
 
 def tensorboard(bench):
-    bench.against_loop("tensorboard", [bench.state(15_000)], 375_000, 20)
+    bench.against_loop("tensorboard", [bench.state(15_000)], 375_000, 40)
 
 
 def mlflow_sqlite(bench):

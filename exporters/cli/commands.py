@@ -13,8 +13,6 @@ from typing import Any
 import click
 
 import exporters
-from exporters.cli.layout import Column
-from exporters.cli.terminal import reopen_closed_streams, say, say_json, say_table
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -115,6 +113,8 @@ _replaying = _together(
 
 @contextmanager
 def _exit_codes(advice: str = "") -> Iterator[None]:
+    from exporters.cli.terminal import say
+
     try:
         yield
     except exporters.UsageError as error:
@@ -149,6 +149,8 @@ def main() -> None:
     Exit status: 0 all done; 1 a run failed or differs; 2 wrong usage; 130 interrupted. If nobody reads the output
     any more, as after `| head`, the work goes on and the status is the same.
     """
+    from exporters.cli.terminal import reopen_closed_streams
+
     reopen_closed_streams()
     gc.set_threshold(100_000)  # entries are many small objects without cycles
     atexit.register(gc.freeze)  # or Python would end by searching every module for cycles
@@ -206,6 +208,9 @@ def inspect(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @_output
 def backends(as_json: bool) -> None:
     """List the installed backends, and how to get the others."""
+    from exporters.cli.layout import Column
+    from exporters.cli.terminal import say_json, say_table
+
     with _exit_codes():
         found = exporters.list_backends()
     if as_json:
