@@ -10,9 +10,10 @@ from helpers import history, losses, noticed, read_one, save, save_log, statuses
 from exporters import export, verify
 from exporters.backends import InMemoryBackend, Target
 from exporters.checksums import Checksums
+from exporters.errors import TrackerError
 from exporters.precision import Precision
 from exporters.replay import codec
-from exporters.replay.evidence import reason_to_read
+from exporters.replay.evidence import is_another_run, reason_to_read
 from exporters.replay.family import find_family
 from exporters.replay.record import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled
 
@@ -27,10 +28,13 @@ class Memory:
     def export(self, entries, **options):
         return export(save("run", entries), self.to, **options)
 
+    def relative_of(self, run):
+        [candidate] = find_family(self.backend, run.fingerprint.family)
+        return candidate
+
     def reason_to_read(self, source, **options):
         run = read_one(source, **options)
-        [candidate] = find_family(self.backend, run.fingerprint.family)
-        return reason_to_read(run, candidate)
+        return reason_to_read(run, self.relative_of(run))
 
     def curves(self, name="loss"):
         return [[(e.step, e.metrics[name]) for e in run.entries if name in e.keys] for run in self.runs.values()]
@@ -137,6 +141,26 @@ def test_a_shorter_branch_between_two_checksums_is_another_run(memory):
     memory.export(history(15))
     [result] = memory.export(history(12, parts_at=10))
     assert result.status == "created" and noticed(result, "parts from run run at step 10")
+
+
+@pytest.mark.parametrize(("parts_at", "is_another"), [(None, False), (16, False), (15, True), (10, True)])
+def test_a_loss_checksum_that_differs_tells_another_run_without_its_points(memory, parts_at, is_another):
+    memory.export(history(15))
+    run = read_one(save("longer", history(20, parts_at)))
+    assert is_another_run(run, memory.relative_of(run).record) == is_another
+
+
+def test_an_earlier_checkpoint_does_not_make_an_interrupted_export_complete(memory, monkeypatch):
+    def fail(*arguments):
+        raise TrackerError("the tracker went away")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(InMemoryBackend, "write", fail)
+        assert statuses(memory.export(history(12))) == ["failed: the tracker went away"]
+    run = read_one(save("earlier", history(6)))
+    assert statuses(memory.export(history(6))) == ["appended"] and not memory.relative_of(run).record.complete
+    assert statuses(memory.export(history(12))) == ["appended"] and memory.relative_of(run).record.complete
+    assert memory.curves() == [losses(history(12))]
 
 
 def test_histories_without_a_loss_or_a_series_in_common_are_two_runs(memory):
