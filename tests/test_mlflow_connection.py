@@ -56,7 +56,7 @@ def test_a_path_with_a_drive_is_opened_as_that_folder(connect, tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("uri", "remedy"),
     [
-        (ARN, "pip install sagemaker-mlflow"),
+        (ARN, "pip install sagemaker-mlflow importlib-metadata"),
         (AZURE, "pip install azureml-mlflow"),
         ("postgres://127.0.0.1/a", "knows no scheme postgres"),
         ("postgresql+psycopg2://127.0.0.1/a", 'pip install "psycopg2-binary"'),

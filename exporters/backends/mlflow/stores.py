@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 FILE_SCHEMES = ("", "file")
 SQL_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
-_PLUGINS = {"arn": "sagemaker-mlflow", "azureml": "azureml-mlflow"}
+# SageMaker's plugin imports importlib-metadata without asking for it, and MLflow 3.19 does not bring it.
+_PLUGINS = {"arn": "sagemaker-mlflow importlib-metadata", "azureml": "azureml-mlflow"}
 _PACKAGES = {
     "psycopg": "psycopg[binary]",
     "psycopg2": "psycopg2-binary",
@@ -48,14 +49,16 @@ def sqlite_file(uri: str) -> Path:
 
 def open_client(uri: str) -> MlflowClient:
     from mlflow import MlflowClient
-    from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
+    from mlflow.exceptions import MlflowException
 
     scheme = scheme_of(uri)
     try:
         if scheme in SQL_SCHEMES and scheme != "sqlite":
             _try_database(uri)
         return MlflowClient(uri)
-    except UnsupportedModelRegistryStoreURIException as error:  # raised for tracking stores too
+    except MlflowException as error:
+        if not hasattr(error, "supported_uri_schemes"):  # an unknown scheme's error, whose class varies by version
+            raise
         if scheme in _PLUGINS:
             raise TrackerUnreachable(f"MLflow needs a plugin for {scheme}: pip install {_PLUGINS[scheme]}") from error
         raise TrackerUnreachable(
