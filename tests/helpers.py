@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import exporters
@@ -81,15 +82,21 @@ def command(*arguments, env=None, **options):
     return done
 
 
+@contextmanager
+def heeding_ctrl_c():
+    """A shell's background job ignores Ctrl-C, and passes that on to its children."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, inherited)
+
+
 def start(*arguments):
     """In a process group of its own, as a shell starts it."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    # A shell's background job ignores Ctrl-C, and would pass that on.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
+    with heeding_ctrl_c():
         return subprocess.Popen(["trainer-replay", *map(str, arguments)], start_new_session=True, **pipes)
-    finally:
-        signal.signal(signal.SIGINT, inherited)
 
 
 def strict_results(output):

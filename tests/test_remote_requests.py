@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import fsspec
 import pytest
-from helpers import history, losses, read_one, save, series, write
+from helpers import heeding_ctrl_c, history, losses, read_one, save, series, write
 from loopback import FileServer, serving, wait_for
 from test_read_failures import level, outcome, scanner
 
@@ -88,7 +88,7 @@ def test_ctrl_c_does_not_wait_for_a_silent_server():
         answer.wait(30)
 
     before = set(threading.enumerate())
-    with pytest.raises(KeyboardInterrupt):
+    with heeding_ctrl_c(), pytest.raises(KeyboardInterrupt):
         list(side_by_side(ask, range(100), lambda item: True))
     workers = set(threading.enumerate()) - before
     assert workers and all(worker.daemon for worker in workers)
