@@ -20,7 +20,7 @@ from inputs import write_state
 from sweep import sweep
 
 HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parent / "tests"))
+sys.path.insert(0, str(HERE.parent / "tests" / "support"))
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_ERROR_REPORTING="false")
 
 from checkpoints import kept_checkpoints, long_watch  # noqa: E402

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 import tarfile
 import uuid
@@ -28,6 +29,14 @@ SETTING_PREFIXES = (
     "GRADIO_",
 )
 USER, PASSWORD = "tester", "made-up-password"
+LOOPBACK_ONLY = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -149,3 +158,19 @@ def wandb(monkeypatch):
 @pytest.fixture(params=["tensorboard", "mlflow", "wandb"])
 def tracker(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import expect, sync_playwright
+
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        (pytest.fail if os.environ.get("REQUIRE_BROWSER") else pytest.skip)("no Chromium or Chrome on PATH")
+    expect.set_options(timeout=90_000)
+    # Chromium keeps a socket in TMPDIR, and the tests' own is too long a path for one.
+    env = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=LOOPBACK_ONLY, env=env)
+        yield browser.new_page(viewport={"width": 1500, "height": 1000})
+        browser.close()

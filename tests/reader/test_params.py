@@ -1,33 +1,13 @@
 """Hyper-parameters, results, and the secrets among them."""
 
-import argparse
 import os
-import pickle
-import shutil
 from pathlib import Path
 
 import pytest
-from helpers import EXAMPLE, TOKEN, command, history, noticed, read_one, save, save_log, series, statuses, write
+from helpers import history, noticed, read_one, save, save_arguments, save_log, series, statuses, write
 
 import exporters
 from exporters.redact import scrub, without_secrets
-
-
-def save_arguments(folder, protocol=2, **fields):
-    write(f"{folder}/training_args.bin", pickle.dumps(argparse.Namespace(**fields), protocol))
-
-
-def test_params_have_the_live_callbacks_spelling(tracker):
-    assert statuses(tracker.export(EXAMPLE, params={"data": "v2"}, tags={"team": "a"})) == ["created"]
-    run = tracker.only_run()
-    expected = {
-        "tensorboard": [0.005, "linear", 16, "None", "v2"],
-        "mlflow": ["0.005", "linear", "16", "None", "v2"],
-        "wandb": [0.005, "linear", 16, None, "v2"],
-    }
-    keys = ("learning_rate", "lr_scheduler_type", "n_embd", "pad_token_id", "data")
-    assert [run.params[key] for key in keys] == expected[tracker.kind]
-    assert run.tags["team"] == "a"
 
 
 @pytest.mark.parametrize("protocol", range(2, 6))
@@ -128,22 +108,3 @@ def test_secrets_are_known_by_what_comes_before_them(text):
 def test_what_only_sounds_like_a_secret_stays():
     fields = {"pad_token_id": 0, "max_new_tokens": 9, "eos_token": "</s>", "tokenizer": "gpt2", "top_k_per_token": 2}
     assert without_secrets(fields, []) == fields
-
-
-def test_a_planted_token_reaches_no_tracker_and_no_output(wandb, tmp_path):
-    save(
-        "run",
-        [{"step": 1, "loss": 1, "note": f"with {TOKEN}", "api_key": "shapeless"}],
-        best_model_checkpoint=f"https://u:{TOKEN}@host/x",
-    )
-    save_arguments("run", hub_token="shapeless-secret", extra={"flags": [f"--key {TOKEN}"]}, max_new_tokens=7)
-    write("run/config.json", {"use_auth_token": "shapeless-secret", "comment": TOKEN})
-    to = ["--to", "tensorboard", "--to", "mlflow=sqlite:///runs.db", *wandb.arguments]
-    done = command("export", "run", *to, "--json", "--tag", f"t={TOKEN}", "--param", f"p={TOKEN}")
-    assert done.returncode == 0 and "withheld" in done.stderr
-    shutil.rmtree("run")
-    files = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    for everything in (files, repr(wandb.server.runs).encode()):
-        assert b"max_new_tokens" in everything
-        assert TOKEN.encode() not in everything and b"shapeless" not in everything
-    assert TOKEN not in done.stdout + done.stderr

@@ -12,7 +12,6 @@ import pytest
 from helpers import EXAMPLE
 from loopback import dead_server, serving
 from playwright.sync_api import expect
-from test_dashboards import page  # noqa: F401
 
 from exporters import export, read
 from exporters.backends import Target, sectioned
@@ -137,7 +136,7 @@ def test_without_a_folder_trackio_chooses_and_a_dry_run_leaves_it_alone(tmp_path
     assert result.view == "trackio show --project=huggingface"
 
 
-def test_the_printed_command_opens_a_dashboard_with_the_charts(page, tmp_path):  # noqa: F811
+def test_the_printed_command_opens_a_dashboard_with_the_charts(page, tmp_path):
     [result] = export(EXAMPLE, to="trackio=my runs", project="replayed")
     # BROWSER keeps Trackio from opening the desktop's own.
     command = ["env", "BROWSER=true", "GRADIO_SERVER_PORT={port}", "GRADIO_NUM_PORTS=1", "sh", "-c", result.view]

@@ -21,7 +21,7 @@ def real_trainer():
 
 
 def train(fatal_step=-1, **options):
-    arguments = [PYTHON, ROOT / "tests" / "preempted_training.py", json.dumps(options), str(fatal_step)]
+    arguments = [PYTHON, ROOT / "tests" / "support" / "preempted_training.py", json.dumps(options), str(fatal_step)]
     environment = os.environ | {"PLANTED_TOKEN": TOKEN}
     return subprocess.run(
         arguments, env=environment, capture_output=True, text=True, timeout=600, start_new_session=True

@@ -1,6 +1,6 @@
 """Records what the Trainer's own W&B callback sends to the stand-in, for tests that have no torch.
 
-    python tests/live_wandb/record.py    # needs torch, transformers, accelerate, wandb and psutil
+    python tests/support/live_wandb/record.py    # needs torch, transformers, accelerate, wandb and psutil
 
 It writes recorded.json: for each training, the state that it saved at its end, and the runs that the stand-in held.
 """

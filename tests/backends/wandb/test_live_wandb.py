@@ -1,19 +1,18 @@
-"""Runs that the Trainer's own callback logged to W&B. tests/live_wandb/record.py recorded them."""
+"""Runs that the Trainer's own callback logged to W&B. tests/support/live_wandb/record.py recorded them."""
 
 import copy
 import json
 import math
 import time
 from functools import partial
-from pathlib import Path
 
 import pytest
-from helpers import losses, noticed, save, statuses, write
+from helpers import ROOT, losses, noticed, save, statuses, write
 from wandb_server import StoredRun
 
 from exporters.backends.wandb.adoption import with_new_definitions
 
-RECORDED = json.loads((Path(__file__).parent / "live_wandb" / "recorded.json").read_text())
+RECORDED = json.loads((ROOT / "tests" / "support" / "live_wandb" / "recorded.json").read_text())
 STATES = RECORDED["states"]
 
 

@@ -1,7 +1,9 @@
 """Inputs for the tests, and the command as a user runs it."""
 
+import argparse
 import json
 import os
+import pickle
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import exporters
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "tiny-gpt2"
 RUNS = ROOT / "tests" / "runs"
 ODD = RUNS / "odd"
@@ -50,6 +52,10 @@ def save_log(folder, entries):
         for e in entries
     ]
     return write(Path(folder, "trainer_log.jsonl"), "".join(json.dumps(line) + "\n" for line in lines))
+
+
+def save_arguments(folder, protocol=2, **fields):
+    write(f"{folder}/training_args.bin", pickle.dumps(argparse.Namespace(**fields), protocol))
 
 
 def read_one(source, **options):

@@ -9,7 +9,7 @@ import fsspec
 import pytest
 from helpers import EXAMPLE, command, read_one, series
 from loopback import Loopback, serving
-from test_remote import Hub, assert_exports_the_example
+from remote_sources import Hub, assert_exports_the_example
 
 import exporters
 from exporters.reader.sources import hub_links

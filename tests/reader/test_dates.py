@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import command, history, noticed, read_one, save, save_log, strict_results
 from loopback import Loopback
-from test_remote import Hub
+from remote_sources import Hub
 
 import exporters
 from exporters.replay.record import ClockSpan, RunRecord

@@ -11,7 +11,7 @@ import fsspec
 import pytest
 from helpers import heeding_ctrl_c, history, losses, read_one, save, series, write
 from loopback import FileServer, serving, wait_for
-from test_read_failures import level, outcome, scanner
+from scanning import level, outcome, scanner
 
 from exporters.reader.sources import failures
 from exporters.reader.sources.locations import RemoteLocation

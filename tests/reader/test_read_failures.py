@@ -13,12 +13,11 @@ from contextlib import contextmanager
 import pytest
 from helpers import history, losses, noticed, read_one, save, save_log, series, statuses, write
 from loopback import FileServer
+from scanning import level, outcome, scanner
 
 import exporters
 from exporters import spool
 from exporters.reader.formats.normalize import Normalizer
-from exporters.reader.runs.clock import Anchor
-from exporters.reader.scanner import Scanner
 from exporters.reader.sources import failures
 from exporters.reader.sources.locations import Location, RemoteLocation
 
@@ -34,15 +33,6 @@ def no_pauses(monkeypatch):
 def checkpoints():
     save("out/checkpoint-1", history(1))
     save("out/checkpoint-3", history(3))
-
-
-def scanner(*sources):
-    return Scanner(sources, None, Anchor(None, None), False)
-
-
-def outcome(scanning):
-    runs, errors = scanning.scan()
-    return [run.results["final_step"] for run in runs], [str(error) for error in errors]
 
 
 def fail_to_open(monkeypatch, ending, error, times=99):
@@ -190,10 +180,6 @@ def test_a_side_files_bad_content_is_only_a_notice(name, content):
     write(f"out/{name}", content)
     run = read_one("out")
     assert noticed(run, f"left out out/{name}") and not noticed(run, "bug")
-
-
-def level(loss):
-    return [{"step": step, "loss": loss} for step in range(1, 4001)]
 
 
 @pytest.mark.parametrize("new_loss", [0.75, 0.123456])  # the same size, and another
