@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from exporters.errors import UsageError
-from exporters.inspection import Inspection, inspect_runs
+from exporters.inspection.summaries import Inspection, inspect_runs
 from exporters.model import Axis, Result, Run
 from exporters.options import Options, Progress, Sources, refuses_unknown_keywords
 from exporters.runner.dispatch import Dispatcher

@@ -1,11 +1,12 @@
 """Every error that the package raises on purpose, and what it says of those that it does not."""
 
+import errno
 import sys
 import traceback
 
-from exporters.log import logger
-from exporters.redact import scrub_message
-from exporters.wording import cause, typed_cause
+from exporters.support.log import logger
+from exporters.support.redact import scrub_message
+from exporters.support.wording import cause, typed_cause
 
 
 class ReplayError(Exception):
@@ -67,3 +68,8 @@ def is_our_bug(error: BaseException) -> bool:
     # The standard library raises on behalf of whoever called it.
     callers = [package for package in packages if package not in sys.stdlib_module_names]
     return callers[-1:] == ["exporters"]
+
+
+def reader_has_gone(error: OSError) -> bool:
+    """Whether a write failed because the program at the other end of the pipe has ended."""
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and error.errno == errno.EINVAL)

@@ -10,8 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from exporters.checksums import Checksums
 from exporters.precision import EXACT, Precision
+from exporters.support.checksums import Checksums
+from exporters.support.wording import numbered
 
 Value = float | int | str
 Axis = Literal["step", "epoch", "tokens"]
@@ -133,9 +134,18 @@ class Run:
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each entry: `step`, `time` in UTC, and a column for each series. Needs pandas."""
-        from exporters.frames import to_frame
+        try:
+            import pandas
+        except ImportError as error:
+            raise ImportError("Run.to_pandas() needs pandas: pip install pandas") from error
 
-        return to_frame(self)
+        taken = {"step", "time", *self.metrics}
+        renamed = {key: numbered(key, taken) for key in ("step", "time") if key in self.metrics}
+        frame = pandas.DataFrame([entry.metrics for entry in self.entries], columns=list(self.metrics))
+        frame = frame.rename(columns=renamed)
+        frame.insert(0, "step", [entry.step for entry in self.entries])
+        frame.insert(1, "time", pandas.to_datetime([entry.time_ms for entry in self.entries], unit="ms", utc=True))
+        return frame
 
     @property
     def finite(self) -> bool:

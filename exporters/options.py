@@ -20,7 +20,7 @@ from exporters.reader.formats.side_files import to_strict_json
 from exporters.reader.limits import Malformed
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.objects import as_location
-from exporters.wording import cause, short_list
+from exporters.support.wording import cause, short_list
 
 
 class _State(Protocol):

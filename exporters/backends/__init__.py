@@ -1,16 +1,16 @@
 """What a backend is written against. The built-in ones use nothing else. docs/writing-a-backend.md is the guide."""
 
-from exporters import tfevents
 from exporters.backends.capabilities import Capabilities
-from exporters.backends.common import backoff, numbered, sectioned
+from exporters.backends.common import backoff, sectioned
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
 from exporters.backends.description import link_to_job, new_description
 from exporters.backends.memory import InMemoryBackend
 from exporters.backends.oddities import Oddities
 from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
 from exporters.model import AXIS_KEYS, SUMMARY_KEYS, TOKEN_COUNTERS, Entry, Run, Value
-from exporters.redact import without_secrets
-from exporters.wording import cause, shell_quote, short_list
+from exporters.support import tfevents
+from exporters.support.redact import without_secrets
+from exporters.support.wording import cause, numbered, shell_quote, short_list
 
 __all__ = [
     "AXIS_KEYS",

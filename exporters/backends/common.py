@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 
 def sectioned(key: str) -> str:
     """The name that the Trainer's TensorBoard and W&B callbacks give a metric."""
     return key.replace("_", "/", 1) if key.startswith(("eval_", "test_")) else f"train/{key}"
-
-
-def numbered(name: str, taken: Collection[str]) -> str:
-    """The first of `name`, `name_2`, `name_3` ... that is not taken."""
-    free, number = name, 1
-    while free in taken:
-        number += 1
-        free = f"{name}_{number}"
-    return free
 
 
 def backoff(timeout_seconds: float, first_pause: float = 0.25) -> Iterator[None]:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError, UsageError
-from exporters.redact import scrub
-from exporters.wording import cause
+from exporters.support.redact import scrub
+from exporters.support.wording import cause
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

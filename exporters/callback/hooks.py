@@ -14,12 +14,12 @@ from exporters.callback.process import export_in_child
 from exporters.callback.snapshot import Recorder, Snapshot
 from exporters.ci.github import tell_job
 from exporters.errors import UsageError
-from exporters.log import hide, secret_values, warn
 from exporters.model import Axis, Result
 from exporters.options import Options, refuses_unknown_keywords
-from exporters.redact import scrub_message
 from exporters.runner.choosing import Chooser
 from exporters.runner.dispatch import Dispatcher
+from exporters.support.log import hide, secret_values, warn
+from exporters.support.redact import scrub_message
 
 _CLEAR_UP_SECONDS = 2
 

@@ -4,7 +4,7 @@ import os
 import re
 
 from exporters.errors import UsageError
-from exporters.redact import scrub
+from exporters.support.redact import scrub
 
 
 def is_github() -> bool:

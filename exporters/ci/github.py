@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from exporters.ci.environment import is_github
 from exporters.model import Result
-from exporters.standing import Standing
-from exporters.wording import cause, count, printable
+from exporters.runner.latest_results import LatestResults
+from exporters.support.wording import cause, count, printable
 
 _WORST_FIRST = ("failed", "differs", "created", "appended", "verified", "unchanged", "skipped")
 # GitHub drops a summary of over 1 MiB.
@@ -32,13 +32,13 @@ def tell_job(results: list[Result], dry_run: bool) -> list[Result]:
 
 def tell_job_at_the_end(batches: Iterable[list[Result]], dry_run: bool) -> Iterator[list[Result]]:
     """For a watch: one summary, with each run's last result."""
-    standing = Standing()
+    latest = LatestResults()
     try:
         for results in batches:
-            standing.update(results)
+            latest.update(results)
             yield results
     finally:
-        tell_job(standing.results, dry_run)
+        tell_job(latest.results, dry_run)
 
 
 def _append(path: str | None, lines: Iterable[str]) -> None:

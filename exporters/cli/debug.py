@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 
 from exporters.cli.terminal import say
-from exporters.log import logger
+from exporters.support.log import logger
 
 
 class _StandardError(logging.Handler):

@@ -7,9 +7,9 @@ from statistics import mean
 from exporters.cli.gathering import error_lines, gathered
 from exporters.cli.layout import Column
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
-from exporters.inspection import Inspection
+from exporters.inspection.summaries import Inspection
 from exporters.model import Value
-from exporters.wording import count
+from exporters.support.wording import count
 
 _BARS = "▁▂▃▄▅▆▇█"
 _ROOMY = 132  # a narrower terminal gets fewer digits and bars

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from exporters.wording import short_list
+from exporters.support.wording import short_list
 
 _FEW = 3
 MANY = 10

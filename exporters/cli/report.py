@@ -15,10 +15,10 @@ from typing import NamedTuple, NoReturn
 from exporters.cli.gathering import MANY, error_lines, gathered
 from exporters.cli.layout import Column, width_of
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
-from exporters.log import logger
 from exporters.model import Result
-from exporters.standing import Standing
-from exporters.wording import count
+from exporters.runner.latest_results import LatestResults
+from exporters.support.log import logger
+from exporters.support.wording import count
 
 
 class _Row(NamedTuple):
@@ -71,17 +71,17 @@ class Report:
 
         handle_with(wind_up)
         passes = watch(stop=stop)
-        standing = Standing()
+        latest = LatestResults()
         said: set[object] = set()
         if not self.quiet:
             say_wrapped("Watching. Ctrl-C stops after one last look; a second one stops at once.", err=True)
         for results in passes:
-            standing.update(results)
+            latest.update(results)
             if not self.quiet:
                 self._list([result for result in results if result.ok], in_passing=True)
                 _say_notices(results, said)
             _say_errors(results)
-        self._finish(standing.results, said, is_watch=True)
+        self._finish(latest.results, said, is_watch=True)
 
     def _finish(self, results: Sequence[Result], said: set[object], is_watch: bool) -> NoReturn:
         """What matters most comes last, since that is what stays on the screen."""

@@ -11,8 +11,8 @@ from typing import Any, TextIO
 import click
 
 from exporters.cli.layout import Column, table, wrapped
-from exporters.pipes import reader_has_gone
-from exporters.wording import printable
+from exporters.errors import reader_has_gone
+from exporters.support.wording import printable
 
 
 def say(line: str, err: bool = False) -> None:

@@ -19,7 +19,7 @@ from exporters.reader.secret_screen import secret_in
 from exporters.reader.sources.failures import reading, retrying
 from exporters.reader.sources.locations import Location, RemoteLocation
 from exporters.reader.sources.steady import open_steady
-from exporters.redact import scrub
+from exporters.support.redact import scrub
 
 MOST_FILES = 1000
 _MOST_DEPTH = 32  # a web server that follows a link loop has folders without end

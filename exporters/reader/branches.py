@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from exporters.model import Entry
-from exporters.streams import comparable
+from exporters.support.streams import comparable
 
 
 class _Restart(NamedTuple):

@@ -8,9 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
-from exporters import tfevents
 from exporters.errors import SourceError
-from exporters.log import logger
 from exporters.model import Entry
 from exporters.reader.formats.contract import HEAD_BYTES
 from exporters.reader.formats.event_file import EventParser
@@ -24,7 +22,9 @@ from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.failures import Missing, ReadFailure, reading
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
-from exporters.spool import Spool
+from exporters.support import tfevents
+from exporters.support.log import logger
+from exporters.support.spool import Spool
 
 
 class _Head(NamedTuple):

@@ -15,7 +15,7 @@ from exporters.reader.sources.cache import ParseCache, Parsed
 from exporters.reader.sources.discover import SourceFile, checkpoint_step
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
-from exporters.spool import Spool
+from exporters.support.spool import Spool
 
 Loaded = tuple[SourceFile, Parsed[History]]
 

@@ -14,7 +14,7 @@ from exporters.reader.fingerprint import RunningChecksums, closing_checksum
 from exporters.reader.formats.contract import Format, Logged
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.sources.locations import Location
-from exporters.spool import Spool
+from exporters.support.spool import Spool
 
 NO_TIME = -1  # in a history, an entry's time is the log's elapsed time, or this
 

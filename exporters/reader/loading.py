@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from exporters.errors import SourceError
-from exporters.log import logger
 from exporters.model import Entry
 from exporters.reader.branches import LastBranch
 from exporters.reader.formats import format_of, is_namesake
@@ -22,9 +21,10 @@ from exporters.reader.limits import CutShort, Malformed
 from exporters.reader.sources.failures import reading
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.steady import open_steady
-from exporters.spool import Spool, SpooledEntries
-from exporters.streams import Stream
-from exporters.wording import count
+from exporters.support.log import logger
+from exporters.support.spool import Spool, SpooledEntries
+from exporters.support.streams import Stream
+from exporters.support.wording import count
 
 
 class _Resumable(NamedTuple):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from exporters.errors import SourceError
-from exporters.log import logger
 from exporters.model import Run
 from exporters.reader.event_search import EventSearch
 from exporters.reader.formats import LOG_NAMES, console
@@ -35,7 +34,8 @@ from exporters.reader.sources.discover import (
 from exporters.reader.sources.failures import Missing, Outdated, ReadFailure, Refused, reading
 from exporters.reader.sources.locations import Location, StandardInput
 from exporters.reader.sources.overlap import side_by_side
-from exporters.spool import Spool
+from exporters.support.log import logger
+from exporters.support.spool import Spool
 
 Progress = Callable[[int, int], None]
 Scan = tuple[list[Run], list[SourceError]]

@@ -13,8 +13,8 @@ from typing import IO
 from exporters.reader.formats.compression import decompressed
 from exporters.reader.formats.side_files import SIDE_FILES, withheld_from
 from exporters.reader.limits import MAX_SIDE_FILE_BYTES, Malformed
-from exporters.redact import is_secret, scrub
-from exporters.wording import short_list
+from exporters.support.redact import is_secret, scrub
+from exporters.support.wording import short_list
 
 _CHUNK_BYTES = 1 << 20
 _OVERLAP = 1000  # characters, so that a secret which straddles two chunks is seen whole

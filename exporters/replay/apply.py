@@ -13,7 +13,6 @@ from functools import lru_cache
 
 from exporters.backends.contract import LiveRun, NewRun, Record
 from exporters.errors import TrackerError
-from exporters.log import logger
 from exporters.model import Entry
 from exporters.replay import codec
 from exporters.replay.compare import Comparison
@@ -21,6 +20,7 @@ from exporters.replay.match import Match
 from exporters.replay.plan import Plan
 from exporters.replay.record import RunRecord
 from exporters.replay.verdict import describe, surplus_faults
+from exporters.support.log import logger
 
 _PROGRESS_ENTRIES = 64
 

@@ -13,7 +13,7 @@ from exporters.backends.contract import Backend, StoredRun
 from exporters.errors import SourceError, TrackerError
 from exporters.model import Attachment, Run
 from exporters.replay.exporter import Outcome
-from exporters.wording import short_list
+from exporters.support.wording import short_list
 
 MANIFEST = "trainer-replay-files.json"
 _UNDER_WAY = ""  # in place of a digest: the file is ours, but its upload may not have ended

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from exporters.backends.contract import Record
-from exporters.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
 from exporters.errors import TrackerError
 from exporters.precision import EXACT, Precision
 from exporters.replay import format_1
 from exporters.replay.record import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled_counts
+from exporters.support.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
 
 VERSION = 2
 HEAD = "record"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from exporters.model import AXIS_KEYS, EPOCH, Entry, Run
 from exporters.precision import EXACT
-from exporters.streams import Stream, history_stats
+from exporters.support.streams import Stream, history_stats
 
 _STEPS_PER_UNIT = {"epoch": 1000, "tokens": 1}
 EXPLANATIONS = {"epoch": "thousandths of an epoch", "tokens": "tokens"}

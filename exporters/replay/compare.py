@@ -13,10 +13,10 @@ from typing import Any
 
 from exporters.backends.contract import Point
 from exporters.model import EPOCH, Entry, Value
-from exporters.redact import HIDDEN
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord, point_checksum
-from exporters.streams import comparable, keeping
+from exporters.support.redact import HIDDEN
+from exporters.support.streams import comparable, keeping
 
 SeriesKey = tuple[str, bool]  # the name, and whether the values are text
 StepValue = tuple[int, Value]

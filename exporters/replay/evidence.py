@@ -6,10 +6,10 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from exporters.checksums import Checksums
 from exporters.model import TOKENS, Run
 from exporters.replay.family import TrackerRun
 from exporters.replay.record import RunRecord, closings_digest, digest
+from exporters.support.checksums import Checksums
 from exporters.telling import conflicting_traits
 
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from exporters.backends.contract import Backend, Details, LiveRun
 from exporters.errors import RunDeleted, TrackerError
-from exporters.log import logger
 from exporters.model import Run, Status
 from exporters.replay import evidence
 from exporters.replay.apply import Delivery, RecordChanged
@@ -28,6 +27,7 @@ from exporters.replay.plan import KEEPS_ITS_TIMES, Plan, make_plan
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord
 from exporters.replay.verdict import describe, doubles
+from exporters.support.log import logger
 
 DELETED = "this run was deleted from the tracker; --new-run exports it again"
 _MOST_COPIES = 100

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from exporters.backends.contract import Backend, Point, StoredRun
-from exporters.checksums import Checksums
 from exporters.model import Entry, Run
 from exporters.replay import codec
 from exporters.replay.loss_tree import LossTree
 from exporters.replay.record import RunRecord, sampled
+from exporters.support.checksums import Checksums
 
 ID_PREFIX_DIGITS = 8
 

@@ -16,8 +16,8 @@ from exporters.replay.family import Families, TrackerRun
 from exporters.replay.match import Match, best_match
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord, was_named_as
+from exporters.support.wording import count
 from exporters.telling import SEVERAL, telling
-from exporters.wording import count
 
 _MOST_GUESSES = 6  # families that are read although their records show nothing either way
 

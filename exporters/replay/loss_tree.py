@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Generic, TypeVar
 
-from exporters.checksums import Checksums
 from exporters.replay.record import sampled
+from exporters.support.checksums import Checksums
 
 Item = TypeVar("Item")
 

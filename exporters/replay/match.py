@@ -8,15 +8,15 @@ from functools import cached_property
 from itertools import groupby
 
 from exporters.backends.contract import Backend
-from exporters.checksums import Checksums
 from exporters.errors import TrackerError
-from exporters.log import logger
 from exporters.model import Entry, Run, make_entry
 from exporters.replay import evidence
 from exporters.replay.compare import Comparison
 from exporters.replay.family import TrackerRun
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import RunRecord, point_checksum
+from exporters.support.checksums import Checksums
+from exporters.support.log import logger
 from exporters.telling import SEVERAL, telling
 
 Partings = dict[TrackerRun, int]  # for runs whose points were read, the step at which they part from the source

@@ -11,7 +11,7 @@ from exporters.replay.compare import Comparison
 from exporters.replay.family import TrackerRun
 from exporters.replay.match import parting_step
 from exporters.replay.projection import ProjectedRun
-from exporters.wording import short_list
+from exporters.support.wording import short_list
 
 _MOST_READS = 10  # in one command, since in a sweep every run parts from another
 

@@ -23,8 +23,8 @@ from exporters.replay.record import (
     was_named_as,
 )
 from exporters.replay.timing import dated, ends_on_its_own_clock, extended_clock, has_its_times
-from exporters.streams import Stream
-from exporters.wording import short_list
+from exporters.support.streams import Stream
+from exporters.support.wording import short_list
 
 KEEPS_ITS_TIMES = (
     "--start-time and --end-time do not move the points that the tracker has already; --new-run makes a copy with them"

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
-from exporters.backends.common import numbered, sectioned
+from exporters.backends import numbered, sectioned
 from exporters.backends.contract import Backend, Point
 from exporters.model import AXIS_KEYS, Entry, Run, make_entry
-from exporters.redact import HIDDEN, scrub_for_identity
-from exporters.streams import distinct, keeping
+from exporters.support.redact import HIDDEN, scrub_for_identity
+from exporters.support.streams import distinct, keeping
 
 
 class ProjectedRun:

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from exporters.checksums import Checksums
 from exporters.model import Run, Value
 from exporters.precision import EXACT, Precision
-from exporters.streams import comparable
+from exporters.support.checksums import Checksums
+from exporters.support.streams import comparable
 
 _NAME_CHARACTERS = 300  # all that format 1 kept
 

@@ -15,7 +15,7 @@ from exporters.replay import evidence
 from exporters.replay.compare import Comparison, Difference
 from exporters.replay.family import TrackerRun
 from exporters.replay.record import RunRecord, TrainingProgress
-from exporters.wording import count
+from exporters.support.wording import count
 
 _SHOWN = 5
 

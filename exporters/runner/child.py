@@ -17,12 +17,12 @@ from functools import partial
 from typing import IO, NamedTuple
 
 from exporters.errors import explain
-from exporters.log import keep_out_of_log, logger
 from exporters.model import Entry, Result, Run
 from exporters.runner import descendants
 from exporters.runner.session import Session, run_session
-from exporters.spool import Spool
-from exporters.streams import Stream, only
+from exporters.support.log import keep_out_of_log, logger
+from exporters.support.spool import Spool
+from exporters.support.streams import Stream, only
 
 
 class Setup(NamedTuple):

@@ -12,8 +12,8 @@ from exporters.options import Options
 from exporters.reader.runs.clashes import suffixes_for
 from exporters.reader.runs.name_format import NameFormat
 from exporters.reader.runs.naming import clean_name
-from exporters.redact import scrub
-from exporters.wording import count, short_list
+from exporters.support.redact import scrub
+from exporters.support.wording import count, short_list
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import ctypes
 import sys
 
-from exporters.log import logger
+from exporters.support.log import logger
 
 _EXTENDED_LIMIT_INFORMATION = 9
 _KILL_ON_JOB_CLOSE = 0x2000

@@ -11,15 +11,15 @@ from exporters.backends.contract import Target
 from exporters.backends.registry import backend_class, usable_backend
 from exporters.ci.environment import job_origin
 from exporters.errors import SourceError, TrackerError, UsageError
-from exporters.log import keep_out_of_log, logger
+from exporters.inspection.requirements import refusal
 from exporters.model import Result, Run
 from exporters.options import Options, Progress
-from exporters.redact import scrub, without_secrets
 from exporters.replay.replayer import Request
-from exporters.requirements import refusal
 from exporters.runner.locks import lock_folder
 from exporters.runner.session import Advance, Report, Session, run_session
-from exporters.wording import count, short_list
+from exporters.support.log import keep_out_of_log, logger
+from exporters.support.redact import scrub, without_secrets
+from exporters.support.wording import count, short_list
 
 Scan = Callable[[], tuple[list[Run], list[SourceError]]]
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from exporters.errors import TrackerError
-from exporters.log import logger
-from exporters.wording import cause
+from exporters.support.log import logger
+from exporters.support.wording import cause
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

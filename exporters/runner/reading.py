@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from exporters.errors import SourceError, UsageError
-from exporters.log import keep_out_of_log, logger, warn
 from exporters.model import Run
 from exporters.options import Options, Progress
 from exporters.reader.attachments import with_attachments
@@ -14,9 +13,10 @@ from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.dates import with_shared_time_noticed
 from exporters.reader.runs.filters import apply_filters
 from exporters.reader.scanner import Scanner
-from exporters.redact import without_secrets
 from exporters.runner.choosing import Chooser
-from exporters.wording import count, printable, short_list
+from exporters.support.log import keep_out_of_log, logger, warn
+from exporters.support.redact import without_secrets
+from exporters.support.wording import count, printable, short_list
 
 
 class RunReader:

@@ -11,11 +11,11 @@ from pathlib import Path
 from exporters.backends.contract import Backend, Target
 from exporters.backends.registry import usable_backend
 from exporters.errors import TrackerError, TrackerUnreachable, explain
-from exporters.log import hide, logger, secret_values
 from exporters.model import Result, Run
-from exporters.redact import scrub, scrub_message
 from exporters.replay.replayer import Replayer, Request
 from exporters.runner.locks import take_turn
+from exporters.support.log import hide, logger, secret_values
+from exporters.support.redact import scrub, scrub_message
 
 Report = Callable[[int, Result], None]  # a run's index, and its result
 Advance = Callable[[int, int], None]  # a run's index, and how many more of its entries went out

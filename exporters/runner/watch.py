@@ -7,8 +7,8 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from exporters.errors import SourceError
+from exporters.inspection.requirements import is_awaited, refusal
 from exporters.model import Result, Run
-from exporters.requirements import is_awaited, refusal
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
 

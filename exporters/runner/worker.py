@@ -20,13 +20,12 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import IO
 
-from exporters.errors import TrackerError, TrackerUnreachable
-from exporters.log import logger
+from exporters.errors import TrackerError, TrackerUnreachable, reader_has_gone
 from exporters.model import Run
-from exporters.pipes import reader_has_gone
 from exporters.runner.child import Advanced, Crashed, Finished, Logged, Message, Setup
 from exporters.runner.session import Advance, Report, Session
-from exporters.spool import chunks
+from exporters.support.log import logger
+from exporters.support.spool import chunks
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.runner.child import serve; serve()"
 _START_UP_SECONDS = 120  # importing a client from a cold network disk is not the tracker's fault

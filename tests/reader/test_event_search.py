@@ -10,7 +10,7 @@ import exporters
 from exporters.reader import event_search
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.scanner import Scanner
-from exporters.tfevents import frame
+from exporters.support.tfevents import frame
 
 NAME = "events.out.tfevents.1700000000.host.1.0"
 

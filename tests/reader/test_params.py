@@ -7,7 +7,7 @@ import pytest
 from helpers import history, noticed, read_one, save, save_arguments, save_log, series, statuses, write
 
 import exporters
-from exporters.redact import scrub, without_secrets
+from exporters.support.redact import scrub, without_secrets
 
 
 @pytest.mark.parametrize("protocol", range(2, 6))

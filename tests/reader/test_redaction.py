@@ -6,7 +6,7 @@ import string
 import pytest
 from helpers import TOKEN, read_one, save, series, write
 
-from exporters.redact import scrub, scrub_for_identity, without_secrets
+from exporters.support.redact import scrub, scrub_for_identity, without_secrets
 
 ORDINARY = [
     "me/whisper-small-sk-common_voice_13_0_augmented",

@@ -9,13 +9,13 @@ from helpers import history, losses, noticed, read_one, save, save_log, statuses
 
 from exporters import export, verify
 from exporters.backends import InMemoryBackend, Target
-from exporters.checksums import Checksums
 from exporters.errors import TrackerError
 from exporters.precision import Precision
 from exporters.replay import codec
 from exporters.replay.evidence import is_another_run, reason_to_read
 from exporters.replay.family import find_family
 from exporters.replay.record import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled
+from exporters.support.checksums import Checksums
 
 SUMMARY = {"train_loss": 1.5, "train_runtime": 9.0}
 

@@ -13,7 +13,7 @@ from loopback import wait_for
 
 import exporters
 from exporters.reader import histories
-from exporters.standing import Standing
+from exporters.runner.latest_results import LatestResults
 
 
 def test_a_growing_folder_ends_as_one_whole_run(tracker):
@@ -99,7 +99,7 @@ def test_a_side_file_that_is_rewritten_is_read_again(tensorboard):
 )
 @pytest.mark.parametrize("spelled", [str, os.path.abspath])
 def test_a_run_makes_good_only_the_source_that_it_was_found_in(searched, is_mended, spelled):
-    standing = Standing()
-    standing.update([exporters.Result(None, spelled(searched), "tensorboard", "failed")])
-    standing.update([exporters.Result("run10", "run10/checkpoint-1/trainer_state.json", "tensorboard", "created")])
-    assert all(result.ok for result in standing.results) == is_mended
+    latest = LatestResults()
+    latest.update([exporters.Result(None, spelled(searched), "tensorboard", "failed")])
+    latest.update([exporters.Result("run10", "run10/checkpoint-1/trainer_state.json", "tensorboard", "created")])
+    assert all(result.ok for result in latest.results) == is_mended

@@ -10,13 +10,13 @@ from contextlib import suppress
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from exporters import tfevents
 from exporters.model import TOKEN_COUNTERS, Value
 from exporters.precision import FLOAT32, Precision
 from exporters.reader.formats.contract import Format, Logged
 from exporters.reader.formats.side_files import to_strict_json
 from exporters.reader.limits import MAX_ENTRY_BYTES, MAX_SERIES, TOO_MANY_SERIES, CutShort, Malformed
-from exporters.redact import without_secrets
+from exporters.support import tfevents
+from exporters.support.redact import without_secrets
 
 _PREFIXES = {"train": "", "eval": "eval_", "test": "test_"}
 _SETTINGS = {"args": "arguments", "model_config": "model_config"}  # the callback's texts, and the field for each

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from exporters.model import Value
 from exporters.reader.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_SERIES, TOO_DEEP, TOO_MANY_SERIES, Malformed
-from exporters.redact import HIDDEN, DistinctNames, has_secret_name, scrub, scrub_for_identity
+from exporters.support.redact import HIDDEN, DistinctNames, has_secret_name, scrub, scrub_for_identity
 
 _NUMERIC_TEXT = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
 _PLAIN = {int, float}

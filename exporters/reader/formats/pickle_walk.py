@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from exporters.reader.limits import MAX_SIDE_FILE_BYTES, MAX_SIDE_FILE_VALUES, Malformed
-from exporters.wording import cause
+from exporters.support.wording import cause
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = ("INT", "LONG", "FLOAT", "UNICODE", "STRING")

@@ -12,7 +12,6 @@ from functools import lru_cache, partial
 from typing import IO, Any
 
 from exporters.errors import SourceError
-from exporters.log import logger
 from exporters.reader.formats.pickle_walk import Instance, read_arguments
 from exporters.reader.limits import (
     MAX_DEPTH,
@@ -27,7 +26,8 @@ from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
 from exporters.reader.sources.steady import open_steady
 from exporters.reader.sources.twins import Twins
-from exporters.redact import scrub_for_identity, without_secrets
+from exporters.support.log import logger
+from exporters.support.redact import scrub_for_identity, without_secrets
 
 ARGUMENTS = "training_args.bin"
 RESULTS = "all_results.json"

@@ -13,7 +13,7 @@ from exporters.reader.formats.contract import Format, Logged
 from exporters.reader.formats.json_filter import STRETCH, JsonFilter, unmark
 from exporters.reader.formats.text import decoded, head_text
 from exporters.reader.limits import MAX_DEPTH, TOO_DEEP, CutShort, Malformed
-from exporters.redact import scrub
+from exporters.support.redact import scrub
 
 Events = Iterator[tuple[str, Any]]
 

@@ -17,9 +17,9 @@ from exporters.reader.runs.final_results import add_final_results
 from exporters.reader.runs.merge import merged_history
 from exporters.reader.runs.naming import RunName
 from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis
-from exporters.redact import without_secrets
-from exporters.streams import Stream
-from exporters.wording import short_list
+from exporters.support.redact import without_secrets
+from exporters.support.streams import Stream
+from exporters.support.wording import short_list
 
 _OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "total_flos", "max_steps")
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from exporters.model import Run
-from exporters.redact import scrub
+from exporters.support.redact import scrub
 
 _FAMILIAR_PARAMS = ("learning_rate", "seed")
 _FITS_A_NAME = re.compile(r"[\w.+-]{1,40}")

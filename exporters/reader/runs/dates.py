@@ -15,7 +15,7 @@ from exporters.reader.history import NO_TIME, History
 from exporters.reader.runs.clock import Anchor, Clock, Timetable, choose_clock, is_date
 from exporters.reader.runs.files import ParsedFile, RunFiles
 from exporters.reader.runs.pins import Pin, PinnedClock, noting
-from exporters.streams import Stream, history_stats
+from exporters.support.streams import Stream, history_stats
 
 _COPIED = (
     "its files' times are those of a copy, so its dates are not the training's; "

@@ -7,8 +7,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from exporters.model import AXIS_KEYS, Run
-from exporters.streams import Stream, only
-from exporters.wording import short_list
+from exporters.support.streams import Stream, only
+from exporters.support.wording import short_list
 
 
 def apply_filters(run: Run, include: Sequence[str], exclude: Sequence[str]) -> Run:

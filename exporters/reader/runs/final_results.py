@@ -13,7 +13,7 @@ from exporters.reader.fingerprint import closing_checksum
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.history import NO_TIME, Closing, History
 from exporters.reader.runs.trails import agree
-from exporters.streams import comparable
+from exporters.support.streams import comparable
 
 _ROUNDING = 0.01  # older Trainers, and the logs, round the epoch to two decimals
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from exporters.errors import SourceError
-from exporters.log import logger
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import SideFiles, read_side_files
 from exporters.reader.history import UnrelatedFile
@@ -15,7 +14,8 @@ from exporters.reader.runs.files import RunFiles
 from exporters.reader.sources.discover import STATE_NAME, SourceFile
 from exporters.reader.sources.failures import reading
 from exporters.reader.sources.locations import Location
-from exporters.wording import short_list
+from exporters.support.log import logger
+from exporters.support.wording import short_list
 
 
 def version_of(location: Location) -> object:

@@ -12,8 +12,8 @@ from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.history import Closing, History
 from exporters.reader.runs.files import RunFiles
 from exporters.reader.runs.tails import with_tails
-from exporters.streams import Stream
-from exporters.wording import count, short_list
+from exporters.support.streams import Stream
+from exporters.support.wording import count, short_list
 
 
 def merged_history(group: RunFiles) -> History:

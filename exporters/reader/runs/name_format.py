@@ -12,7 +12,7 @@ from typing import Any
 from exporters.errors import SourceError, UsageError
 from exporters.model import Run
 from exporters.reader.runs.naming import clean_name
-from exporters.redact import scrub
+from exporters.support.redact import scrub
 
 _LONGEST_NAME = 250
 _WIDE = re.compile(r"\d{3}")  # a width or precision of 100 or more

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.runs.files import RunFiles
 from exporters.reader.sources.locations import Location, StandardInput
-from exporters.redact import scrub
+from exporters.support.redact import scrub
 
 
 class RunName(NamedTuple):

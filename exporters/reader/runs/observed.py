@@ -9,7 +9,7 @@ from typing import NamedTuple
 from exporters.model import Entry, Run
 from exporters.reader.runs.clock import Timetable
 from exporters.reader.runs.pins import Pin, PinnedClock
-from exporters.streams import Stream, history_stats
+from exporters.support.streams import Stream, history_stats
 
 
 class Observations(NamedTuple):

@@ -19,7 +19,7 @@ from exporters.reader.history import History, rebuilt
 from exporters.reader.runs.files import ParsedFile
 from exporters.reader.runs.printed_steps import JobSteps, Pace, Schedule
 from exporters.reader.sources.failures import reading
-from exporters.spool import Spool
+from exporters.support.spool import Spool
 
 
 class _Loss(NamedTuple):

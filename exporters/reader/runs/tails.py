@@ -19,8 +19,8 @@ from exporters.reader.history import NO_TIME, Closing, History
 from exporters.reader.runs.files import ParsedFile, RunFiles
 from exporters.reader.runs.trails import Overlap, Trail, agree
 from exporters.reader.runs.witnesses import oldest_first
-from exporters.streams import Stream
-from exporters.wording import count, short_list
+from exporters.support.streams import Stream
+from exporters.support.wording import count, short_list
 
 
 class _Chain:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from exporters.errors import SourceError
-from exporters.log import logger
 from exporters.reader.sources.failures import ReadFailure, retrying
 from exporters.reader.sources.locations import Location
+from exporters.support.log import logger
 
 Content = TypeVar("Content")
 

@@ -13,8 +13,8 @@ from typing import Any
 from exporters.errors import SourceError
 from exporters.reader.sources.failures import retrying
 from exporters.reader.sources.locations import Answers, Location, OpenedArchive, RemoteLocation
-from exporters.redact import scrub
-from exporters.wording import cause
+from exporters.support.redact import scrub
+from exporters.support.wording import cause
 
 ARCHIVE = re.compile(r"\.(?:(zip)|tar|tgz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hub", "http": "http", "https": "http"}

@@ -10,9 +10,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
-from exporters import tfevents
 from exporters.errors import SourceError
-from exporters.log import logger
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import ARGUMENTS, RESULTS, SPLIT_RESULTS
 from exporters.reader.sources.connections import ARCHIVE, Connections
@@ -20,8 +18,10 @@ from exporters.reader.sources.failures import Missing, ReadFailure, retrying
 from exporters.reader.sources.hub_links import behind_hub_link
 from exporters.reader.sources.locations import Location, StandardInput
 from exporters.reader.sources.overlap import side_by_side
-from exporters.redact import scrub
-from exporters.wording import short_list
+from exporters.support import tfevents
+from exporters.support.log import logger
+from exporters.support.redact import scrub
+from exporters.support.wording import short_list
 
 STATE_NAME = "trainer_state.json"
 LOOKS_LIKE_OUTPUT = "looks like a Trainer's output, but gave no run: name its event files or console output"

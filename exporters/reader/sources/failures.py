@@ -14,12 +14,12 @@ from http import HTTPStatus
 from typing import TypeVar
 
 from exporters.errors import SourceError, is_our_bug, report_bug
-from exporters.log import logger
 from exporters.reader.limits import Malformed
 from exporters.reader.sources.locations import Location
-from exporters.redact import scrub
-from exporters.spool import SpoolError
-from exporters.wording import cause
+from exporters.support.log import logger
+from exporters.support.redact import scrub
+from exporters.support.spool import SpoolError
+from exporters.support.wording import cause
 
 RETRY_PAUSES_SECONDS = (0.25, 1.0)
 

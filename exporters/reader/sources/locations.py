@@ -14,7 +14,7 @@ from datetime import datetime
 from typing import IO, Any, ClassVar
 from urllib.parse import unquote
 
-from exporters.redact import scrub
+from exporters.support.redact import scrub
 
 # What filesystems call the thing that changes with a file's content, best first.
 _VERSION_KEYS = (

@@ -8,7 +8,7 @@ from exporters.replay.live.likeness import Likeness
 from exporters.replay.live.repair import obstacle, what_it_lacks
 from exporters.replay.live.search import Search
 from exporters.replay.match import Match
-from exporters.wording import count
+from exporters.support.wording import count
 
 
 class Choice(NamedTuple):

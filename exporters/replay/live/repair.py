@@ -12,7 +12,7 @@ from exporters.replay.live.likeness import Likeness
 from exporters.replay.live.search import Search
 from exporters.replay.match import Match
 from exporters.replay.record import RunRecord
-from exporters.wording import count, short_list
+from exporters.support.wording import count, short_list
 
 STILL_WRITTEN = "may still be being written"
 _LEAST_QUIET_MS = 10 * 60_000

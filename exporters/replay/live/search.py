@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from exporters.backends.contract import LiveRun, StoredRun
-from exporters.log import logger
 from exporters.model import Run
 from exporters.replay.live.glances import Glance
 from exporters.replay.live.likeness import Likeness, judge
@@ -15,6 +14,7 @@ from exporters.replay.live.listing import LiveRuns
 from exporters.replay.live.losses import Losses
 from exporters.replay.live.settings import Settings
 from exporters.replay.projection import ProjectedRun
+from exporters.support.log import logger
 
 _MOST_READ_IN_VAIN = 6  # for each source
 

@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 def short_list(items: Iterable[str], most: int = 5) -> str:
@@ -43,3 +43,12 @@ def typed_cause(error: BaseException) -> str:
     """With the exception's type, without which a KeyError would be a bare `'loss'`."""
     name, text = type(error).__name__, cause(error)
     return text if text == name else f"{name}: {text}"
+
+
+def numbered(name: str, taken: Collection[str]) -> str:
+    """The first of `name`, `name_2`, `name_3` ... that is not taken."""
+    free, number = name, 1
+    while free in taken:
+        number += 1
+        free = f"{name}_{number}"
+    return free

@@ -1,4 +1,4 @@
-"""Where each run of a watch stands, for the closing table, the exit status and a CI job's outputs."""
+"""The latest result of each run of a watch, for the closing table, the exit status and a CI job's outputs."""
 
 import os
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from pathlib import PurePath
 from exporters.model import Result
 
 
-class Standing:
+class LatestResults:
     def __init__(self) -> None:
         self._latest: dict[tuple[str, str], Result] = {}
 

@@ -43,8 +43,9 @@ def export_with(faults: Faults, source: Path, destination: Mapping[str, Any]) ->
     outcome_file = source.with_name("outcome")
     order = json.dumps([asdict(faults), source, dict(destination), outcome_file], default=str)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(source.parent)}
+    command = [sys.executable, "-c", f"from {__name__} import _main; _main()", order]
     # Output goes to a pipe, which a full disk leaves alone.
-    child = subprocess.run([sys.executable, "-m", __name__, order], env=environment, capture_output=True)
+    child = subprocess.run(command, env=environment, capture_output=True)
     if child.returncode == _KILLED:
         return Outcome("killed")
     assert child.returncode == 0, child.stderr.decode(errors="replace")
@@ -112,11 +113,7 @@ def _kill(
     os._exit(_KILLED)
 
 
-def _main(order: str) -> None:
-    faults, source, destination, outcome_file = json.loads(order)
+def _main() -> None:
+    faults, source, destination, outcome_file = json.loads(sys.argv[1])
     outcome = _export_here(Faults(**faults), source, destination)
     Path(outcome_file).write_text(json.dumps([outcome.status, outcome.error]))
-
-
-if __name__ == "__main__":
-    _main(sys.argv[1])

@@ -6,7 +6,7 @@ Log on this very logger. A child of it would bypass the redaction.
 import logging
 from collections.abc import Iterable, Mapping
 
-from exporters.redact import HIDDEN, is_secret, scrub_message
+from exporters.support.redact import HIDDEN, is_secret, scrub_message
 
 _addresses: set[str] = set()
 _secrets: set[str] = set()

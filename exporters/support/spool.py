@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 from exporters.model import Entry, make_entry
-from exporters.wording import cause
+from exporters.support.wording import cause
 
 _VALUES_PER_CHUNK = 30_000
 _BYTES_IN_MEMORY = 1 << 20

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from exporters.model import Run
-from exporters.wording import short_list
+from exporters.support.wording import short_list
 
 
 def refusal(run: Run, required: Collection[str]) -> str | None:

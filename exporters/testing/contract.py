@@ -1,4 +1,4 @@
-"""The backend contract as pytest tests. docs/writing-a-backend.md shows how to run them."""
+"""The tests that every backend must pass."""
 
 from __future__ import annotations
 
@@ -11,10 +11,8 @@ from typing import Any
 import pytest
 
 from exporters.api import export, verify
-from exporters.faulty_export import INJECTED, Faults, export_with
 from exporters.model import Result
-
-__all__ = ["BackendContract"]
+from exporters.testing.faulty_export import INJECTED, Faults, export_with
 
 _Destination = Mapping[str, Any]
 _WRITING_METHODS = ("create", "save", "write", "commit")

@@ -11,9 +11,9 @@ from typing import Any
 from exporters.backends.contract import Backend
 from exporters.backends.registry import backend_class, installed
 from exporters.errors import SourceError, TrackerError, explain
+from exporters.inspection.requirements import refusal
 from exporters.model import EPOCH, Run, Value
-from exporters.requirements import refusal
-from exporters.streams import distinct
+from exporters.support.streams import distinct
 
 _TREND_POINTS = 24
 

@@ -1,0 +1,1 @@
+"""Plumbing that several parts share, and that makes no decision about a run."""
