@@ -32,6 +32,9 @@ class Precision:
     def is_rough_at(self, step: int) -> bool:
         return step >= self.from_step
 
+    def at(self, step: int) -> Precision:
+        return self if step >= self.from_step else EXACT
+
     def coarsest(self, other: Precision) -> Precision:
         return Precision(
             min(self.from_step, other.from_step),
