@@ -1,13 +1,17 @@
+import compileall
 import os
 import shutil
 import sys
 import tarfile
 import uuid
+from contextlib import closing, nullcontext
 from pathlib import Path
 from unittest import mock
 
 import postgres
 import pytest
+from fork_server import ForkServer
+from helpers import ROOT
 from hypothesis import settings
 from loopback import dead_server, mlflow_server, mlflow_server_with_login
 from trackers import Mlflow, TensorBoard, Wandb
@@ -39,6 +43,11 @@ LOOPBACK_ONLY = [
 ]
 
 
+def pytest_sessionstart():
+    """Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would compile the package anew."""
+    compileall.compile_dir(ROOT / "exporters", quiet=2)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     """No credentials, proxies or tracker settings of whoever runs the tests, and no telemetry."""
@@ -50,6 +59,7 @@ def private_environment(tmp_path_factory):
             "HOME": tmp_path_factory.mktemp("home"),
             "TMPDIR": tmp_path_factory.mktemp("tmp"),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "OPENBLAS_NUM_THREADS": "1",  # numpy's other threads only spin
             "DO_NOT_TRACK": "true",
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "WANDB_ERROR_REPORTING": "false",
@@ -68,6 +78,19 @@ def private_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def fork_server(private_environment, tmp_path_factory):
+    with closing(ForkServer(tmp_path_factory.mktemp("fork-server"), dict(os.environ))) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def forked_children(request, fork_server):
+    is_fresh = request.node.get_closest_marker("fresh_children") or os.environ.get("FRESH_CHILDREN")
+    with nullcontext() if is_fresh or sys.platform != "linux" else fork_server.starting_children():
+        yield
+
+
 @pytest.fixture(autouse=True)
 def restored_environment():
     """A backend that a test makes in this process sets its client up through the environment."""
@@ -83,7 +106,7 @@ def empty_working_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def mixed(tmp_path):
     """Twelve real trainings in runs/, their console output in slurm/, and their live logs in tb/ and mlflow.db."""
-    with tarfile.open(Path(__file__).parent.parent / "examples" / "mixed.tar.gz") as archive:
+    with tarfile.open(ROOT / "examples" / "mixed.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path / "mixed"
 

@@ -79,6 +79,7 @@ def test_a_password_in_the_uri_is_in_no_result_and_no_run(mlflow, path):
 
 
 @pytest.mark.parametrize("kind", ["mlflow", "wandb"])
+@pytest.mark.fresh_children
 def test_a_dead_server_fails_every_run_at_the_timeout(kind, monkeypatch):
     with dead_server() as url:
         monkeypatch.setenv("WANDB_BASE_URL", url)

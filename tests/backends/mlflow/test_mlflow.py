@@ -2,12 +2,14 @@
 
 import json
 
+import pytest
 from helpers import EXAMPLE, history, noticed, save, start, statuses, strict_results
 from loopback import Proxy
 
 import exporters
 
 
+@pytest.mark.fresh_children
 def test_a_run_has_its_own_times_and_outcome_in_the_experiment_of_the_environment(mlflow, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow.uri)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", mlflow.project)

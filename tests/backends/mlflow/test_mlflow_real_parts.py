@@ -4,6 +4,7 @@ import json
 import math
 import uuid
 
+import pytest
 from helpers import history, losses, save, statuses
 from loopback import Loopback, Proxy
 from postgres import PASSWORD
@@ -16,6 +17,7 @@ def points_in(request):
     return json.loads(request.body).get("metrics", []) if request.path.endswith("log-batch") else []
 
 
+@pytest.mark.fresh_children
 def test_sagemaker_requests_are_signed_for_the_named_arn_and_routed_to_it(mlflow, monkeypatch):
     throttled = iter([(429, {"message": "Rate exceeded"})])
     with Proxy(mlflow.uri) as sagemaker:
@@ -35,6 +37,7 @@ def test_sagemaker_requests_are_signed_for_the_named_arn_and_routed_to_it(mlflow
     assert mlflow.only_run().series["loss"] == losses(history(5))
 
 
+@pytest.mark.fresh_children
 def test_databricks_is_not_sent_again_what_landed_without_an_answer(mlflow, monkeypatch):
     def lose_the_answer_to_writes(request):
         if request.path.endswith("runs/create"):

@@ -14,6 +14,7 @@ from helpers import EXAMPLE, history, losses, noticed, save, statuses, write
 import exporters
 
 
+@pytest.mark.fresh_children
 def test_nothing_of_the_exporting_machine_enters_the_run(wandb, monkeypatch, tmp_path):
     for name in ("NAME", "TAGS", "NOTES", "SWEEP_ID", "RUN_ID", "RUN_GROUP", "JOB_TYPE"):
         monkeypatch.setenv(f"WANDB_{name}", "leaked")
