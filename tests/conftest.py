@@ -14,7 +14,7 @@ from fork_server import ForkServer
 from helpers import ROOT
 from hypothesis import settings
 from loopback import dead_server, mlflow_server, mlflow_server_with_login
-from trackers import Mlflow, TensorBoard, Wandb
+from trackers import Mlflow, TensorBoard, Trackio, Wandb
 from wandb_server import WandbServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -176,6 +176,21 @@ def wandb(monkeypatch):
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)
         yield Wandb(server)
+
+
+@pytest.fixture(scope="session")
+def trackio_storage(tmp_path_factory):
+    """Trackio's own reader. Its folder is fixed by the first import."""
+    with mock.patch.dict(os.environ, TRACKIO_DIR=str(tmp_path_factory.mktemp("trackio"))):
+        from trackio.sqlite_storage import SQLiteStorage
+    return SQLiteStorage
+
+
+@pytest.fixture
+def trackio(trackio_storage, monkeypatch):
+    """A new project, written from this process, which saves importing Trackio for each export."""
+    monkeypatch.setattr("exporters.backends.trackio.backend.TrackioBackend.isolated", False)
+    return Trackio(trackio_storage, uuid.uuid4().hex)
 
 
 @pytest.fixture(params=["tensorboard", "mlflow", "wandb"])

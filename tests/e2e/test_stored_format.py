@@ -1,12 +1,16 @@
-"""What the first release stored, and programs written against it. The files in stored/ are frozen: never change them.
+"""What earlier releases stored, and programs written against them. The files in stored/ are frozen: never change them.
 
-In stored/v1/cases, that release exported each folder of exported/ to each tracker. grown/ has the same runs later on.
+The first release wrote format 1 and the second format 2. In stored/v1/cases and stored/v2, the release exported each
+folder of exported/ to each tracker. grown/ has the same runs later on.
 """
 
 import json
+import os
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -17,10 +21,15 @@ FROZEN = ROOT / "tests" / "stored" / "v1"
 FIRST_LEG, WHOLE = RESUMED / "sft-first-leg", RESUMED / "sft-resumed" / "trainer_state.json"
 CASES = FROZEN / "cases"
 EXPORTED, GROWN = CASES / "exported", CASES / "grown"
-PROGRAMS = ROOT / "tests" / "stored" / "release-1"
+V2 = ROOT / "tests" / "stored" / "v2"
+RELEASES = [ROOT / "tests" / "stored" / name for name in ("release-1", "release-2")]
 
 # The hidden names have a metric that the release took for a secret, the second in the entry that makes the family.
 WHOLE_CASES = ["hidden-name", "hidden-name-first", "log", "log-tail"]
+
+# The zero ones have a loss of 0 throughout, and the siblings have the same arguments too.
+V2_WHOLE_CASES = ["whole", "zero-loss", "zero-sibling-a", "zero-sibling-b", "no-loss", "events", "console"]
+EVERY_TRACKER = pytest.mark.parametrize("tracker", ["tensorboard", "mlflow", "wandb", "trackio"], indirect=True)
 
 
 def restore(tracker):
@@ -31,12 +40,15 @@ def restore(tracker):
         restore_run(tracker, json.loads((FROZEN / f"{tracker.kind}.json").read_text()))
 
 
-def restore_cases(tracker):
+def restore_cases(tracker, cases=CASES):
     if tracker.kind == "tensorboard":
-        shutil.copytree(CASES / "tensorboard", tracker.folder.parent)
-        return
-    for line in (CASES / f"{tracker.kind}.jsonl").read_text().splitlines():
-        restore_run(tracker, json.loads(line))
+        shutil.copytree(cases / "tensorboard", tracker.folder.parent)
+    elif tracker.kind == "trackio":
+        with closing(sqlite3.connect(tracker.database)) as database:
+            database.executescript((cases / "trackio.sql").read_text())
+    else:
+        for line in (cases / f"{tracker.kind}.jsonl").read_text().splitlines():
+            restore_run(tracker, json.loads(line))
 
 
 def restore_run(tracker, held):
@@ -54,15 +66,15 @@ def restore_run(tracker, held):
     run_id = client.create_run(experiment_id, held["start_ms"], held["tags"]).info.run_id
     client.log_batch(run_id, [Metric(*m) for m in held["metrics"]], [Param(*p) for p in held["params"].items()])
     if held.get("status") != "RUNNING":
-        client.set_terminated(run_id)
+        client.set_terminated(run_id, end_time=held.get("end_ms"))
 
 
 def by_run(results):
     return dict(zip((result.run for result in results), statuses(results)))
 
 
-def logged(case, key):
-    history = json.loads((GROWN / case / "trainer_state.json").read_text())["log_history"]
+def logged(case, key, cases=CASES):
+    history = json.loads((cases / "grown" / case / "trainer_state.json").read_text())["log_history"]
     return [(entry["step"], pytest.approx(entry[key])) for entry in history if key in entry]
 
 
@@ -123,18 +135,59 @@ def test_a_companion_is_remembered_verified_and_appended_to(tensorboard):
     assert runs["companion-by-tokens"].series["train/loss"] == by_tokens
 
 
-def test_an_offline_wandb_run_is_recognised_and_after_a_sync_verified_and_appended_to(wandb, monkeypatch):
-    shutil.copytree(CASES / "wandb-offline", "wandb")
+def v2_sources(stage, cases):
+    """An event file and console output are read only if they are named."""
+    folders = [V2 / stage / case for case in cases]
+    return [next(folder.iterdir()) if folder.name in ("events", "console") else folder for folder in folders]
+
+
+def assert_grown(tracker, runs, cases):
+    curves = json.loads((V2 / "grown" / "curves.json").read_text())
+    for case in cases:
+        for key, curve in curves[case].items():
+            assert runs[case].series[tracker.name(key)] == [(step, pytest.approx(value)) for step, value in curve], case
+
+
+@EVERY_TRACKER
+def test_version_2_runs_are_recognised_finished_verified_and_appended_to(tracker):
+    restore_cases(tracker, V2)
+    before = tracker.runs()
+    whole = V2_WHOLE_CASES + ([] if tracker.kind == "trackio" else ["repaired"])  # Trackio has no live runs
+    cases = [*whole, "interrupted"]
+    checked = tracker.verify(v2_sources("exported", cases))
+    assert by_run(checked) == dict.fromkeys(whole, "verified") | {"interrupted": "differs"}
+    again = tracker.export(v2_sources("exported", cases))
+    assert by_run(again) == dict.fromkeys(whole, "unchanged") | {"interrupted": "appended"}
+    grown = tracker.export(v2_sources("grown", cases), verify=True)
+    assert by_run(grown) == dict.fromkeys(cases, "appended")
+    runs = tracker.runs()
+    assert runs.keys() == before.keys() and runs["filtered"] == before["filtered"]
+    assert_grown(tracker, runs, cases)
+
+
+@EVERY_TRACKER
+def test_a_filtered_version_2_run_is_recognised_verified_and_appended_to(tracker):
+    restore_cases(tracker, V2)
+    assert statuses(tracker.export(V2 / "exported" / "filtered", exclude="grad_norm", verify=True)) == ["unchanged"]
+    assert statuses(tracker.export(V2 / "grown" / "filtered", exclude="grad_norm", verify=True)) == ["appended"]
+    runs = tracker.runs()
+    assert_grown(tracker, runs, ["filtered"])
+    assert tracker.name("grad_norm") not in runs["filtered"].series
+
+
+@pytest.mark.parametrize("cases", [CASES, V2], ids=["v1", "v2"])
+def test_an_offline_wandb_run_is_recognised_and_after_a_sync_verified_and_appended_to(wandb, monkeypatch, cases):
+    shutil.copytree(cases / "wandb-offline", "wandb")
     monkeypatch.setenv("WANDB_MODE", "offline")
-    [offline] = wandb.export(EXPORTED / "offline")
+    [offline] = wandb.export(cases / "exported" / "offline")
     assert statuses([offline]) == ["unchanged"]
     assert list(Path("wandb").glob("offline-run-*")) == [Path(offline.location)]
     monkeypatch.delenv("WANDB_MODE")
     subprocess.run(offline.view, shell=True, check=True)
-    [synced] = wandb.export(EXPORTED / "offline", verify=True)
+    [synced] = wandb.export(cases / "exported" / "offline", verify=True)
     assert (synced.ok, synced.points) == (True, 0), synced
-    assert statuses(wandb.export(GROWN / "offline", verify=True)) == ["appended"]
-    assert wandb.only_run().series["train/loss"] == logged("offline", "loss")
+    assert statuses(wandb.export(cases / "grown" / "offline", verify=True)) == ["appended"]
+    assert wandb.only_run().series["train/loss"] == logged("offline", "loss", cases)
 
 
 def python(*arguments):
@@ -143,18 +196,27 @@ def python(*arguments):
     return done.stdout
 
 
-def test_the_first_releases_plugin_passes_its_own_test(monkeypatch):
-    shutil.copytree(PROGRAMS / "csv-plugin", "plugin")
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_a_releases_plugin_passes_its_own_test(release, monkeypatch):
+    shutil.copytree(release / "csv-plugin", "plugin")
     write("plugin/frozen-1.dist-info/METADATA", "Name: frozen\nVersion: 1\n")
     entry_point = "[trainer_replay.backends]\ncsv = trainer_replay_csv:CsvBackend\n"
     write("plugin/frozen-1.dist-info/entry_points.txt", entry_point)
-    monkeypatch.setenv("PYTHONPATH", str(Path("plugin").absolute()))
+    monkeypatch.setenv("PYTHONPATH", str(Path("plugin").absolute()), prepend=os.pathsep)
     assert " passed" in python("-m", "pytest", "plugin/test_csv_backend.py")
 
 
-def test_the_first_releases_python_examples_print_what_they_did():
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_a_releases_python_examples_print_what_they_did(release):
     shutil.copytree(EXAMPLE, "examples/tiny-gpt2")
-    assert python(PROGRAMS / "readme_example.py") == "tiny-gpt2 created tensorboard/tiny-gpt2\n"
+    assert python(release / "readme_example.py") == "tiny-gpt2 created tensorboard/tiny-gpt2\n"
     curve = [loss for _, loss in losses(json.loads((EXAMPLE / "trainer_state.json").read_text())["log_history"])]
-    printed = python(PROGRAMS / "python_api_example.py").splitlines()
+    printed = python(release / "python_api_example.py").splitlines()
     assert printed == [f"tiny-gpt2 {curve}", "created 137 tensorboard/api/tiny-gpt2 None"]
+
+
+def test_the_second_releases_logging_example_tells_what_was_decided():
+    shutil.copytree(EXAMPLE, "examples/tiny-gpt2")
+    program = "".join((RELEASES[1] / name).read_text() for name in ("logging_example.py", "readme_example.py"))
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert [line for line in done.stderr.splitlines() if line.startswith("DEBUG:exporters") and "tiny-gpt2" in line]

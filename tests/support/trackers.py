@@ -97,6 +97,22 @@ class Mlflow(Tracker):
             yield run.info.run_name, Seen(series, run.data.params, run.data.tags, run)
 
 
+class Trackio(Tracker):
+    kind = "trackio"
+
+    def __init__(self, storage, project):
+        self.storage, self.project, self.database = storage, project, storage.get_project_db_path(project)
+        self.to = f"trackio={self.database.parent}"
+
+    def read(self):
+        for run in self.storage.get_run_records(self.project):
+            series = defaultdict(list)
+            for row in self.storage.get_logs(self.project, run_id=run["id"]):
+                for key in row.keys() - {"step", "timestamp", "train/global_step"}:
+                    series[key].append((row["step"], row[key]))
+            yield run["name"], Seen(dict(series), self.storage.get_run_config(self.project, run_id=run["id"]))
+
+
 class Wandb(Tracker):
     kind = "wandb"
     to = f"wandb={ENTITY}"

@@ -8,12 +8,13 @@ import json
 import os
 import pickle
 import random
+import struct
 import zipfile
 from pathlib import Path
 
+import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.types_pb2 import DT_STRING
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 START = 1_740_000_000  # February 2025
 DAY = 86_400
@@ -142,16 +143,25 @@ def event_file(began, args, timed_entries):
     value.tensor.tensor_shape.dim.add(size=1)
     value.tensor.string_val.append(json.dumps(args, indent=2).encode())
 
-    content = io.BytesIO()
-    writer = RecordWriter(content)
-    writer.write(Event(wall_time=began, file_version="brain.Event:2").SerializeToString())
-    writer.write(text.SerializeToString())
+    records = [record(Event(wall_time=began, file_version="brain.Event:2")), record(text)]
     for time, step, metrics in timed_entries:
         for number, (key, scalar) in enumerate(metrics.items()):
             event = Event(wall_time=time + number * 2e-5, step=step)
             event.summary.value.add(tag=tag_of(key), simple_value=scalar)
-            writer.write(event.SerializeToString())
-    return content.getvalue()
+            records.append(record(event))
+    return b"".join(records)
+
+
+def record(event):
+    """TensorBoard's own writer computes the checksums in Python, which is too slow for long files."""
+    data = event.SerializeToString()
+    size = struct.pack("<Q", len(data))
+    return size + masked_checksum(size) + data + masked_checksum(data)
+
+
+def masked_checksum(data):
+    checksum = google_crc32c.value(data)
+    return struct.pack("<I", ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def progress_bar(done, total):

@@ -2,11 +2,8 @@
 
 import inspect
 import json
-import os
-import uuid
 from datetime import datetime
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from helpers import EXAMPLE
@@ -19,20 +16,14 @@ from exporters.backends.trackio.backend import TrackioBackend
 from exporters.testing import BackendContract
 
 
-@pytest.fixture(scope="session")
-def storage(tmp_path_factory):
-    """Trackio's own reader. Its folder is fixed by the first import."""
-    with mock.patch.dict(os.environ, TRACKIO_DIR=str(tmp_path_factory.mktemp("trackio"))):
-        from trackio.sqlite_storage import SQLiteStorage
-    return SQLiteStorage
+@pytest.fixture
+def storage(trackio):
+    return trackio.storage
 
 
 @pytest.fixture
-def destination(storage, monkeypatch):
-    """A new project, written from this process, which saves importing Trackio for each export."""
-    monkeypatch.setattr(TrackioBackend, "isolated", False)
-    project = uuid.uuid4().hex
-    return {"to": f"trackio={storage.get_project_db_path(project).parent}", "project": project}
+def destination(trackio):
+    return trackio.destination
 
 
 class TestContract(BackendContract):
