@@ -1,58 +1,27 @@
-"""The Python API. The command is a thin layer over these functions.
-
-Each begins by handing `locals()`, which is then just its arguments, to `Options.checked`.
-"""
+"""The Python API. The command is a thin layer over these functions. options.py lists their keywords."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from exporters.errors import UsageError
 from exporters.inspection.summaries import Inspection, inspect_runs
-from exporters.model import Axis, Result, Run
-from exporters.options import Options, Progress, Sources, refuses_unknown_keywords
+from exporters.model import Result, Run
+from exporters.options import ExportKeywords, InspectKeywords, Options, ReadKeywords, Sources, VerifyKeywords, takes
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
 from exporters.runner.watch import follow
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-@refuses_unknown_keywords
+
+@takes(ExportKeywords)
 def export(
-    sources: Sources,
-    to: str | Iterable[str] = "tensorboard",
-    *,
-    name: str | None = None,
-    name_format: str | None = None,
-    select: str | Iterable[str] | None = None,
-    skip: str | Iterable[str] | None = None,
-    since: datetime | str | None = None,
-    skip_unfinished: bool = False,
-    include: str | Iterable[str] | None = None,
-    exclude: str | Iterable[str] | None = None,
-    require: str | Iterable[str] | None = None,
-    salvage: bool = False,
-    start_time: datetime | str | None = None,
-    end_time: datetime | str | None = None,
-    params: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
-    project: str | None = None,
-    experiment: str | None = None,
-    group: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    x_axis: Axis | None = None,
-    jobs: int | None = None,
-    timeout: float = 60.0,
-    options: Mapping[str, str] | None = None,
-    new_run: bool = False,
-    repair: bool = False,
-    attach: str | Iterable[str] | None = None,
-    dry_run: bool = False,
-    verify: bool = False,
-    ci: bool = False,
+    sources: Sources, to: str | Iterable[str] | None = "tensorboard", **keywords: Unpack[ExportKeywords]
 ) -> list[Result]:
     """Sends each tracker what it lacks. Calling it again is always safe.
 
@@ -98,7 +67,7 @@ def export(
     Raises:
         UsageError: A keyword or backend is unknown, or a value makes no sense. Nothing was done.
     """
-    asked = Options.checked(locals())
+    asked = Options.checked({"sources": sources, "to": to, **keywords})
     results = Dispatcher(asked, export=True).dispatch(partial(RunReader(asked).scan, asked.progress))
     if not asked.ci:
         return results
@@ -107,77 +76,26 @@ def export(
     return tell_job(results, asked.dry_run)
 
 
-@refuses_unknown_keywords
+@takes(VerifyKeywords)
 def verify(
-    sources: Sources,
-    to: str | Iterable[str] = "tensorboard",
-    *,
-    name: str | None = None,
-    name_format: str | None = None,
-    select: str | Iterable[str] | None = None,
-    skip: str | Iterable[str] | None = None,
-    since: datetime | str | None = None,
-    skip_unfinished: bool = False,
-    include: str | Iterable[str] | None = None,
-    exclude: str | Iterable[str] | None = None,
-    require: str | Iterable[str] | None = None,
-    salvage: bool = False,
-    start_time: datetime | str | None = None,
-    end_time: datetime | str | None = None,
-    params: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
-    project: str | None = None,
-    experiment: str | None = None,
-    group: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    x_axis: Axis | None = None,
-    jobs: int | None = None,
-    timeout: float = 60.0,
-    options: Mapping[str, str] | None = None,
+    sources: Sources, to: str | Iterable[str] | None = "tensorboard", **keywords: Unpack[VerifyKeywords]
 ) -> list[Result]:
     """Reads the points back from each tracker and compares them with the sources. Writes nothing.
 
     The arguments, results and errors are those of `export`. A run's status is "verified", "differs" or "failed".
     """
-    asked = Options.checked(locals())
+    asked = Options.checked({"sources": sources, "to": to, **keywords})
     return Dispatcher(asked, export=False).dispatch(partial(RunReader(asked).scan, asked.progress))
 
 
-@refuses_unknown_keywords
+@takes(ExportKeywords)
 def watch(
     sources: Sources,
-    to: str | Iterable[str] = "tensorboard",
+    to: str | Iterable[str] | None = "tensorboard",
     *,
     stop: threading.Event | None = None,
     interval: float = 2.0,
-    name: str | None = None,
-    name_format: str | None = None,
-    select: str | Iterable[str] | None = None,
-    skip: str | Iterable[str] | None = None,
-    since: datetime | str | None = None,
-    skip_unfinished: bool = False,
-    include: str | Iterable[str] | None = None,
-    exclude: str | Iterable[str] | None = None,
-    require: str | Iterable[str] | None = None,
-    salvage: bool = False,
-    start_time: datetime | str | None = None,
-    end_time: datetime | str | None = None,
-    params: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
-    project: str | None = None,
-    experiment: str | None = None,
-    group: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    x_axis: Axis | None = None,
-    jobs: int | None = None,
-    timeout: float = 60.0,
-    options: Mapping[str, str] | None = None,
-    new_run: bool = False,
-    repair: bool = False,
-    attach: str | Iterable[str] | None = None,
-    dry_run: bool = False,
-    verify: bool = False,
-    ci: bool = False,
+    **keywords: Unpack[ExportKeywords],
 ) -> Iterator[list[Result]]:
     """As you iterate, exports the runs that have changed and yields their results.
 
@@ -187,7 +105,7 @@ def watch(
         stop: Once this is set, the watch looks once more and ends.
         interval: Seconds between two looks at the sources.
     """
-    asked = Options.checked(locals())
+    asked = Options.checked({"sources": sources, "to": to, "stop": stop, "interval": interval, **keywords})
     if "-" in asked.sources:
         raise UsageError("standard input cannot be watched")
     if not all(isinstance(source, str) for source in asked.sources):
@@ -200,61 +118,26 @@ def watch(
     return tell_job_at_the_end(batches, asked.dry_run)
 
 
-@refuses_unknown_keywords
-def read(
-    source: Sources,
-    *,
-    name: str | None = None,
-    name_format: str | None = None,
-    select: str | Iterable[str] | None = None,
-    skip: str | Iterable[str] | None = None,
-    since: datetime | str | None = None,
-    skip_unfinished: bool = False,
-    include: str | Iterable[str] | None = None,
-    exclude: str | Iterable[str] | None = None,
-    salvage: bool = False,
-    start_time: datetime | str | None = None,
-    end_time: datetime | str | None = None,
-    params: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
-) -> list[Run]:
+@takes(ReadKeywords)
+def read(source: Sources, **keywords: Unpack[ReadKeywords]) -> list[Run]:
     """The runs in a file, folder, glob, archive or URL, or in several. The keywords are those of `export`.
 
     Raises:
         SourceError: For the first file that cannot be read.
         UsageError: A keyword is unknown, or a value makes no sense.
     """
-    keywords = dict(locals())
-    keywords["sources"] = keywords.pop("source")
-    asked = Options.checked(keywords)
+    asked = Options.checked({"sources": source, **keywords})
     runs, errors = RunReader(asked).scan(asked.progress)
     if errors:
         raise errors[0]
     return runs
 
 
-@refuses_unknown_keywords
-def inspect(
-    sources: Sources,
-    *,
-    name: str | None = None,
-    name_format: str | None = None,
-    select: str | Iterable[str] | None = None,
-    skip: str | Iterable[str] | None = None,
-    since: datetime | str | None = None,
-    skip_unfinished: bool = False,
-    include: str | Iterable[str] | None = None,
-    exclude: str | Iterable[str] | None = None,
-    require: str | Iterable[str] | None = None,
-    salvage: bool = False,
-    start_time: datetime | str | None = None,
-    end_time: datetime | str | None = None,
-    params: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
-) -> list[Inspection]:
+@takes(InspectKeywords)
+def inspect(sources: Sources, **keywords: Unpack[InspectKeywords]) -> list[Inspection]:
     """Describes each run, and contacts no tracker. The arguments are those of `export`.
 
     A file that cannot be read, or a run that falls short of `require`, gives an inspection with an `error`.
     """
-    asked = Options.checked(locals())
+    asked = Options.checked({"sources": sources, **keywords})
     return inspect_runs(*RunReader(asked).scan(asked.progress), asked.require)

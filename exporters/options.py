@@ -1,6 +1,7 @@
-"""The arguments of the Python API, checked and frozen.
+"""The keywords of the Python API: which function takes which, and how each is checked.
 
-A new keyword is a field here, a parameter of each function that takes it, and a flag of the command.
+A new keyword is a line in one of the `Keywords` classes, a field of `Options`, a line in `export`'s docstring, and a
+flag of the command.
 """
 
 import inspect
@@ -12,7 +13,7 @@ from functools import wraps
 from numbers import Integral, Real
 from pathlib import PurePath
 from pickle import PickleError
-from typing import Annotated, Any, ParamSpec, Protocol, TypeVar, get_args
+from typing import Annotated, Any, Protocol, TypedDict, TypeVar, get_args
 
 from exporters.errors import UsageError
 from exporters.model import Axis, Requirement
@@ -37,24 +38,105 @@ Source = str | os.PathLike[str] | _Trainer | _State | Mapping[str, Any] | Sequen
 Sources = Source | Iterable[Source]
 Progress = Callable[[str, int, int], None]  # the stage, and how much of how much is done
 
-_Parameters = ParamSpec("_Parameters")
-_Returned = TypeVar("_Returned")
+Texts = str | Iterable[str] | None
+Time = datetime | str | None
 
 
-def refuses_unknown_keywords(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
-    """Raises UsageError where Python would raise TypeError. `help()` and editors still see the real signature."""
-    known = inspect.signature(function).parameters
+class _ContentKeywords(TypedDict, total=False):
+    name: str | None
+    name_format: str | None
+    include: Texts
+    exclude: Texts
+    params: Mapping[str, Any] | None
 
-    @wraps(function)
-    def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Returned:
-        if unknown := sorted(keywords.keys() - known.keys()):
-            from difflib import get_close_matches
 
-            hint = "".join(f"; did you mean {close}?" for close in get_close_matches(unknown[0], known, n=1))
-            raise UsageError(f"unknown option: {short_list(unknown)}{hint}")
-        return function(*arguments, **keywords)
+class ReadKeywords(_ContentKeywords, total=False):
+    select: Texts
+    skip: Texts
+    since: Time
+    skip_unfinished: bool
+    salvage: bool
+    start_time: Time
+    end_time: Time
+    progress: Progress | None
 
-    return call
+
+class _RequirementKeywords(TypedDict, total=False):
+    require: Texts
+
+
+class _TrackerKeywords(TypedDict, total=False):
+    project: str | None
+    experiment: str | None
+    group: str | None
+    tags: Mapping[str, str] | None
+    x_axis: Axis | None
+    timeout: float
+    options: Mapping[str, str] | None
+
+
+class _WritingKeywords(TypedDict, total=False):
+    repair: bool
+    attach: Texts
+    dry_run: bool
+    verify: bool
+    ci: bool
+
+
+class InspectKeywords(ReadKeywords, _RequirementKeywords, total=False):
+    pass
+
+
+class VerifyKeywords(ReadKeywords, _RequirementKeywords, _TrackerKeywords, total=False):
+    jobs: int | None
+
+
+class ExportKeywords(VerifyKeywords, _WritingKeywords, total=False):
+    new_run: bool
+
+
+class CallbackKeywords(_ContentKeywords, _TrackerKeywords, _WritingKeywords, total=False):
+    pass
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def takes(keywords: type) -> Callable[[_Function], _Function]:
+    """For a function with `**keywords`: spells them out for `help()`, and raises UsageError for any other."""
+
+    def decorate(function: Any) -> Any:
+        written = inspect.signature(function)
+        *own, _ = written.parameters.values()
+        shared = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=_shown_default(name), annotation=annotation)
+            for name, annotation in keywords.__annotations__.items()
+        ]
+        signature = written.replace(parameters=[*own, *shared])
+
+        @wraps(function)
+        def call(*arguments: Any, **given: Any) -> Any:
+            if unknown := sorted(given.keys() - signature.parameters.keys()):
+                from difflib import get_close_matches
+
+                close = get_close_matches(unknown[0], signature.parameters, n=1)
+                raise UsageError(
+                    f"unknown option: {short_list(unknown)}" + (f"; did you mean {close[0]}?" if close else "")
+                )
+            return function(*arguments, **given)
+
+        call.__signature__ = signature  # type: ignore[attr-defined]
+        call.__annotations__ = function.__annotations__ | keywords.__annotations__
+        del call.__annotations__["keywords"]
+        return call
+
+    return decorate
+
+
+def _shown_default(keyword: str) -> object:
+    """None stands for an empty list or mapping."""
+    default = getattr(Options, keyword, None)
+    return None if default == () else default
 
 
 # Each check takes a keyword and the caller's value, and returns the value to hold. A value may be a secret, so the
@@ -216,7 +298,7 @@ class Options:
     params: Annotated[Mapping[str, Any], _json_mapping] = field(default_factory=dict, repr=False)
     progress: Annotated[Progress | None, _callback] = field(default=None, repr=False)
 
-    to: Annotated[tuple[str, ...], _texts] = ()
+    to: Annotated[tuple[str, ...], _texts] = ("tensorboard",)
     project: Annotated[str | None, _text] = None
     experiment: Annotated[str | None, _text] = None
     group: Annotated[str | None, _label] = None

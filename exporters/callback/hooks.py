@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from exporters.callback.background import Background
 from exporters.callback.process import export_in_child
 from exporters.callback.snapshot import Recorder, Snapshot
 from exporters.ci.github import tell_job
 from exporters.errors import UsageError
-from exporters.model import Axis, Result
-from exporters.options import Options, refuses_unknown_keywords
+from exporters.model import Result
+from exporters.options import CallbackKeywords, Options, takes
 from exporters.runner.choosing import Chooser
 from exporters.runner.dispatch import Dispatcher
 from exporters.support.log import hide, secret_values, warn
 from exporters.support.redact import scrub_message
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _CLEAR_UP_SECONDS = 2
 
@@ -39,31 +42,15 @@ class ReplayCallback:
         UsageError: A keyword or backend is unknown, or a value makes no sense.
     """
 
-    @refuses_unknown_keywords
+    @takes(CallbackKeywords)
     def __init__(
         self,
-        to: str | Iterable[str] = "tensorboard",
+        to: str | Iterable[str] | None = "tensorboard",
         *,
         wait: float = 300.0,
-        name: str | None = None,
-        name_format: str | None = None,
-        include: str | Iterable[str] | None = None,
-        exclude: str | Iterable[str] | None = None,
-        params: Mapping[str, Any] | None = None,
-        project: str | None = None,
-        experiment: str | None = None,
-        group: str | None = None,
-        tags: Mapping[str, str] | None = None,
-        x_axis: Axis | None = None,
-        timeout: float = 60.0,
-        options: Mapping[str, str] | None = None,
-        repair: bool = False,
-        attach: str | Iterable[str] | None = None,
-        dry_run: bool = False,
-        verify: bool = False,
-        ci: bool = False,
+        **keywords: Unpack[CallbackKeywords],
     ) -> None:
-        self._options = Options.checked({key: value for key, value in locals().items() if key not in ("self", "wait")})
+        self._options = Options.checked({"to": to, **keywords})
         Dispatcher(self._options, export=True)  # checks the destinations
         Chooser(self._options)  # and the name format
         if not (isinstance(wait, Real) and 0 <= wait < 1e6):

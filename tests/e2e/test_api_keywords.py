@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import multiprocessing
 import os
+import pydoc
 import typing
 from datetime import datetime, timezone
 from pathlib import Path
@@ -124,3 +125,13 @@ def test_a_filter_matches_a_name_that_looks_like_a_glob_and_names_an_idle_patter
     run = read_one("odd", include=["acc[0]", "gone"], exclude="gone")
     assert list(run.metrics) == ["acc[0]"]
     assert run.notices[-2:] == ("no metric matches gone", "filtered out loss")
+
+
+def test_none_is_the_default_tracker():
+    assert [result.backend for result in exporters.export("run", to=None)] == ["tensorboard"]
+    assert statuses(exporters.verify("run", None)) == ["verified"]
+
+
+def test_help_shows_each_keyword_with_its_type_and_default():
+    assert "timeout: float = 60.0" in pydoc.render_doc(exporters.export)
+    assert "dry_run: bool = False" in pydoc.render_doc(exporters.ReplayCallback)
