@@ -1,5 +1,6 @@
 """What a backend is written against. The built-in ones use nothing else. docs/writing-a-backend.md is the guide."""
 
+from exporters.backends.abilities import WithFiles, WithListing, WithLiveRuns, WithLookAhead, WithQuickVerify
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.common import backoff, sectioned
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
@@ -33,6 +34,11 @@ __all__ = [
     "TrackerError",
     "TrackerUnreachable",
     "Value",
+    "WithFiles",
+    "WithListing",
+    "WithLiveRuns",
+    "WithLookAhead",
+    "WithQuickVerify",
     "backoff",
     "cause",
     "link_to_job",

@@ -8,7 +8,7 @@ class Capabilities:
     holds_text: bool = True
     """If not, `write` gets only numbers, and each text metric's last value is among the results."""
     holds_files: bool = False
-    """It has `held_files`, `read_file` and `write_file`, which `--attach` needs."""
+    """The second release's way to say `WithFiles`."""
     keeps_rows: bool = False
     """Each entry is a row that needs its own axes, so identical repeats are written too."""
     axis_by_companion: bool = False

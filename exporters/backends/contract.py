@@ -6,8 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 from exporters.backends.capabilities import Capabilities
 from exporters.model import Entry, Run, Value
@@ -97,8 +96,8 @@ class LiveRun(ABC):
         raise NotImplementedError
 
 
-class EarlierNames:
-    """The members that the first release's plugins override. The contract's defaults come from them."""
+class _EarlierReleases:
+    """What plugins of earlier releases override, or call with `super()`. New backends need none of it."""
 
     holds_text: ClassVar[bool] = True
     keeps_rows: ClassVar[bool] = False
@@ -134,13 +133,33 @@ class EarlierNames:
         """Now `loss_notices`."""
         return ()
 
+    # The second release's defaults for what are now abilities.
 
-class Backend(EarlierNames, ABC):
+    def records(self) -> Iterable[tuple[str, Record]]:
+        return ()
+
+    def live_runs(self) -> Iterable[LiveRun] | None:
+        return None
+
+    def file_refusal(self, name: str) -> str | None:
+        return None
+
+    def look_ahead(self, families: Sequence[str], names: Sequence[str]) -> None:
+        return None
+
+    def holds_exactly(self, run: StoredRun, entries: Iterable[Entry]) -> bool:
+        return False
+
+    def find_again(self, run: StoredRun, family: str) -> Iterable[StoredRun]:
+        return cast(Backend, self).find(family)
+
+
+class Backend(_EarlierReleases, ABC):
     """Five methods make a backend. Append, resume and verify are built on them, once, by the replay.
 
     For each run that needs writing it calls `create` or `save`, then `write`, then `commit`. Between the last two it
     may call `reread_record`, `save` and `read`, and it may give up without `commit`. A method that cannot do its job
-    raises; it never logs and goes on.
+    raises; it never logs and goes on. What else a backend can opt into is in abilities.py.
     """
 
     options: ClassVar[Collection[str]] = ()
@@ -198,39 +217,12 @@ class Backend(EarlierNames, ABC):
         """Saves the record that says "complete". Override this to close the run as well."""
         self.save(run, record)
 
-    def records(self) -> Iterable[tuple[str, Record]]:
-        """The family and record of each of our runs, to find one that a file with fewer digits gave. Asked once."""
-        return ()
-
-    def live_runs(self) -> Iterable[LiveRun] | None:
-        """The runs that we did not create, except deleted ones. None if they cannot be seen. Asked once at most."""
-        return None
-
-    def held_files(self, run: StoredRun, names: Collection[str]) -> Iterable[str]:
-        """Those of these files that the run has, whoever stored them. Names are paths with forward slashes."""
-        raise NotImplementedError
-
-    def read_file(self, run: StoredRun, name: str) -> bytes:
-        """Is asked only for a small file that the run has."""
-        raise NotImplementedError
-
-    def write_file(self, run: StoredRun, name: str, path: Path) -> None:
-        """Stores or replaces a file, after `commit`. `path` is a temporary copy, named as the last part of `name`."""
-        raise NotImplementedError
-
-    def file_refusal(self, name: str) -> str | None:
-        """Why the tracker cannot hold a file under this name, if it cannot."""
-        return None
-
-    def look_ahead(self, families: Sequence[str], names: Sequence[str]) -> None:
-        """Is told what `find` and `has_name` are likely to be asked, in order, so that one query can serve many."""
+    def reread_record(self, run: StoredRun, family: str) -> Record:
+        """The record as the tracker has it now, never a remembered one: another machine may have replaced it."""
+        return next((each.record for each in self.find(family) if each.id == run.id), run.record)
 
     def shut_down(self) -> None:
         """The last call, whatever has failed: stops the processes and removes the files that the backend needed."""
-
-    def holds_exactly(self, run: StoredRun, entries: Iterable[Entry]) -> bool:
-        """A quick way for `verify`: true only if, read back, the run has these points and no others in their series."""
-        return False
 
     def has_name(self, name: str) -> bool:
         """Whether a run of any family has this name already."""
@@ -239,14 +231,6 @@ class Backend(EarlierNames, ABC):
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         """The tracker's name for a metric. If it is in `taken`, the replay adds a number."""
         return key
-
-    def reread_record(self, run: StoredRun, family: str) -> Record:
-        """The record as the tracker has it now, never a remembered one: another machine may have replaced it."""
-        return next((each.record for each in self.find(family) if each.id == run.id), run.record)
-
-    def find_again(self, run: StoredRun, family: str) -> Iterable[StoredRun]:
-        """What `find` would now return, with or without the family's other runs."""
-        return self.find(family)
 
     def stored_value(self, name: str, value: Value) -> Value:
         """What `read` returns for a value that was written."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from exporters.backends.abilities import WithFiles, WithListing, WithLiveRuns
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
 from exporters.errors import TrackerError
@@ -28,7 +29,7 @@ class MemoryRun:
     files: dict[str, bytes] = field(default_factory=dict)
 
 
-class InMemoryBackend(Backend):
+class InMemoryBackend(WithFiles, WithListing, WithLiveRuns, Backend):
     """This process's memory, for tests: nothing is kept when it ends.
 
     After `export(source, to="memory=WHERE")`, `InMemoryBackend(Target("WHERE")).runs` has the runs by id. With the

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from exporters.backends.abilities import WithFiles
 from exporters.backends.contract import Backend, StoredRun
 from exporters.errors import SourceError, TrackerError
 from exporters.model import Attachment, Run
@@ -31,7 +32,7 @@ class _Refused(Exception):
 def attach(run: Run, outcome: Outcome, backend: Backend, notices: list[str], *, repair: bool, dry_run: bool) -> Outcome:
     if not (run.attachments and outcome.target):
         return outcome
-    if not backend.capabilities.holds_files:
+    if not isinstance(backend, WithFiles):
         notices.append("this destination holds no files, so nothing is attached")
         return outcome
     if outcome.target.record.live and not (repair and outcome.target.record.complete):
@@ -55,7 +56,7 @@ def attach(run: Run, outcome: Outcome, backend: Backend, notices: list[str], *, 
 
 
 class _RunFiles:
-    def __init__(self, run: Run, stored: StoredRun, backend: Backend, scratch: Path, dry_run: bool) -> None:
+    def __init__(self, run: Run, stored: StoredRun, backend: WithFiles, scratch: Path, dry_run: bool) -> None:
         self._attachments, self._stored, self._backend = run.attachments, stored, backend
         self._scratch, self._dry_run = scratch, dry_run
         self._progress = [run.stats.highest_step, len(run.fingerprint.closing_checksums)]

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from exporters.backends.abilities import WithQuickVerify
 from exporters.backends.contract import Backend, Point, StoredRun
 from exporters.model import Entry, Run
 from exporters.replay import codec
@@ -141,7 +142,9 @@ def find_family(backend: Backend, family: str) -> list[TrackerRun]:
 
 def find_again(backend: Backend, run: TrackerRun) -> list[TrackerRun]:
     """As the tracker has it now, unless it is gone."""
-    found = backend.find_again(run.stored, run.family)
+    found = (
+        backend.find_again(run.stored, run.family) if isinstance(backend, WithQuickVerify) else backend.find(run.family)
+    )
     return [_decoded(run.family, stored) for stored in found if stored.id == run.stored.id]
 
 

@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from functools import cached_property
 
+from exporters.backends.abilities import WithListing
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
 from exporters.model import Run, Value
@@ -77,7 +78,7 @@ class Kin:
     @cached_property
     def _records(self) -> list[tuple[str, RunRecord]]:
         decoded = []
-        for family, pages in self._backend.records():
+        for family, pages in self._backend.records() if isinstance(self._backend, WithListing) else ():
             with suppress(TrackerError):  # a newer release's record stops only the exports to its own run
                 if record := codec.decode(pages, ""):
                     decoded.append((family, record))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from exporters.backends.abilities import WithQuickVerify
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
 from exporters.model import Entry, Run
@@ -73,6 +74,8 @@ class Verifier:
                     layouts[entry.keys] += 1
                     yield entry
 
-        if not self._backend.holds_exactly(match.target.stored, counted()):
+        if not (
+            isinstance(self._backend, WithQuickVerify) and self._backend.holds_exactly(match.target.stored, counted())
+        ):
             return 0
         return sum(times * len(set(names) - source.derived) for names, times in layouts.items())

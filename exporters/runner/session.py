@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from exporters.backends.abilities import WithLookAhead
+from exporters.backends.adapter import adapted
 from exporters.backends.contract import Backend, Target
 from exporters.backends.registry import usable_backend
 from exporters.errors import TrackerError, TrackerUnreachable, explain
@@ -60,7 +62,7 @@ def run_session(session: Session, get_runs: Callable[[], Sequence[Run]], report:
             report(index, result)
 
     try:
-        backend = usable_backend(session.request.backend).open(session.target)
+        backend = adapted(usable_backend(session.request.backend).open(session.target))
         cleanup.callback(_shut_down, backend)
         logger.debug("opened %s at %s", session.request.backend, backend.address)
         batch = _Batch(session, backend, get_runs(), report_once, advance)
@@ -99,8 +101,9 @@ class _Batch:
         self._replayer = Replayer(backend, session.request, self._advance_run)
         self._interrupted = threading.Event()
         self._unreachable_because: str | None = None
-        logged = [run for run in runs if run.stats.entries]
-        backend.look_ahead([run.fingerprint.family for run in logged], [run.name for run in logged])
+        if isinstance(backend, WithLookAhead):
+            logged = [run for run in runs if run.stats.entries]
+            backend.look_ahead([run.fingerprint.family for run in logged], [run.name for run in logged])
 
     def replay_all(self) -> None:
         indexes = range(len(self._runs))

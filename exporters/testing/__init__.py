@@ -1,5 +1,19 @@
 """The backend contract as pytest tests. docs/writing-a-backend.md shows how to run them."""
 
+from exporters.testing.abilities import (
+    FilesContract,
+    ListingContract,
+    LiveRunsContract,
+    LookAheadContract,
+    QuickVerifyContract,
+)
 from exporters.testing.contract import BackendContract
 
-__all__ = ["BackendContract"]
+__all__ = [
+    "BackendContract",
+    "FilesContract",
+    "ListingContract",
+    "LiveRunsContract",
+    "LookAheadContract",
+    "QuickVerifyContract",
+]

@@ -15,6 +15,7 @@ from helpers import EXAMPLE, ROOT, command, save, strict_results, write
 
 import exporters.backends
 from exporters.backends import Backend, Capabilities, Oddities
+from exporters.backends.abilities import ABILITIES
 
 PLUGIN = ROOT / "examples" / "csv-plugin"
 BUILT_IN = {path.parent.name: path.parent for path in Path(exporters.backends.__file__).parent.glob("*/backend.py")}
@@ -78,7 +79,7 @@ def test_a_built_in_backend_imports_only_what_a_plugin_can(name):
 
 def test_the_guide_names_all_that_is_public():
     guide = (ROOT / "docs" / "writing-a-backend.md").read_text()
-    members = [name for name in vars(Backend) if not name.startswith("_")]
+    members = [name for owner in (Backend, *ABILITIES) for name in vars(owner) if not name.startswith("_")]
     names = [*exporters.backends.__all__, *members, *Capabilities.__annotations__, *Oddities.__annotations__]
     assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", guide)] == []
 

@@ -25,6 +25,9 @@ from exporters.backends import (
     TrackerError,
     TrackerUnreachable,
     Value,
+    WithFiles,
+    WithListing,
+    WithLiveRuns,
     link_to_job,
     new_description,
     shell_quote,
@@ -49,7 +52,7 @@ _DESCRIPTION = "mlflow.note.content"
 _AXIS_REMARK = "MLflow keeps a chart's axis in its UI: in the chart's menu choose Configure, X-axis, Metric, {key}"
 
 
-class MlflowBackend(Backend):
+class MlflowBackend(WithFiles, WithListing, WithLiveRuns, Backend):
     """An MLflow server or database (default MLFLOW_TRACKING_URI)."""
 
     requires: ClassVar[Mapping[str, str]] = {
@@ -72,7 +75,6 @@ class MlflowBackend(Backend):
         self._adopted: dict[str, Any] = {}  # live runs by id, as they were last seen
         self.capabilities = Capabilities(
             holds_text=False,
-            holds_files=True,
             orders_by_step=True,
             most_params=service.most_params,
             most_tags=service.most_tags and service.most_tags - limits.OUR_TAGS,

@@ -26,6 +26,9 @@ from exporters.backends import (
     Target,
     TrackerError,
     Value,
+    WithListing,
+    WithLiveRuns,
+    WithQuickVerify,
     sectioned,
     shell_quote,
     short_list,
@@ -40,7 +43,7 @@ _REPEATED = f"several values at one step are all written, but {_FAST_LOADER}"
 _TIMINGS = ("runtime", "_per_second")  # the closing summary, or a last evaluation, logs them again
 
 
-class TensorBoardBackend(Backend):
+class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, Backend):
     """Event files in a folder (default ./tensorboard)."""
 
     def __init__(self, target: Target) -> None:

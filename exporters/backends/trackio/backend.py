@@ -19,6 +19,7 @@ from exporters.backends import (
     StoredRun,
     Target,
     TrackerError,
+    WithListing,
     shell_quote,
 )
 from exporters.backends.trackio.mapping import (
@@ -36,7 +37,7 @@ _DEFAULT_PROJECT = "huggingface"  # as the Trainer's callback has it
 _ROWS_AT_ONCE = 2000
 
 
-class TrackioBackend(TrackioMapping):
+class TrackioBackend(WithListing, TrackioMapping):
     """Trackio's local store, in a folder (default TRACKIO_DIR, or Trackio's own)."""
 
     requires: ClassVar[Mapping[str, str]] = {"trackio": "trainer-replay[trackio]"}

@@ -20,6 +20,10 @@ from exporters.backends import (
     StoredRun,
     Target,
     TrackerError,
+    WithFiles,
+    WithListing,
+    WithLiveRuns,
+    WithLookAhead,
 )
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.adoption import AdoptedUpload
@@ -45,12 +49,12 @@ from exporters.backends.wandb.upload import Before, Upload
 _DISABLED = "W&B is disabled (WANDB_MODE=disabled, or `wandb disabled`), so nothing would be stored"
 
 
-class WandbBackend(WandbMapping):
+class WandbBackend(WithFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMapping):
     """Weights & Biases, online or with WANDB_MODE=offline."""
 
     requires: ClassVar[Mapping[str, str]] = {"wandb": "the extra trainer-replay[wandb]"}
     isolated = True
-    capabilities = Capabilities(keeps_rows=True, holds_files=True, jobs=limits.RUNS_AT_ONCE)
+    capabilities = Capabilities(keeps_rows=True, jobs=limits.RUNS_AT_ONCE)
 
     @classmethod
     def open(cls, target: Target) -> Backend:

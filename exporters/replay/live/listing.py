@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from functools import cached_property
 
+from exporters.backends.abilities import WithLiveRuns
 from exporters.backends.contract import Backend, LiveRun, StoredRun
 from exporters.replay.compare import Series
 from exporters.replay.live.glances import Glances
@@ -21,7 +22,7 @@ class LiveRuns:
 
     @cached_property
     def _listing(self) -> list[LiveRun] | None:
-        offered = self.backend.live_runs()
+        offered = self.backend.live_runs() if isinstance(self.backend, WithLiveRuns) else None
         return None if offered is None else list(offered)
 
     def all(self) -> list[LiveRun] | None:

@@ -1,0 +1,76 @@
+"""What a backend can do besides its five methods. It opts in by inheriting: `class Mine(WithFiles, Backend)`.
+
+To add an ability, write its class here and list it in `ABILITIES`, give it tests in `exporters.testing`, and let the
+replay ask `isinstance(backend, WithIt)`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from exporters.backends.contract import LiveRun, Record, StoredRun, Target
+from exporters.model import Entry
+
+
+class WithFiles(ABC):
+    """Stores files with a run, for `--attach`. A file's name is a relative path with forward slashes."""
+
+    target: Target
+
+    @abstractmethod
+    def held_files(self, run: StoredRun, names: Collection[str]) -> Iterable[str]:
+        """Those of these files that the run has, whoever stored them."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def read_file(self, run: StoredRun, name: str) -> bytes:
+        """The content of a small file that the run has."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def write_file(self, run: StoredRun, name: str, path: Path) -> None:
+        """Stores or replaces a file, after `commit`. `path` is a temporary copy, named as the last part of `name`."""
+        raise NotImplementedError
+
+    def file_refusal(self, name: str) -> str | None:
+        """Why the tracker cannot hold a file under this name, if it cannot."""
+        return None
+
+
+class WithListing(ABC):
+    """Lists all our runs, so that one is found even if it was exported from a file with fewer digits."""
+
+    @abstractmethod
+    def records(self) -> Iterable[tuple[str, Record]]:
+        """The family and record of each of our runs. Asked once."""
+
+
+class WithLiveRuns(ABC):
+    """Lists the runs that others logged, so that they are not doubled and `--repair` can complete them."""
+
+    @abstractmethod
+    def live_runs(self) -> Iterable[LiveRun] | None:
+        """The runs that we did not create, except deleted ones. None if they cannot be seen. Asked once at most."""
+
+
+class WithLookAhead(ABC):
+    """Looks many runs up in one query."""
+
+    @abstractmethod
+    def look_ahead(self, families: Sequence[str], names: Sequence[str]) -> None:
+        """Is told what `find` and `has_name` are likely to be asked, in order. Use each answer only once."""
+
+
+class WithQuickVerify(ABC):
+    """Checks one run without listing its family or holding its points in memory."""
+
+    @abstractmethod
+    def find_again(self, run: StoredRun, family: str) -> Iterable[StoredRun]:
+        """What `find` would now return, with or without the family's other runs."""
+
+    @abstractmethod
+    def holds_exactly(self, run: StoredRun, entries: Iterable[Entry]) -> bool:
+        """True only if, read back, the run has these points and no others in their series."""
+
+
+ABILITIES: tuple[type, ...] = (WithFiles, WithListing, WithLiveRuns, WithLookAhead, WithQuickVerify)

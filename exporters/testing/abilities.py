@@ -1,0 +1,133 @@
+"""The tests for each ability of a backend. Each class needs a `destination` fixture, as `BackendContract` does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from exporters.api import export, read, verify
+from exporters.backends import Backend, Entry, WithFiles, WithListing, WithLookAhead, WithQuickVerify
+from exporters.backends.adapter import adapted
+from exporters.backends.registry import usable_backend
+from exporters.options import Options
+from exporters.runner.dispatch import Dispatcher
+from exporters.testing.contract import Destination, expect, make_history, save_state
+
+
+class FilesContract:
+    def test_files_are_stored_and_replaced(self, destination: Destination, tmp_path: Path) -> None:
+        source, name = save_state(tmp_path, make_history(5)), "notes/a b.txt"
+        (source.parent / "notes").mkdir()
+        for content in (b"first", b"the second"):
+            (source.parent / name).write_bytes(content)
+            [result] = export(source.parent, attach="notes/*", **destination)
+            assert result.ok, result
+        _run_check(_check_files, destination, _family(source), {name: content})
+        expect(verify(source, **destination), "verified", 15)
+
+
+class ListingContract:
+    def test_the_listing_has_what_find_has(self, destination: Destination, tmp_path: Path) -> None:
+        _run_check(_check_listing, destination, _export_two_families(destination, tmp_path))
+
+
+class LiveRunsContract:
+    @pytest.fixture
+    def log_live(self) -> Callable[[list[dict[str, Any]]], None]:
+        """Override this with a function that logs a history to the destination as the Trainer's callback would."""
+        pytest.fail("LiveRunsContract needs a log_live fixture")
+
+    def test_a_live_run_is_not_doubled(
+        self, destination: Destination, tmp_path: Path, log_live: Callable[[list[dict[str, Any]]], None]
+    ) -> None:
+        log_live(make_history(20))
+        [result] = export(save_state(tmp_path, make_history(20)), **destination)
+        assert (result.status, result.live) == ("unchanged", True), result
+
+    def test_a_live_run_is_repaired(
+        self, destination: Destination, tmp_path: Path, log_live: Callable[[list[dict[str, Any]]], None]
+    ) -> None:
+        log_live(make_history(20))
+        source = save_state(tmp_path, make_history(30))
+        expect(export(source, repair=True, **destination), "appended", 30)
+        expect(export(source, repair=True, **destination), "unchanged", 0)
+        expect(verify(source, **destination), "verified", 90)
+
+
+class LookAheadContract:
+    def test_looking_ahead_changes_no_answer(self, destination: Destination, tmp_path: Path) -> None:
+        _run_check(_check_look_ahead, destination, _export_two_families(destination, tmp_path))
+
+
+class QuickVerifyContract:
+    def test_only_the_stored_points_are_held_exactly(self, destination: Destination, tmp_path: Path) -> None:
+        source = save_state(tmp_path, make_history(5))
+        expect(export(source, **destination), "created")
+        _run_check(_check_quick_verify, destination, _family(source), list(read(source)[0].entries))
+
+
+def _check_files(backend: Backend, family: str, files: dict[str, bytes]) -> None:
+    assert isinstance(backend, WithFiles), "the backend does not inherit WithFiles"
+    [run] = backend.find(family)
+    held = {name: backend.read_file(run, name) for name in backend.held_files(run, [*files, "notes/absent.txt"])}
+    assert held == files, f"stored {files}, but read {held}"
+
+
+def _check_listing(backend: Backend, families: list[str]) -> None:
+    assert isinstance(backend, WithListing), "the backend does not inherit WithListing"
+    listed = [(family, dict(record)) for family, record in backend.records()]
+    found = [(family, dict(run.record)) for family in families for run in backend.find(family)]
+    assert len(found) == 2 and listed in (found, found[::-1]), f"listed {listed}, but found {found}"
+
+
+def _check_look_ahead(backend: Backend, families: list[str]) -> None:
+    assert isinstance(backend, WithLookAhead), "the backend does not inherit WithLookAhead"
+    families = [*families, "0" * len(families[0])]
+    backend.look_ahead(families, ["run-1", "absent"])
+    names = [[run.name for run in backend.find(family)] for family in families]
+    assert names == [["run-1"], ["run-2"], []], f"after look_ahead, find gave {names}"
+    assert not backend.has_name("absent"), "after look_ahead, a free name is taken"
+
+
+def _check_quick_verify(backend: Backend, family: str, logged: list[Entry]) -> None:
+    assert isinstance(backend, WithQuickVerify), "the backend does not inherit WithQuickVerify"
+    [run] = backend.find(family)
+    assert run in list(backend.find_again(run, family)), "find_again does not give what find gave"
+    entries = [entry._replace(keys=tuple(backend.metric_name(key, ()) for key in entry.keys)) for entry in logged]
+    assert backend.holds_exactly(run, entries), "the stored points are not recognised"
+    *first, last = entries
+    for other in (first, [*first, last._replace(values=(9.5, *last.values[1:]))], [*entries, last._replace(step=6)]):
+        assert not backend.holds_exactly(run, other), f"other points passed for the stored ones: {other}"
+
+
+def _run_check(check: Callable[..., None], destination: Destination, *arguments: object) -> None:
+    """Calls `check` with the open backend: in a new process if the backend is `isolated`."""
+    if not usable_backend(destination["to"].partition("=")[0]).isolated:
+        return _open_and_check(check, destination, *arguments)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_open_and_check, check, dict(destination), *arguments).result()
+
+
+def _open_and_check(check: Callable[..., None], destination: Destination, *arguments: object) -> None:
+    [session] = Dispatcher(Options.checked(destination), export=False).sessions
+    backend = adapted(usable_backend(session.request.backend).open(session.target))
+    try:
+        check(backend, *arguments)
+    finally:
+        backend.shut_down()
+
+
+def _family(source: Path) -> str:
+    return read(source)[0].fingerprint.family
+
+
+def _export_two_families(destination: Destination, folder: Path) -> list[str]:
+    sources = [save_state(folder / str(loss), [{"step": 1, "loss": loss}]) for loss in (1, 2)]
+    for number, source in enumerate(sources, 1):
+        expect(export(source, name=f"run-{number}", **destination), "created")
+    return [_family(source) for source in sources]
