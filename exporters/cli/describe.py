@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import mean
 
-from exporters.cli.gathering import error_lines, gathered
+from exporters.cli.grouping import error_lines, notice_lines
 from exporters.cli.layout import Column
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
 from exporters.inspection.summaries import Inspection
@@ -77,10 +77,10 @@ def _describe_many(runs: Sequence[Inspection], is_narrow: bool) -> None:
             Column("TREND", [_plot(loss.trend, is_narrow) if loss else "" for loss in losses], spare=1),
         ]
     )
-    for line in gathered((str(run.run), notice) for run in runs for notice in run.notices):
+    for line in notice_lines((str(run.run), notice) for run in runs for notice in run.notices):
         say_wrapped(f"notice: {line}")
     for backend in runs[0].limits:
-        for line in gathered((str(run.run), limit) for run in runs for limit in run.limits[backend]):
+        for line in notice_lines((str(run.run), limit) for run in runs for limit in run.limits[backend]):
             say_wrapped(f"{backend}: {line}")
     finished, with_nan = sum(bool(run.finished) for run in runs), sum(bool(run.first_nan) for run in runs)
     say(f"{count(len(runs), 'run')}: {finished:,} finished, {with_nan:,} with NaN")

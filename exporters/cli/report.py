@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
-from exporters.cli.gathering import MANY, error_lines, gathered
+from exporters.cli.grouping import MANY, error_lines, notice_lines
 from exporters.cli.layout import Column, width_of
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
 from exporters.model import Result
@@ -155,7 +155,7 @@ def _say_command(introduction: str, command: str) -> None:
 
 def _say_notices(results: Sequence[Result], said: set[object]) -> None:
     remarks = [(result.run or result.source, notice) for result in results for notice in result.notices]
-    for line in gathered(remark for remark in remarks if remark not in said):
+    for line in notice_lines(remark for remark in remarks if remark not in said):
         say_wrapped(f"notice: {line}", err=True)
     said.update(remarks)
 

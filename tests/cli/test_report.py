@@ -11,7 +11,7 @@ import pytest
 from helpers import EXAMPLE, command, history, noticed, save, strict_results
 
 import exporters
-from exporters.cli.gathering import error_lines, gathered
+from exporters.cli.grouping import error_lines, notice_lines
 from exporters.cli.layout import Column, table, wrapped
 
 
@@ -110,9 +110,23 @@ def test_names_stay_apart_and_links_whole():
     assert wrapped(f"see {link} now", 80) == ["see", link, "  now"]
 
 
-def test_notices_of_a_kind_are_gathered_and_unlike_errors_are_not():
+def test_notices_that_only_begin_alike_are_of_different_kinds():
+    ends = ["it is still being written", "it has a hole that cannot be filled"]
+    notices = [(f"r{n}", f"the live run r{n} is not repaired at step {n}: {ends[n % 2]}") for n in range(20)]
+    first, second = notice_lines(notices)
+    assert ends[0] in first and ends[1] in second
+
+
+def test_the_names_of_runs_and_the_length_of_a_list_make_no_other_kind():
+    names = ["base", "large", "small", "tiny", "wide"]
+    rests = ["", ", b_1", ", b_1, c_1", ", b_1 and 2 more", ", b_1 and 1,200 more"]
+    notices = [(name, f"{other} lacks a_1{rest}") for name, other, rest in zip(names, names[::-1], rests)]
+    assert len(list(notice_lines(notices))) == 1
+
+
+def test_notices_of_a_kind_are_grouped_and_unlike_errors_are_not():
     remarks = [(f"r{n}", f"left out {n} lines of r{n}.log whose steps were trained again") for n in range(20)]
-    many, odd = gathered([*remarks, ("r3", "left out config.json: it is not JSON")])
+    many, odd = notice_lines([*remarks, ("r3", "left out config.json: it is not JSON")])
     assert "r1 and 18 more" in many and odd == "r3: left out config.json: it is not JSON"
     assert len(list(error_lines((f"r{n}", "", f"step {n} differs") for n in range(20)))) == 20
     assert list(error_lines((f"r{n}", "", "down") for n in range(20))) == ["error: r0 and 19 more: down"]

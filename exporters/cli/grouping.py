@@ -1,4 +1,4 @@
-"""Says once what many runs have to say."""
+"""Groups the notices and errors of many runs into few lines."""
 
 import re
 from collections import defaultdict
@@ -8,15 +8,17 @@ from exporters.support.wording import short_list
 
 _FEW = 3
 MANY = 10
-_PLAIN_WORD = re.compile(r"[A-Za-z']+[,;:]?")
-_TELLING_WORDS = 6
+_WORD = re.compile(r"(--)?[A-Za-z'&]+(-[a-z]+)*")
+_REST_OF_A_LIST = re.compile(r" and [\d,]+ more\b")
 
 
-def gathered(remarks: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """Takes runs' names, each with a sentence. Where many sentences are of one kind, the first stands for all."""
-    kinds: defaultdict[tuple[str, ...], dict[str, dict[str, None]]] = defaultdict(dict)
-    for name, sentence in remarks:
-        kinds[_kind(sentence, name)].setdefault(sentence, {})[name] = None
+def notice_lines(notices: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Takes runs' names, each with a notice. Where many notices are of one kind, the first stands for all."""
+    notices = list(notices)
+    run_names = {name for name, _ in notices}
+    kinds: defaultdict[str, dict[str, dict[str, None]]] = defaultdict(dict)
+    for name, sentence in notices:
+        kinds[_kind(sentence, run_names)].setdefault(sentence, {})[name] = None
     for sentences in kinds.values():
         runs = {name: None for names in sentences.values() for name in names}
         if min(len(sentences), len(runs)) <= _FEW:
@@ -30,10 +32,10 @@ def _some_of(names: Collection[str]) -> str:
     return short_list(names, _FEW if len(names) <= MANY else 1)
 
 
-def _kind(sentence: str, name: str) -> tuple[str, ...]:
-    """How it begins, numbers and names aside."""
-    words = [word for word in sentence.split() if _PLAIN_WORD.fullmatch(word) and word.rstrip(",;:") != name]
-    return tuple(word.removesuffix("s") for word in words[:_TELLING_WORDS])
+def _kind(notice: str, run_names: Collection[str]) -> str:
+    """Its whole wording, less what was filled in: numbers, paths, keys and the names of runs."""
+    words = (word.strip("(),;:.") for word in _REST_OF_A_LIST.sub("", notice).split())
+    return " ".join(word.removesuffix("s") for word in words if _WORD.fullmatch(word) and word not in run_names)
 
 
 def error_lines(errors: Iterable[tuple[str | None, str, str]]) -> Iterator[str]:
