@@ -1,12 +1,10 @@
 """What a backend is written against. The built-in ones use nothing else. docs/writing-a-backend.md is the guide."""
 
 from exporters.backends.abilities import WithFiles, WithListing, WithLiveRuns, WithLookAhead, WithQuickVerify
-from exporters.backends.capabilities import Capabilities
-from exporters.backends.common import backoff, sectioned
+from exporters.backends.capabilities import Capabilities, Oddities
+from exporters.backends.common import backoff, link_to_job, new_description, sectioned
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
-from exporters.backends.description import link_to_job, new_description
 from exporters.backends.memory import InMemoryBackend
-from exporters.backends.oddities import Oddities
 from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
 from exporters.model import AXIS_KEYS, SUMMARY_KEYS, TOKEN_COUNTERS, Entry, Run, Value
 from exporters.support import tfevents

@@ -73,7 +73,7 @@ class LiveRun(ABC):
     start_ms: int
     samples: Sequence[Point]  # points that came with the listing: a loss, and the closing summary if `read` lacks it
     adopted: bool = False  # `find` returns it too
-    can_be_marked: bool = False  # the tracker can show legs, and this is not marked as one yet
+    can_be_marked: bool = False  # the tracker can file a run under another, and this one is not filed yet
 
     @abstractmethod
     def series(self, name: str) -> Iterable[Point]:
@@ -92,7 +92,7 @@ class LiveRun(ABC):
         """Like `Backend.create`, but the run keeps its id, name and start, and all else that it has."""
 
     def mark_as_leg_of(self, whole: StoredRun) -> None:
-        """Is called only if `can_be_marked`."""
+        """Files this run under `whole`, as one attempt of its training. Is called only if `can_be_marked`."""
         raise NotImplementedError
 
 

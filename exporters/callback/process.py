@@ -25,7 +25,7 @@ from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.callback.process import serve; serve()"
-_TURN_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 def export_in_child(snapshot: Snapshot, options: Options, abandoned: Event) -> list[Result]:
@@ -42,15 +42,15 @@ def export_in_child(snapshot: Snapshot, options: Options, abandoned: Event) -> l
         answer.seek(0)
         errors.seek(0)
         if child.returncode:
-            last_words = "".join(errors.read().decode(errors="replace").splitlines()[-1:])
-            raise ReplayError(f"the exporting process stopped: {last_words or child.returncode}")
+            last_line = "".join(errors.read().decode(errors="replace").splitlines()[-1:])
+            raise ReplayError(f"the exporting process stopped: {last_line or child.returncode}")
         results: list[Result] = pickle.load(answer)
         return results
 
 
 def _has_ended(child: Popen[bytes]) -> bool:
     try:
-        child.wait(_TURN_SECONDS)
+        child.wait(_POLL_SECONDS)
     except TimeoutExpired:
         return False
     return True

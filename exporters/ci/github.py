@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from exporters.ci.environment import is_github
 from exporters.model import Result
-from exporters.runner.latest_results import LatestResults
+from exporters.runner.watch import LatestResults
 from exporters.support.wording import cause, count, printable
 
 _WORST_FIRST = ("failed", "differs", "created", "appended", "verified", "unchanged", "skipped")

@@ -38,7 +38,7 @@ def _repeatable_pair(*names: str, metavar: str = "KEY=VALUE", help: str) -> _Dec
 
 def _show_the_log(context: click.Context, parameter: click.Parameter, debug: bool) -> None:
     if debug and not context.resilient_parsing:  # as it is for completion
-        from exporters.cli.debug import showing_the_log
+        from exporters.cli.terminal import showing_the_log
 
         context.with_resource(showing_the_log())
 

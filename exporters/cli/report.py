@@ -16,7 +16,7 @@ from exporters.cli.grouping import MANY, error_lines, notice_lines
 from exporters.cli.layout import Column, width_of
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
 from exporters.model import Result
-from exporters.runner.latest_results import LatestResults
+from exporters.runner.watch import LatestResults
 from exporters.support.log import logger
 from exporters.support.wording import count
 

@@ -2,16 +2,19 @@
 
 import dataclasses
 import json
+import logging
 import math
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TextIO
 
 import click
 
 from exporters.cli.layout import Column, table, wrapped
 from exporters.errors import reader_has_gone
+from exporters.support.log import logger
 from exporters.support.wording import printable
 
 
@@ -77,3 +80,28 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        for line in record.getMessage().split("\n"):
+            say(f"debug {record.relativeCreated / 1000:6.2f}s: {line}", err=True)
+
+
+@contextmanager
+def showing_the_log() -> Iterator[None]:
+    """For --debug: shows the logger `exporters` on standard error."""
+    import platform
+    from importlib.metadata import version
+
+    handler, level = _StandardError(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    logger.debug(
+        "trainer-replay %s, Python %s on %s", version("trainer-replay"), platform.python_version(), platform.system()
+    )
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -16,9 +16,8 @@ from typing import Any
 from exporters.errors import SourceError
 from exporters.model import Attachment, Run
 from exporters.reader.secret_screen import secret_in
-from exporters.reader.sources.failures import reading, retrying
+from exporters.reader.sources.failures import open_consistently, reading, retrying
 from exporters.reader.sources.locations import Location, RemoteLocation
-from exporters.reader.sources.steady import open_steady
 from exporters.support.redact import scrub
 
 MOST_FILES = 1000
@@ -33,7 +32,7 @@ class _File(Attachment):
 
     def chunks(self) -> Iterator[bytes]:
         turn = nullcontext() if self.location.is_local else _one_remote_reader
-        with turn, reading(self.location), open_steady(self.location) as file:
+        with turn, reading(self.location), open_consistently(self.location) as file:
             yield from iter(partial(file.read, _CHUNK_BYTES), b"")
 
     def objection_to(self, copy: Path, alive: Callable[[], None]) -> str | None:

@@ -18,9 +18,8 @@ from exporters.reader.formats.state_bytes import Differs, HistoryBytes, StateByt
 from exporters.reader.formats.text import refuse_lookalikes
 from exporters.reader.history import NO_TIME, History, Scan, UnrelatedFile, promote_closings
 from exporters.reader.limits import CutShort, Malformed
-from exporters.reader.sources.failures import reading
+from exporters.reader.sources.failures import open_consistently, reading
 from exporters.reader.sources.locations import Location
-from exporters.reader.sources.steady import open_steady
 from exporters.support.log import logger
 from exporters.support.spool import Spool, SpooledEntries
 from exporters.support.streams import Stream
@@ -58,7 +57,7 @@ def _parse_the_rest(location: Location, spool: Spool, earlier: History | None) -
 
 
 def _parse(location: Location, spool: Spool, salvage: bool, known: _Resumable | None) -> History:
-    with open_steady(location) as stored, decompressed(stored) as file:
+    with open_consistently(location) as stored, decompressed(stored) as file:
         head = file.read(HEAD_BYTES)
         format = _format(location, head)
         data = StateBytes(head, file, known.history_bytes if known else None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import logging
 import os
@@ -18,11 +19,13 @@ from typing import IO, NamedTuple
 
 from exporters.errors import explain
 from exporters.model import Entry, Result, Run
-from exporters.runner import descendants
 from exporters.runner.session import Session, run_session
 from exporters.support.log import keep_out_of_log, logger
 from exporters.support.spool import Spool
 from exporters.support.streams import Stream, only
+
+_EXTENDED_LIMIT_INFORMATION = 9
+_KILL_ON_JOB_CLOSE = 0x2000
 
 
 class Setup(NamedTuple):
@@ -86,7 +89,7 @@ def serve() -> None:
     parent = _Parent(answers)
     setup: Setup = pickle.load(orders)
     _log_to(parent, setup)
-    descendants.end_with_this_process()
+    end_descendants_with_this_process()
     runs: Future[list[Run]] = Future()
     threading.Thread(target=_receive, args=(orders, runs, parent, setup), daemon=True).start()
     target = replace(setup.session.target, alive=lambda: parent.tell(Alive()))
@@ -136,3 +139,24 @@ def _with_entries(run: Run, entries: Iterable[Entry]) -> Run:
     if not run.omitted:
         return replace(run, entries=entries)
     return replace(run, entries=Stream(lambda: only(entries, run.metrics)), unfiltered=entries)
+
+
+class _JobLimits(ctypes.Structure):
+    """JOBOBJECT_EXTENDED_LIMIT_INFORMATION of 64-bit Windows. Only its flags are of use here."""
+
+    _fields_ = (("times", ctypes.c_int64 * 2), ("flags", ctypes.c_uint32), ("rest", ctypes.c_byte * 124))
+
+
+def end_descendants_with_this_process() -> None:
+    """On Windows, keeps a client's processes, such as wandb-core, from outliving this one: it joins a job with them."""
+    if sys.platform == "win32":
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel.CreateJobObjectW.restype = kernel.GetCurrentProcess.restype = ctypes.c_void_p
+        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        this_process = ctypes.c_void_p(kernel.GetCurrentProcess())
+        limits = _JobLimits(flags=_KILL_ON_JOB_CLOSE)
+        is_set = kernel.SetInformationJobObject(
+            job, _EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits)
+        )
+        if not (is_set and kernel.AssignProcessToJobObject(job, this_process)):
+            logger.debug("a client's own processes may be left running: %s", ctypes.WinError(ctypes.get_last_error()))

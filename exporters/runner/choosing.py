@@ -36,15 +36,19 @@ class Chooser:
         select = self._options.select
         suffixes = suffixes_for(runs, [run.default_name for run in runs])
         names = [(run.default_name, run.default_name + suffix) for run, suffix in zip(runs, suffixes)]
-        idle = [pattern for pattern in dict.fromkeys(select) if not any(_matches(each, [pattern]) for each in names)]
-        if select and set(idle) == set(select):
+        unmatched = [
+            pattern for pattern in dict.fromkeys(select) if not any(_matches(each, [pattern]) for each in names)
+        ]
+        if select and set(unmatched) == set(select):
             known = short_list(full_name for _, full_name in names)
-            error = SourceError(scrub(f"--select {short_list(idle)}"), f"no run has such a name; there are {known}")
+            error = SourceError(
+                scrub(f"--select {short_list(unmatched)}"), f"no run has such a name; there are {known}"
+            )
             return Choice(errors=[error])
 
         chosen = {index for index, run in enumerate(runs) if self._wants(run, names[index])}
         choice = self._named(runs, chosen)
-        choice.notices += [scrub(f"no run matches --select {pattern}") for pattern in idle]
+        choice.notices += [scrub(f"no run matches --select {pattern}") for pattern in unmatched]
         if not chosen:
             choice.notices.append(f"no run was chosen, of {count(len(runs), 'run')} found")
         return choice

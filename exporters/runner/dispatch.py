@@ -36,8 +36,8 @@ class Dispatcher:
         names = {session.request.backend for session in self.sessions}
         if not names:
             raise UsageError("no tracker was named")
-        if strays := [key for key in options.options if key.partition(".")[0] not in names]:
-            raise UsageError(f"{short_list(strays)} is not BACKEND.KEY for a backend that --to names")
+        if unclaimed := [key for key in options.options if key.partition(".")[0] not in names]:
+            raise UsageError(f"{short_list(unclaimed)} is not BACKEND.KEY for a backend that --to names")
 
     def dispatch(self, scan: Scan, allow_new_run: bool = True) -> list[Result]:
         """Results by run, then by tracker. A watch allows --new-run only once."""

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatch
+from pathlib import PurePath
 
 from exporters.errors import SourceError
 from exporters.inspection.requirements import is_awaited, refusal
@@ -12,19 +15,19 @@ from exporters.model import Result, Run
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
 
-_LOOKS_BEFORE_AN_ERROR_COUNTS = 3  # the Trainer does not write its state atomically
-_LOOKS_BETWEEN_RETRIES = 3
-_LOOKS_BETWEEN_THOROUGH_ONES = 30
+_SCANS_BEFORE_AN_ERROR_COUNTS = 3  # the Trainer does not write its state atomically
+_SCANS_BETWEEN_RETRIES = 3
+_SCANS_BETWEEN_THOROUGH_ONES = 30
 
 
 def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, interval: float) -> Iterator[list[Result]]:
     schedule, source_errors = _Schedule(), _SourceErrors()
     new_run = dispatcher.new_run  # it holds for the first runs that go out, which are appended to from then on
-    for look in itertools.count():
-        last_look = stop.is_set()  # at which no new file, retry or error is left waiting
-        runs, errors = reader.scan(quick=not last_look and look % _LOOKS_BETWEEN_THOROUGH_ONES > 0)
-        runs = [run for run in runs if last_look or not is_awaited(run, dispatcher.required)]
-        due, lasting = schedule.due(runs, last_look), source_errors.lasting(errors, last_look)
+    for scan in itertools.count():
+        last_scan = stop.is_set()  # at which no new file, retry or error is left waiting
+        runs, errors = reader.scan(quick=not last_scan and scan % _SCANS_BETWEEN_THOROUGH_ONES > 0)
+        runs = [run for run in runs if last_scan or not is_awaited(run, dispatcher.required)]
+        due, lasting = schedule.due(runs, last_scan), source_errors.lasting(errors, last_scan)
         if due or lasting:
             results = _send(dispatcher, list(due.values()), lasting, new_run)
             failed_sources = {result.source for result in results if result.status == "failed"}
@@ -33,11 +36,11 @@ def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, int
             failed = {state for state, run in admitted.items() if run.source in failed_sources}
             schedule.note(sent=due.keys() - failed, failed=failed)
             if new_run and failed:
-                last_look = True  # a retry could not tell which runs have their new copy already
+                last_scan = True  # a retry could not tell which runs have their new copy already
             if admitted:
                 new_run = False
             yield results
-        if last_look:
+        if last_scan:
             return
         stop.wait(interval)
 
@@ -47,34 +50,63 @@ def _send(dispatcher: Dispatcher, runs: list[Run], errors: list[SourceError], ne
 
 
 class _Schedule:
-    """Which runs to send at each look. It knows a run by its state, so one that has grown is a new one."""
+    """Which runs to send at each scan. It knows a run by its state, so one that has grown is a new one."""
 
     def __init__(self) -> None:
         self._sent: set[str] = set()
-        self._looks_until_retry: dict[str, int] = {}
+        self._scans_until_retry: dict[str, int] = {}
 
-    def due(self, runs: Sequence[Run], last_look: bool) -> dict[str, Run]:
+    def due(self, runs: Sequence[Run], last_scan: bool) -> dict[str, Run]:
         by_state = {repr((run.fingerprint, run.results, run.params, run.attachments)): run for run in runs}
         self._sent &= by_state.keys()
-        self._looks_until_retry = {
-            state: looks - 1 for state, looks in self._looks_until_retry.items() if looks > 1 and not last_look
+        self._scans_until_retry = {
+            state: scans - 1 for state, scans in self._scans_until_retry.items() if scans > 1 and not last_scan
         }
-        not_due = self._sent | self._looks_until_retry.keys()
+        not_due = self._sent | self._scans_until_retry.keys()
         return {state: run for state, run in by_state.items() if state not in not_due}
 
     def note(self, sent: set[str], failed: set[str]) -> None:
         self._sent |= sent
-        self._looks_until_retry |= dict.fromkeys(failed, _LOOKS_BETWEEN_RETRIES)
+        self._scans_until_retry |= dict.fromkeys(failed, _SCANS_BETWEEN_RETRIES)
 
 
 class _SourceErrors:
     """Gives each error once, when it has outlasted a file that was being written."""
 
     def __init__(self) -> None:
-        self._looks: dict[str, int] = {}  # by message, at how many looks in a row it was there
+        self._scans: dict[str, int] = {}  # by message, at how many scans in a row it was there
 
-    def lasting(self, errors: Sequence[SourceError], last_look: bool) -> list[SourceError]:
-        self._looks = {str(error): self._looks.get(str(error), 0) + 1 for error in errors}
-        if last_look:
-            return [error for error in errors if self._looks[str(error)] <= _LOOKS_BEFORE_AN_ERROR_COUNTS]
-        return [error for error in errors if self._looks[str(error)] == _LOOKS_BEFORE_AN_ERROR_COUNTS]
+    def lasting(self, errors: Sequence[SourceError], last_scan: bool) -> list[SourceError]:
+        self._scans = {str(error): self._scans.get(str(error), 0) + 1 for error in errors}
+        if last_scan:
+            return [error for error in errors if self._scans[str(error)] <= _SCANS_BEFORE_AN_ERROR_COUNTS]
+        return [error for error in errors if self._scans[str(error)] == _SCANS_BEFORE_AN_ERROR_COUNTS]
+
+
+class LatestResults:
+    """The latest result of each run, for the closing table, the exit status and a CI job's outputs."""
+
+    def __init__(self) -> None:
+        self._latest: dict[tuple[str, str], Result] = {}
+
+    @property
+    def results(self) -> list[Result]:
+        return list(self._latest.values())
+
+    def update(self, results: Iterable[Result]) -> None:
+        for result in results:
+            if result.ok:
+                self._latest = {key: old for key, old in self._latest.items() if old.ok or not _makes_good(result, old)}
+            self._latest[result.backend, result.location or result.run_id or result.run or result.source] = result
+
+
+def _makes_good(new: Result, old: Result) -> bool:
+    """A success makes good an earlier failure of its run, or of the folder that was still empty."""
+    is_found_there = old.run is None and _lies_in(new.source, old.source)
+    return new.backend == old.backend and (new.run == old.run or is_found_there)
+
+
+def _lies_in(found: str, searched: str) -> bool:
+    """`searched` is a file, a folder or a glob."""
+    file, place = (PurePath(os.path.abspath(os.path.expanduser(each))) for each in (found, searched))
+    return any(each == place or fnmatch(str(each), str(place)) for each in (file, *file.parents))

@@ -30,7 +30,7 @@ from exporters.support.spool import chunks
 _START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.runner.child import serve; serve()"
 _START_UP_SECONDS = 120  # importing a client from a cold network disk is not the tracker's fault
 _GRACE_SECONDS = 8  # lets the backend's own timeout speak first: it knows the cause
-_TURN_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 class Worker:
@@ -48,18 +48,18 @@ class Worker:
         self._messages: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         threading.Thread(target=_listen, args=(self._child.stdout, self._messages), daemon=True).start()
         logger.debug("started process %d for %s", self._child.pid, session.request.backend)
-        target = replace(session.target, alive=_unheard)
+        target = replace(session.target, alive=_do_nothing)
         self._send([Setup(replace(session, target=target), scratch, logger.getEffectiveLevel())])
 
     def replay(self, runs: Sequence[Run], report: Report, advance: Advance) -> None:
         """Like `run_session`."""
         name, seconds = self._session.request.backend, self._session.target.timeout_seconds
         waiting = set(range(len(runs)))
-        patience = float(_START_UP_SECONDS)
+        seconds_allowed = float(_START_UP_SECONDS)
         self._send(_orders(runs))
         try:
             while waiting:
-                match self._next_message(patience):
+                match self._next_message(seconds_allowed):
                     case Advanced(index, entries):
                         advance(index, entries)
                     case Finished(index, result):
@@ -69,7 +69,7 @@ class Worker:
                         raise TrackerError(reason)
                     case None:
                         break
-                patience = seconds + _GRACE_SECONDS
+                seconds_allowed = seconds + _GRACE_SECONDS
         except queue.Empty:
             raise TrackerUnreachable(f"{name} made no progress for {seconds:g} s (--timeout)") from None
         finally:
@@ -78,8 +78,8 @@ class Worker:
             if output:
                 logger.debug("the %s client wrote:\n%s", name, output)
         if waiting:
-            last_words = "".join(output.splitlines()[-1:])
-            raise TrackerError(f"the {name} client stopped: {last_words or self._child.returncode}")
+            last_line = "".join(output.splitlines()[-1:])
+            raise TrackerError(f"the {name} client stopped: {last_line or self._child.returncode}")
 
     def _send(self, messages: Iterable[object]) -> None:
         """Only our own objects are pickled, and only down this pipe."""
@@ -92,11 +92,11 @@ class Worker:
                 raise
 
     def _next_message(self, seconds: float) -> Message | None:
-        """Waits in short turns, since on Windows Ctrl-C does not end a wait."""
+        """Waits in short intervals, since on Windows Ctrl-C does not end a wait."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             with suppress(queue.Empty):
-                return self._messages.get(timeout=_TURN_SECONDS)
+                return self._messages.get(timeout=_POLL_SECONDS)
         return self._messages.get_nowait()
 
     def _stop(self) -> None:
@@ -107,7 +107,7 @@ class Worker:
             self._child.stdin.close()
 
 
-def _unheard() -> None:
+def _do_nothing() -> None:
     """Stands in for `Target.alive`, which cannot be pickled. The child sets its own."""
 
 

@@ -10,7 +10,7 @@ from ci_jobs import COMMIT, github_job, gitlab_job, outputs
 from helpers import history, noticed, save, statuses, write
 
 import exporters
-from exporters.backends.description import link_to_job, new_description
+from exporters.backends.common import link_to_job, new_description
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from helpers import history, losses, read_one, save, statuses, strict_results, w
 
 import exporters
 from exporters.backends import shell_quote
-from exporters.backends.tensorboard import files, folder_names, limits
+from exporters.backends.tensorboard import files, limits
 from exporters.cli import terminal
 from exporters.cli.commands import main
 from exporters.reader.sources import failures
@@ -150,7 +150,7 @@ def test_runs_and_projects_keep_the_folders_that_they_have(monkeypatch):
         return result.status, result.location
 
     with monkeypatch.context() as earlier:
-        earlier.setattr(folder_names, "_portable", lambda part: part)
+        earlier.setattr(files, "_portable", lambda part: part)
         assert export(history(3), "con/run ") == ("created", "logs/aux/v1./con/run ")
     Path("logs/aux_/v1").mkdir(parents=True)
     assert export(history(5), "con/run ") == ("appended", "logs/aux/v1./con/run ")
@@ -202,8 +202,8 @@ def test_output_that_nobody_reads_is_no_failure(windows, monkeypatch):
 def test_what_a_worker_started_ends_when_it_is_killed():
     script = """
 import subprocess, sys, time
-from exporters.runner import descendants
-descendants.end_with_this_process()
+from exporters.runner import child
+child.end_descendants_with_this_process()
 print(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"]).pid, flush=True)
 time.sleep(60)
 """

@@ -12,7 +12,7 @@ from loopback import Loopback, serving
 from remote_sources import Hub, assert_exports_the_example
 
 import exporters
-from exporters.reader.sources import hub_links
+from exporters.reader.sources import connections
 
 HUB = "https://huggingface.co"
 
@@ -32,12 +32,12 @@ HUB = "https://huggingface.co"
     ],
 )
 def test_what_a_link_means(link, address):
-    assert hub_links.behind_hub_link(link) == address
+    assert connections.behind_hub_link(link) == address
 
 
 def test_a_files_link_needs_no_hub_client(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert hub_links.behind_hub_link(f"{HUB}/o/m/blob/main/s.json") == f"{HUB}/o/m/resolve/main/s.json"
+    assert connections.behind_hub_link(f"{HUB}/o/m/blob/main/s.json") == f"{HUB}/o/m/resolve/main/s.json"
 
 
 @pytest.mark.parametrize("page", ["tree/main", "blob/main/trainer_state.json"])

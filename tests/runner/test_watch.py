@@ -13,7 +13,7 @@ from loopback import wait_for
 
 import exporters
 from exporters.reader import histories
-from exporters.runner.latest_results import LatestResults
+from exporters.runner.watch import LatestResults
 
 
 def test_a_growing_folder_ends_as_one_whole_run(tracker):

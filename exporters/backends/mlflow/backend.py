@@ -35,12 +35,11 @@ from exporters.backends import (
 )
 from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.artifacts import Artifacts, name_refusal
-from exporters.backends.mlflow.connection import Connection
+from exporters.backends.mlflow.connection import Connection, Lag
 from exporters.backends.mlflow.details import Fitting, without_nul
 from exporters.backends.mlflow.experiment import Experiment
-from exporters.backends.mlflow.lag import Lag
+from exporters.backends.mlflow.limits import file_store_name, legal_name, numbered_in_any_case
 from exporters.backends.mlflow.live import live_runs
-from exporters.backends.mlflow.names import file_store_name, legal_name, numbered_in_any_case
 from exporters.backends.mlflow.runs import Runs, is_closed
 from exporters.backends.mlflow.services import choose_service
 from exporters.backends.mlflow.tags import ORIGIN_TAGS, OURS, RESULT, changed, name_digest, prefixed, was_created_by_us
@@ -72,7 +71,7 @@ class MlflowBackend(WithFiles, WithListing, WithLiveRuns, Backend):
         self._artifacts = Artifacts(connection, target)
         self._found_ids: set[str] = set()
         self._created_by_us: set[str] = set()
-        self._adopted: dict[str, Any] = {}  # live runs by id, as they were last seen
+        self._live_runs_seen: dict[str, Any] = {}  # by id, as they last were
         self.capabilities = Capabilities(
             holds_text=False,
             orders_by_step=True,
@@ -108,7 +107,7 @@ class MlflowBackend(WithFiles, WithListing, WithLiveRuns, Backend):
         if was_created_by_us(run.data.tags):
             self._created_by_us.add(run.info.run_id)
         else:
-            self._adopted[run.info.run_id] = run
+            self._live_runs_seen[run.info.run_id] = run
         return self._runs.stored(run)
 
     @cached_property
@@ -140,7 +139,7 @@ class MlflowBackend(WithFiles, WithListing, WithLiveRuns, Backend):
         run = self._call(create, again)
         self._runs.await_search("id", new.id, run.info.run_id)
         if not self._connection.path:
-            self._refuse_a_twin(new, run.info.run_id)
+            self._refuse_a_duplicate(new, run.info.run_id)
         return replace(self._stored(run), details=Details())  # so that `write` sends them all, as to any empty run
 
     def _leading_tags(self, details: Details) -> dict[str, str]:
@@ -151,13 +150,14 @@ class MlflowBackend(WithFiles, WithListing, WithLiveRuns, Backend):
         results = {key: text for key, text in details.results.items() if not key.startswith("text.")}
         return origin | prefixed(RESULT, results)
 
-    def _refuse_a_twin(self, new: NewRun, run_id: str) -> None:
-        """Of two machines that create one run at once, the later to look sees the other's."""
+    def _refuse_a_duplicate(self, new: NewRun, run_id: str) -> None:
+        """Raises if another machine created this run at the same time. The one that checks last sees both."""
         same = {run.info.run_id for run in _living(self._experiment.search("id", new.id, first_page_only=True))}
-        if twins := same - self._found_ids - {run_id}:
+        if duplicates := same - self._found_ids - {run_id}:
             raise TrackerError(
-                f"another export created run {new.name} at the same time, as {short_list(sorted(twins))}, so nothing "
-                f"was sent to {run_id}; export again when it has ended, and then delete the run that is still empty"
+                f"another export created run {new.name} at the same time, as {short_list(sorted(duplicates))}, so "
+                f"nothing was sent to {run_id}; export again when it has ended, and then delete the run that is "
+                "still empty"
             )
 
     def save(self, run: StoredRun, record: Record) -> None:
@@ -196,7 +196,7 @@ class MlflowBackend(WithFiles, WithListing, WithLiveRuns, Backend):
 
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         status = "FINISHED"
-        held = self._adopted.get(run.id)  # from `reread_record`, which comes just before
+        held = self._live_runs_seen.get(run.id)  # from `reread_record`, which comes just before
         if held and is_closed(held):
             status, end_ms = held.info.status, max(end_ms, held.info.end_time or 0)
         self._call(lambda client: client.set_terminated(run.id, status, end_ms))

@@ -14,8 +14,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric
 
 from exporters.backends import Entry
-from exporters.backends.mlflow.connection import Connection
-from exporters.backends.mlflow.lag import Lag
+from exporters.backends.mlflow.connection import Connection, Lag
 from exporters.backends.mlflow.limits import REQUESTS_IN_FLIGHT
 
 _WINDOW = 100_000  # points sorted at a time

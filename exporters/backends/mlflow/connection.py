@@ -1,4 +1,4 @@
-"""An MlflowClient that fails in time, retries what is worth it, and never leaves half a database."""
+"""An MlflowClient that fails in time and retries what is worth it, and the wait for a service whose reads lag."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import re
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -18,6 +19,7 @@ from urllib.request import url2pathname
 
 from exporters.backends import Target, TrackerUnreachable, backoff
 from exporters.backends.mlflow import stores
+from exporters.backends.mlflow.services import Service
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -103,8 +105,7 @@ class Connection:
 
     def call(self, request: Callable[[MlflowClient], T], again: Callable[[MlflowClient], T] | None = None) -> T:
         """After a failure that may have been applied all the same, `again` is used, which looks before it writes."""
-        from exporters.backends.mlflow.refusals import Failure
-        from exporters.backends.mlflow.transport import single_attempt
+        from exporters.backends.mlflow.transport import Failure, single_attempt
 
         reason = ""
         for _ in backoff(self._target.timeout_seconds):
@@ -131,3 +132,38 @@ class Connection:
 
 def _is_blank(path: Path) -> bool:
     return not path.exists() or (path.is_file() and not path.stat().st_size)
+
+
+class Lag:
+    """Waits for a service whose reads lag behind its writes. For any other, nothing here takes time or a request.
+
+    A write that was acknowledged is awaited until it can be read. One whose fate is unknown, because its reply was lost
+    or its export was killed, can only be given the service's stated time.
+    """
+
+    def __init__(self, service: Service, target: Target) -> None:
+        self._service, self._target = service, target
+        self._lock = threading.Lock()
+        self._has_waited = target.read_only
+
+    def wait_out(self) -> None:
+        deadline = time.monotonic() + self._service.lag_seconds
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, 0.25))
+            self._target.alive()
+
+    def wait_out_earlier_exports(self) -> None:
+        with self._lock:
+            if not self._has_waited:
+                self.wait_out()
+                self._has_waited = True
+
+    def wait_until(self, is_readable: Callable[[], object], what: str) -> None:
+        if not self._service.lag_seconds:
+            return
+        seconds = max(self._target.timeout_seconds, self._service.lag_seconds)
+        if not any(is_readable() for _ in backoff(seconds)):
+            raise TrackerUnreachable(
+                f"{self._service.title} took {what}, but does not show it after {seconds:g} s; "
+                "let it catch up before you export again, and raise --timeout"
+            )

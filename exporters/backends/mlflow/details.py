@@ -10,7 +10,7 @@ from typing import Any
 
 from exporters.backends import Details, TrackerError, numbered, short_list, without_secrets
 from exporters.backends.mlflow import limits
-from exporters.backends.mlflow.names import legal_name, numbered_in_any_case
+from exporters.backends.mlflow.limits import legal_name, numbered_in_any_case
 from exporters.backends.mlflow.services import Service
 from exporters.backends.mlflow.tags import OURS, RESULT, REVISION
 
@@ -64,7 +64,7 @@ class Fitting:
         return tags
 
     def _params_that_fit(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        params = _most_telling_first(params, self.given_params)
+        params = _most_informative_first(params, self.given_params)
         if asked := os.environ.get("MLFLOW_MAX_LOG_PARAMS"):
             if not asked.isdecimal():
                 raise TrackerError(f"MLFLOW_MAX_LOG_PARAMS must be a whole number, not {asked}")
@@ -107,7 +107,7 @@ class Fitting:
         return names
 
 
-def _most_telling_first(params: Mapping[str, Any], given: Collection[str]) -> dict[str, Any]:
+def _most_informative_first(params: Mapping[str, Any], given: Collection[str]) -> dict[str, Any]:
     """A run's params begin with the model's, which tell less than the training arguments after them."""
     keys = [*given, *_ESSENTIAL_PARAMS, *_USEFUL_PARAMS, *reversed(list(params))]
     return {key: params[key] for key in keys if key in params}

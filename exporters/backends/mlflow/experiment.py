@@ -9,9 +9,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from exporters.backends import TrackerError
-from exporters.backends.mlflow import limits, links
+from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.connection import Connection
-from exporters.backends.mlflow.services import Service
+from exporters.backends.mlflow.services import Service, workspace
 from exporters.backends.mlflow.tags import OURS
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Experiment:
         self._connection, self._service = connection, service
         self._name = project or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         self._asked_id = os.environ.get("MLFLOW_EXPERIMENT_ID")
-        has_zero = service.has_experiment_zero and not links.workspace()
+        has_zero = service.has_experiment_zero and not workspace()
         if not (self._name or self._asked_id or has_zero):
             self._name = "Default"
         if service.experiments_are_paths and self._name and not self._name.startswith("/"):

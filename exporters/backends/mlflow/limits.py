@@ -1,4 +1,9 @@
-"""What open-source MLflow can take. services.py has what differs elsewhere."""
+"""What open-source MLflow can take, and how a name is made to fit. services.py has what differs elsewhere."""
+
+import re
+from collections.abc import Collection
+
+from exporters.backends import numbered
 
 NAME_LENGTH = 220  # of 250: room for our prefix, and for a number after a clash
 RUN_NAME_LENGTH = 250
@@ -12,3 +17,26 @@ RUNS_AT_ONCE = 3  # to a server; any other store takes one
 SPARE_PARAMS = 8  # of a service's limit, left for a later export: a param can never be taken back
 OUR_TAGS = 8  # the pages of our record and the tags that we search by, with room to spare
 SPARE_TAGS = 15  # of a service's limit, left for its own tags and our record
+
+
+def legal_name(key: str, length: int = NAME_LENGTH) -> str:
+    """As the live callback does it, except that letters of every script stay, since MLflow takes them."""
+    name = re.sub(r"[^/\w.\- :]", "_", key)[:length]
+    name = "/".join(part if part.strip(".") else "_" * max(len(part), 1) for part in name.split("/"))
+    return re.sub(r"^\.\.", "__", name)[:length]
+
+
+def file_store_name(key: str, taken: Collection[str]) -> str:
+    """The file store keeps a metric in a file of its name, so `reward` cannot stand beside `reward/mean`."""
+    name = legal_name(key)
+    if any(name[: slash.start()] in taken for slash in re.finditer("/", name)):
+        name = name.replace("/", "_")
+    while any(other.startswith(name + "/") for other in taken):
+        name += "_"
+    return name
+
+
+def numbered_in_any_case(name: str, taken: Collection[str]) -> str:
+    """For a database to which `Loss` and `loss` are one key."""
+    number = numbered(name.lower(), {other.lower() for other in taken}).removeprefix(name.lower())
+    return name + number

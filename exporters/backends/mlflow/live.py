@@ -54,7 +54,7 @@ class _MlflowLiveRun(LiveRun):
         self._runs.await_search("family", new.family, self.stored.id)
 
     def mark_as_leg_of(self, whole: StoredRun) -> None:
-        if self.stored.id in self._line_of(whole.details.tags.get(_PARENT)):
+        if self.stored.id in self._with_ancestors(whole.details.tags.get(_PARENT)):
             raise TrackerError(
                 f"run {whole.name} is nested under its own leg {self.stored.id}, so that leg is not put under it; "
                 f"remove the tag {_PARENT} from the run, or export without --repair"
@@ -63,14 +63,14 @@ class _MlflowLiveRun(LiveRun):
         held = self.stored.details
         self.stored.details = replace(held, tags={**held.tags, _PARENT: whole.id})  # another branch may yet adopt it
 
-    def _line_of(self, run_id: str | None) -> set[str]:
+    def _with_ancestors(self, run_id: str | None) -> set[str]:
         """A run and all above it, even in other experiments, which the listing does not show."""
-        line: set[str] = set()
-        while run_id and run_id not in line:
-            line.add(run_id)
+        ids: set[str] = set()
+        while run_id and run_id not in ids:
+            ids.add(run_id)
             run = self._experiment.run_if_there(run_id)
             run_id = run and run.data.tags.get(_PARENT)
-        return line
+        return ids
 
 
 def _last_points(run: Any) -> list[Any]:

@@ -11,12 +11,10 @@ from typing import Any, Literal
 
 from exporters.backends import Details, Point, StoredRun, Value
 from exporters.backends.mlflow import limits
-from exporters.backends.mlflow.connection import Connection
+from exporters.backends.mlflow.connection import Connection, Lag
 from exporters.backends.mlflow.details import without_nul
 from exporters.backends.mlflow.experiment import Experiment
-from exporters.backends.mlflow.lag import Lag
-from exporters.backends.mlflow.links import RunAddress
-from exporters.backends.mlflow.services import Service
+from exporters.backends.mlflow.services import RunAddress, Service
 from exporters.backends.mlflow.tags import OURS, RESULT, SEARCH_TAGS, as_revisions, changed, newest, under
 
 

@@ -2,11 +2,60 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 from exporters.backends import Target, TrackerError
-from exporters.backends.mlflow import limits, links
+from exporters.backends.mlflow import limits
+
+
+class RunAddress(NamedTuple):
+    uri: str
+    site: str | None  # the URI without credentials, if it is a web address
+    experiment_id: str
+    run_id: str
+
+
+def workspace() -> str | None:
+    """The workspace of an open-source server, unless it is the default one."""
+    name = os.environ.get("MLFLOW_WORKSPACE", "").strip()
+    return None if name in ("", "default") else name
+
+
+def _open_source_link(run: RunAddress) -> str | None:
+    query = f"?workspace={quote(name, safe='')}" if (name := workspace()) else ""
+    return run.site and f"{run.site}/#/experiments/{run.experiment_id}/runs/{run.run_id}{query}"
+
+
+def _azure_link(run: RunAddress) -> str | None:
+    found = re.search(r"/subscriptions/[^?]+/workspaces/[^/?]+", run.uri)
+    return found and f"https://ml.azure.com/runs/{run.run_id}?wsid={found[0]}"
+
+
+def _databricks_link(run: RunAddress) -> str | None:
+    return f"{run.site or _databricks_host(run.uri)}/ml/experiments/{run.experiment_id}/runs/{run.run_id}"
+
+
+@cache
+def _databricks_host(uri: str) -> str:
+    from mlflow.utils.databricks_utils import get_databricks_host_creds
+
+    return str(get_databricks_host_creds(uri).host).rstrip("/")
+
+
+def _gitlab_link(run: RunAddress) -> str | None:
+    """The API does not tell a run's page. A project's number leads only to the project's front page."""
+    if not (found := re.match(r"(.*)/api/v4/projects/([^/]+)/", run.site or "")):
+        return None
+    host, project = found.groups()
+    if project.isdigit():
+        return f"{host}/projects/{project}"
+    return f"{host}/{unquote(project)}/-/ml/experiments/{run.experiment_id}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +64,7 @@ class Service:
 
     title: str = "MLflow"
     uri_pattern: str = ""
-    link: links.Link = links.open_source
+    link: Callable[[RunAddress], str | None] = _open_source_link
     points_per_request: int = limits.POINTS_PER_REQUEST
     most_metrics: int | None = None  # names, in one run
     most_params: int | None = None
@@ -37,7 +86,7 @@ SERVICES = {
     "azure": Service(
         title="Azure ML",
         uri_pattern=r"azureml:|https?://[^/]*\.api\.azureml\.ms(:\d+)?(/|$)",
-        link=links.azure,
+        link=_azure_link,
         points_per_request=250,
         most_metrics=50,
         most_params=200,
@@ -51,7 +100,7 @@ SERVICES = {
     "databricks": Service(
         title="Databricks",
         uri_pattern=r"databricks(:|$)",
-        link=links.databricks,
+        link=_databricks_link,
         most_params=1600,
         most_tags=1600,
         has_experiment_zero=False,
@@ -61,7 +110,7 @@ SERVICES = {
     "gitlab": Service(
         title="GitLab",
         uri_pattern=r"https?://.*/api/v4/projects/[^/]+/ml/mlflow/?$",
-        link=links.gitlab,
+        link=_gitlab_link,
         param_length=250,
         writes_tags_once=True,
         filters_searches=False,

@@ -1,6 +1,6 @@
-"""Sends each HTTP request of MLflow's client once and in time, and keeps what went wrong with it.
+"""Sends each HTTP request of MLflow's client once and in time, and tells whether a failure is worth another try.
 
-The client cannot be asked for either. It drops the status of an answer that has no `error_code`, and the words of any
+The client cannot be set up to do so. It drops the status of an answer that has no `error_code`, and the words of any
 5xx. The Databricks SDK under it repeats writes that may have landed, for minutes. All of them send through `requests`,
 so its adapter is wrapped. Only requests made inside `single_attempt` are touched.
 """
@@ -16,11 +16,12 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlparse
 
+from mlflow.exceptions import MlflowException
 from requests import PreparedRequest, RequestException, Response
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
-from exporters.backends import cause
+from exporters.backends import TrackerError, TrackerUnreachable, cause
 
 # The search for a cloud's credentials is left alone: it counts on the usual exceptions.
 _TRACKER_PATHS = re.compile(r"/api/\d\.\d/mlflow(-artifacts)?/|/\.well-known/databricks-config$|^/oidc/")
@@ -30,6 +31,31 @@ _LASTING_STATUSES = {HTTPStatus.NOT_IMPLEMENTED, HTTPStatus.HTTP_VERSION_NOT_SUP
 _MARKUP = re.compile(r"<(head|style|script)\b.*?</\1>|<[^<>]*>", re.DOTALL | re.IGNORECASE)
 _LONGEST_PAGE = 20_000
 _LONGEST_WORDS = 600
+_THROTTLED_CODES = ("REQUEST_LIMIT_EXCEEDED", "RESOURCE_EXHAUSTED")
+_PASSING_CODES = (*_THROTTLED_CODES, "TEMPORARILY_UNAVAILABLE", "DEADLINE_EXCEEDED")
+_LASTING_CAUSES = re.compile(
+    "disk is full|No space left|readonly database|unable to open database|disk I/O error"
+    "|CERTIFICATE_VERIFY_FAILED|WRONG_VERSION_NUMBER"
+)
+_CREDENTIAL_CODES = ("UNAUTHENTICATED", "PERMISSION_DENIED", "CUSTOMER_UNAUTHORIZED")
+_CREDENTIAL_STATUSES = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+_NO_CREDENTIALS = re.compile("Unable to locate credentials|Databricks credential configuration failed", re.IGNORECASE)
+
+_LOGIN = "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN, for a user"
+_LOGIN_BY_SCHEME = {
+    "arn": "set AWS_PROFILE, or other AWS credentials, for a role",
+    "azureml": "run az login as a user",
+    "databricks": "set DATABRICKS_HOST and DATABRICKS_TOKEN, or name a profile as databricks://PROFILE, for a user",
+}
+_NOT_MLFLOW = "check that the URI is the MLflow server's own, and not a page of its UI or of a login"
+_REMEDY_BY_WORDS = {
+    "CERTIFICATE_VERIFY_FAILED": "name the certificate to trust in MLFLOW_TRACKING_SERVER_CERT_PATH",
+    "WRONG_VERSION_NUMBER": "the server does not speak TLS, so its URI starts with http://",
+    "Invalid Host header": "start the server with this host's name in --allowed-hosts",
+    "HTTP 413": "have the proxy in front of MLflow take requests of 1 MB (nginx: client_max_body_size)",
+    "HTTP 407": "put the proxy's user and password in HTTPS_PROXY or HTTP_PROXY",
+    "HTTP 404: (?!RESOURCE_DOES_NOT_EXIST)|HTTP 405|not in a valid JSON format": _NOT_MLFLOW,
+}
 
 
 class HttpFailure(Exception):
@@ -79,7 +105,7 @@ def _send(adapter: HTTPAdapter, request: PreparedRequest, *arguments: Any, **opt
         response = _plain_send(adapter, request, *arguments, **options)
         _ = response.content  # an answer can break off half way
     except RequestException as error:
-        attempt.failure = HttpFailure(None, innermost_cause(error))
+        attempt.failure = HttpFailure(None, _innermost_cause(error))
         raise attempt.failure from error
     is_optional = response.status_code == HTTPStatus.NOT_FOUND and path.endswith(_OPTIONAL_PATHS)
     attempt.failure = None if response.ok or is_optional else HttpFailure(response.status_code, _words(response))
@@ -97,9 +123,59 @@ def _words(response: Response) -> str:
     return " ".join(text.split())[:_LONGEST_WORDS] or response.reason
 
 
-def innermost_cause(error: BaseException) -> str:
+def _innermost_cause(error: BaseException) -> str:
     """The innermost error of a failed connection says "Connection refused"; the outer ones bury it."""
     inner = error
     while (deeper := inner.__cause__ or inner.__context__) is not None:
         inner = deeper
     return cause(inner if isinstance(inner, OSError) else error)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One failed call. The HTTP answer, where there is one, knows better than the client's exception."""
+
+    error: Exception
+    http: HttpFailure | None
+
+    @property
+    def is_from_mlflow(self) -> bool:
+        """MLflow 2 meets some refusals with a TypeError of its own."""
+        if isinstance(self.error, TrackerError):
+            return False
+        return isinstance(self.error, MlflowException) or self.http is not None
+
+    @property
+    def reason(self) -> str:
+        return str(self.http or _innermost_cause(self.error)).partition(" [SQL:")[0]
+
+    @property
+    def may_pass(self) -> bool:
+        if _LASTING_CAUSES.search(self.reason):
+            return False
+        return self._code in _PASSING_CODES or bool(self.http and self.http.may_pass)
+
+    @property
+    def may_have_landed(self) -> bool:
+        return self._status != HTTPStatus.TOO_MANY_REQUESTS and self._code not in _THROTTLED_CODES
+
+    def refusal(self, uri: str, scheme: str) -> TrackerError:
+        reason = self.reason.rstrip(".")
+        remedy = next((text for words, text in _REMEDY_BY_WORDS.items() if re.search(words, reason)), None)
+        if self._is_about_credentials:
+            remedy = remedy or f"{_LOGIN_BY_SCHEME.get(scheme, _LOGIN)} who may edit the experiment"
+            return TrackerUnreachable(f"MLflow refused the credentials: {reason}; {remedy}")
+        return TrackerError(f"MLflow at {uri} refused: {reason}" + (f"; {remedy}" if remedy else ""))
+
+    @property
+    def _is_about_credentials(self) -> bool:
+        refused = self._status in _CREDENTIAL_STATUSES or self._code in _CREDENTIAL_CODES
+        return refused or bool(_NO_CREDENTIALS.search(self.reason))
+
+    @property
+    def _status(self) -> int | None:
+        return self.http.status if self.http else None
+
+    @property
+    def _code(self) -> str | None:
+        return self.error.error_code if isinstance(self.error, MlflowException) else None

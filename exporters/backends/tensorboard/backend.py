@@ -35,8 +35,8 @@ from exporters.backends import (
     tfevents,
 )
 from exporters.backends.tensorboard import files, limits
-from exporters.backends.tensorboard.folder_names import path_below
-from exporters.backends.tensorboard.values import as_markdown, is_token_count, to_float32
+from exporters.backends.tensorboard.files import path_below
+from exporters.backends.tensorboard.limits import as_markdown, is_token_count, to_float32
 
 _FAST_LOADER = "TensorBoard's default loader hides some of them; start it with --load_fast=false"
 _REPEATED = f"several values at one step are all written, but {_FAST_LOADER}"
@@ -182,7 +182,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, Backend):
         files.write_note(folder, note)
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
-        from exporters.backends.tensorboard import events, live, tabs
+        from exporters.backends.tensorboard import events, live
 
         folder = _folder_of(run)
         note = _note_to_change(folder)
@@ -191,11 +191,11 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, Backend):
         start = [events.file_start(note.start_ms)]
         theirs = files.foreign_files(folder)
         # A text of ours would hide theirs of the same name, and so would our hparams.
-        texts = list(tabs.text_values(run.details, details, prefix="trainer-replay/" if theirs else ""))
+        texts = list(events.text_values(run.details, details, prefix="trainer-replay/" if theirs else ""))
         described = [events.event(texts, note.start_ms)] if texts else []
         files.publish(files.next_points_file(folder), chain(start, described, events.encode(entries)))
         if _needs_hparams(run.details, details) and not live.have_hparams(theirs):
-            hparams = events.event([tabs.hparams_value(details, note.start_ms)], note.start_ms)
+            hparams = events.event([events.hparams_value(details, note.start_ms)], note.start_ms)
             files.publish(files.next_hparams_file(folder), [*start, hparams])
         self._written[folder] = details
 
@@ -207,7 +207,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, Backend):
             yield from read_foreign_points(file) if tfevents.is_foreign(file.name) else read_points(file)
 
     def holds_exactly(self, run: StoredRun, entries: Iterable[Entry]) -> bool:
-        from exporters.backends.tensorboard.sameness import are_the_events_of
+        from exporters.backends.tensorboard.events import are_the_events_of
 
         return are_the_events_of(entries, files.event_files(_folder_of(run)))
 

@@ -1,26 +1,31 @@
-"""Writes our event files, and reads them back."""
+"""Writes our event files, with a run's points and its HParams and Text tabs, and reads them back."""
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_DOUBLE, DT_STRING
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from exporters.backends import Entry, Point, Value, tfevents
-from exporters.backends.tensorboard.values import as_markdown, is_token_count, to_float32
+from exporters.backends import Details, Entry, Point, Value, tfevents
+from exporters.backends.tensorboard import limits
+from exporters.backends.tensorboard.limits import as_markdown, is_token_count, to_float32
 
 _EXACT = "exact/"
 # Stand-ins for the numbers in a template. No tag can hold their bytes, which are not UTF-8.
 _FLOAT_SLOT, _DOUBLE_SLOT = b"\xf8\xf9\xfa\x3f", b"\xfb\xfc\xfd\xfe\xfb\xfc\xfd\x3f"
 _SLOT = re.escape(_FLOAT_SLOT) + b"|" + re.escape(_DOUBLE_SLOT)
+_WALL_TIME_BYTES = 9  # an event's first field. Times are estimates, and are not compared.
 
 
 def file_start(time_ms: int) -> bytes:
@@ -98,3 +103,62 @@ def read_points(path: Path) -> Iterator[Point]:
                     each.step,
                     value.tensor.string_val[0].decode(errors="replace"),
                 )
+
+
+def hparams_value(details: Details, start_ms: int) -> Any:
+    data = HParamsPluginData()
+    data.session_start_info.start_time_secs = start_ms / 1000
+    for key, value in {**{f"tag/{key}": tag for key, tag in details.tags.items()}, **details.params}.items():
+        cell = data.session_start_info.hparams[key]
+        if isinstance(value, bool):
+            cell.bool_value = value
+        elif isinstance(value, float) or (isinstance(value, int) and abs(value) <= limits.HPARAM_INTEGER):
+            cell.number_value = value
+        else:
+            cell.string_value = str(value)
+    plugin = {"plugin_name": "hparams", "content": data.SerializeToString()}
+    return Summary.Value(tag="_hparams_/session_start_info", metadata={"plugin_data": plugin})
+
+
+def text_values(held: Details, details: Details, prefix: str) -> Iterator[Any]:
+    parts: dict[str, tuple[Mapping[str, Any], Mapping[str, Any]]] = {
+        "args": (held.params, details.params),
+        "tags": (held.tags, details.tags),
+        "outcome": (held.results, details.results),
+    }
+    for tag, (old, new) in parts.items():
+        if new != old:
+            yield text_value(prefix + tag, as_markdown(json.dumps(new, indent=2, ensure_ascii=False, sort_keys=True)))
+
+
+def are_the_events_of(entries: Iterable[Entry], paths: Iterable[Path]) -> bool:
+    """Whether the files hold these entries in order, and no other point of their series. Compares bytes, for speed."""
+    layouts: set[tuple[str, ...]] = set()
+    other_tags: set[str] = set()
+
+    def noting_layouts() -> Iterator[Entry]:
+        for entry in entries:
+            layouts.add(entry.keys)
+            yield entry
+
+    expected = (tfevents.unframe(framed)[_WALL_TIME_BYTES:] for framed in encode(noting_layouts()))
+    awaited = next(expected, None)
+    for record in chain.from_iterable(map(tfevents.read_records, paths)):
+        if record[_WALL_TIME_BYTES:] == awaited:
+            awaited = next(expected, None)
+        elif (tags := _text_tags(record)) is None:
+            return False
+        else:
+            other_tags |= tags
+    return awaited is None and other_tags.isdisjoint(chain.from_iterable(layouts))
+
+
+def _text_tags(record: bytes) -> set[str] | None:
+    """Those of an event that describes the run. None for any other."""
+    try:
+        values = tfevents.parse_event(record).summary.value
+    except tfevents.Damaged:
+        return None
+    if any(tfevents.scalar_of(value) is not None for value in values):
+        return None
+    return {value.tag.removesuffix(tfevents.TEXT_SUFFIX) for value in values}

@@ -1,9 +1,10 @@
-"""The files in a run's folder. Two machines may share it, so no two writers ever use one name but the note's."""
+"""The name and the files of a run's folder. Two machines may share it, so only the note's name has two writers."""
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -19,6 +20,8 @@ NOTE = "trainer-replay.json"
 _ABANDONED_AFTER_SECONDS = 3600
 
 T = TypeVar("T")
+# Windows takes these for devices, whatever extension follows.
+_DEVICE = re.compile(r"\A(?:CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(?:COM|LPT)[0-9¹²³])(?= *(?:\.|\Z))", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,3 +147,29 @@ def _stamps(folder: Path, suffix: str = "") -> list[int]:
 
 def _unique() -> str:
     return os.urandom(4).hex()
+
+
+def path_below(root: Path, name: str) -> str:
+    """A relative path that stays in `root`. A folder that is there already is used, even if Windows would refuse it."""
+    folder = root
+    for part in _parts(name):
+        portable = _portable(part)
+        folder /= part if part == portable or _is_listed(folder, part) else portable
+    return folder.relative_to(root).as_posix()
+
+
+def _parts(name: str) -> list[str]:
+    """A folder with "tfevents" in its name breaks the Python loader."""
+    name = re.sub(r'[\x00-\x1f\x7f\\:*?"<>|]', "_", name).replace("tfevents", "tf-events")
+    parts = [part for part in name.split("/") if part.strip(". ")][-limits.FOLDER_DEPTH :]
+    return [part.encode()[: limits.FOLDER_NAME_BYTES].decode(errors="ignore") for part in parts] or ["run"]
+
+
+def _portable(part: str) -> str:
+    """Windows drops the dots and spaces at the end of a name, but not in every place of a path."""
+    return _DEVICE.sub(r"\g<0>_", part.rstrip(". ")) or "_"
+
+
+def _is_listed(folder: Path, name: str) -> bool:
+    """Asked whether it exists, Windows would answer for the device, or for the name without its end."""
+    return folder.is_dir() and name in os.listdir(folder)

@@ -1,4 +1,11 @@
-"""What TensorBoard, and the file systems under it, can take."""
+"""What TensorBoard and the file systems under it can take, and how a value is made to fit."""
+
+import math
+import re
+import struct
+import textwrap
+
+from exporters.backends import AXIS_KEYS, TOKEN_COUNTERS
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that a scalar holds as infinity
 HPARAM_INTEGER = 2**53  # the largest that a number cell holds exactly
@@ -11,3 +18,21 @@ FILE_IN_USE_SECONDS = 10  # how long to wait on Windows for another program to c
 FOREIGN_RECORD_BYTES = 2**20  # a larger record is skipped
 HEAD_RECORDS = 1000  # how far into a file a listing looks for the first loss
 HEAD_RECORD_BYTES = 2**16  # a listing skips a larger record
+_FLOAT32 = struct.Struct("f")
+_TOKEN_SUFFIXES = (*TOKEN_COUNTERS, AXIS_KEYS["tokens"], AXIS_KEYS["tokens"] + "_logged")
+_PLAIN_TEXT = re.compile(r"[^\W\d_](?:[^\W_]|[ ,.;:?'\"/%=+-])*")
+
+
+def is_token_count(tag: str) -> bool:
+    return tag.endswith(_TOKEN_SUFFIXES)
+
+
+def to_float32(value: float) -> float:
+    return (
+        math.copysign(math.inf, value) if abs(value) >= FLOAT32_OVERFLOW else _FLOAT32.unpack(_FLOAT32.pack(value))[0]
+    )
+
+
+def as_markdown(text: str) -> str:
+    """The Text tab renders Markdown, so anything that could be markup goes into a code block."""
+    return text if _PLAIN_TEXT.fullmatch(text) else textwrap.indent(text, "    ", lambda line: True)

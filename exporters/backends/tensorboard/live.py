@@ -13,7 +13,7 @@ from typing import Any
 
 from exporters.backends import Details, LiveRun, NewRun, Point, StoredRun, tfevents, without_secrets
 from exporters.backends.tensorboard import files, limits
-from exporters.backends.tensorboard.values import as_markdown, to_float32
+from exporters.backends.tensorboard.limits import as_markdown, to_float32
 
 _LOSS, _CLOSING_LOSS, _ARGS = "train/loss", "train/train_loss", "args" + tfevents.TEXT_SUFFIX
 _HPARAMS_PLUGIN = "hparams"

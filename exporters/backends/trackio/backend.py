@@ -2,46 +2,53 @@
 
 from __future__ import annotations
 
+import json
+import math
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta, timezone
 from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
 from exporters.backends import (
+    Backend,
     Capabilities,
     Details,
     Entry,
     NewRun,
+    Oddities,
     Point,
     Record,
+    Run,
     StoredRun,
     Target,
     TrackerError,
+    Value,
     WithListing,
+    numbered,
+    sectioned,
     shell_quote,
-)
-from exporters.backends.trackio.mapping import (
-    CREATED,
-    RECORD,
-    STEP,
-    TrackioMapping,
-    details_of,
-    to_config,
-    to_row,
-    to_timestamp,
+    short_list,
 )
 
 _DEFAULT_PROJECT = "huggingface"  # as the Trainer's callback has it
 _ROWS_AT_ONCE = 2000
+STEP = "train/global_step"  # the live callback's own step counts its calls, so it logs the Trainer's under this name
+RECORD, GROUP, CREATED = "_trainer_replay", "_Group", "_Created"  # config keys; the last two are Trackio's
+_TAGS, _RESULTS = "trainer_replay_tags", "trainer_replay_results"  # config keys too, as Trackio has neither
+_INTEGERS = range(-(2**63), 2**64)  # any other fails a whole batch
+_NON_FINITE = ("NaN", "Infinity", "-Infinity")  # how Trackio stores these floats
+_EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
-class TrackioBackend(WithListing, TrackioMapping):
+class TrackioBackend(WithListing, Backend):
     """Trackio's local store, in a folder (default TRACKIO_DIR, or Trackio's own)."""
 
     requires: ClassVar[Mapping[str, str]] = {"trackio": "trainer-replay[trackio]"}
     isolated = True  # Trackio reads TRACKIO_DIR once, when it is imported
+    group_tag = GROUP
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -82,18 +89,18 @@ class TrackioBackend(WithListing, TrackioMapping):
 
     def create(self, new: NewRun) -> StoredRun:
         run_id = f"{new.family}-{new.id}"  # so that `find` need not read every run's config
-        self._save_config(run_id, new.name, {CREATED: to_timestamp(new.start_ms), RECORD: dict(new.record)})
+        self._save_config(run_id, new.name, {CREATED: _to_timestamp(new.start_ms), RECORD: dict(new.record)})
         return self._stored(run_id, new.name)
 
     def save(self, run: StoredRun, record: Record) -> None:
         self._save_config(run.id, run.name, self._config(run.id) | {RECORD: dict(record)})
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
-        self._save_config(run.id, run.name, self._config(run.id) | to_config(details))
+        self._save_config(run.id, run.name, self._config(run.id) | _to_config(details))
         filled = (entry for entry in entries if entry.keys)
         while batch := list(islice(filled, _ROWS_AT_ONCE)):
-            rows, steps = [to_row(entry) for entry in batch], [entry.step for entry in batch]
-            times = [to_timestamp(entry.time_ms) for entry in batch]
+            rows, steps = [_to_row(entry) for entry in batch], [entry.step for entry in batch]
+            times = [_to_timestamp(entry.time_ms) for entry in batch]
             self._storage.bulk_log(self._project, run.name, rows, steps=steps, timestamps=times, run_id=run.id)
             self.target.alive()
 
@@ -103,6 +110,40 @@ class TrackioBackend(WithListing, TrackioMapping):
                 if name not in ("step", "timestamp", STEP) and isinstance(value, int | float | str):
                     yield Point(name, row["step"], value)
 
+    def metric_name(self, key: str, taken: Collection[str]) -> str:
+        """The section also keeps a metric apart from a row's own `step` and `timestamp`."""
+        name = sectioned(key)
+        return f"{name}_logged" if name == STEP else name
+
+    def stored_value(self, name: str, value: Value) -> Value:
+        return _storable(value)
+
+    def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
+        params: dict[str, Any] = {}
+        reserved = [key for key in details.params if key.startswith("_") or key in (_TAGS, _RESULTS)]
+        for key, value in details.params.items():
+            taken = {*details.params, *params, _TAGS, _RESULTS} if key in reserved else ()
+            params[numbered(key.lstrip("_"), taken)] = value
+        if reserved:
+            notices.append(
+                f"these params have names that are reserved in Trackio, so they were renamed: {short_list(reserved)}"
+            )
+        stored = Details(_quote_huge_integers(params), details.tags, _quote_huge_integers(details.results))
+        if (stored.params, stored.results) != (params, details.results):
+            notices.append("Trackio gets params and results that are integers beyond 64 bits as text")
+        return stored
+
+    @classmethod
+    def loss_notices(cls, run: Run) -> Iterator[str]:
+        found = Oddities.of(run)
+        if rounded := found.beyond_float64:
+            yield f"Trackio rounds integers beyond 2^53 when drawn, beyond 64 bits when stored: {short_list(rounded)}"
+        entries = run.entries if found.text else ()
+        if misread := {key for entry in entries for key, value in entry.metrics.items() if value in _NON_FINITE}:
+            yield f'Trackio takes the texts "NaN" and "Infinity" for numbers: {short_list(sorted(misread))}'
+        if "global_step" in run.metrics:
+            yield f"{STEP} is Trackio's step axis, so the suffix _logged is added to: global_step"
+
     def _names(self) -> dict[str, str]:
         return {str(run["id"]): str(run["name"]) for run in self._storage.get_run_records(self._project)}
 
@@ -111,7 +152,7 @@ class TrackioBackend(WithListing, TrackioMapping):
 
     def _stored(self, run_id: str, name: str) -> StoredRun:
         config = self._config(run_id)
-        return StoredRun(run_id, name, config.get(RECORD, {}), details_of(config), str(self._database))
+        return StoredRun(run_id, name, config.get(RECORD, {}), _details_of(config), str(self._database))
 
     def _save_config(self, run_id: str, name: str, config: dict[str, Any]) -> None:
         """A config is saved only with a row. This empty one dates the run, and its `log_id` keeps it from doubling."""
@@ -155,3 +196,37 @@ def _point_trackio_at(folder: str | None) -> None:
         os.environ["TRACKIO_DIR"] = str(Path(folder).expanduser())
     for name in ("TRACKIO_BUCKET_ID", "TRACKIO_DATASET_ID"):  # or a look-up would download over the folder
         os.environ.pop(name, None)
+
+
+def _to_row(entry: Entry) -> dict[str, Value]:
+    return {STEP: entry.step, **dict(zip(entry.keys, map(_storable, entry.values)))}
+
+
+def _to_timestamp(time_ms: int) -> str:
+    """Always of one length, since Trackio sorts these as text."""
+    return (_EPOCH + timedelta(milliseconds=time_ms)).isoformat(timespec="microseconds")
+
+
+def _to_config(details: Details) -> dict[str, Any]:
+    tags = {key: text for key, text in details.tags.items() if key != GROUP}
+    return {**details.params, GROUP: details.tags.get(GROUP), _TAGS: tags, _RESULTS: dict(details.results)}
+
+
+def _details_of(config: Mapping[str, Any]) -> Details:
+    params = {
+        key: json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value  # it was text
+        for key, value in config.items()
+        if not key.startswith("_") and key not in (_TAGS, _RESULTS)
+    }
+    group = {GROUP: config[GROUP]} if config.get(GROUP) else {}
+    return Details(params, config.get(_TAGS, {}) | group, config.get(_RESULTS, {}))
+
+
+def _storable(value: Value) -> Value:
+    if isinstance(value, int) and value not in _INTEGERS:
+        return float(str(value))  # by way of text, the largest become infinite and do not raise
+    return float(value) if value in _NON_FINITE else value
+
+
+def _quote_huge_integers(fields: Mapping[str, Any]) -> Any:
+    return json.loads(json.dumps(dict(fields)), parse_int=lambda text: int(text) if int(text) in _INTEGERS else text)

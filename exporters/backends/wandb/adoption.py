@@ -12,10 +12,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from exporters.backends import Details, Entry, Record
-from exporters.backends.wandb.inexact import inexact, plain
-from exporters.backends.wandb.mapping import ADOPTED, PUT_ASIDE, RECORD, STEP, to_tags
-from exporters.backends.wandb.patience import Patience
+from exporters.backends.wandb.mapping import ADOPTED, PUT_ASIDE, RECORD, STEP, inexact, plain, to_tags
 from exporters.backends.wandb.project import Project
+from exporters.backends.wandb.retry_policy import RetryPolicy
 from exporters.backends.wandb.upload import Before, Upload
 
 _INTERNAL, _DEFINITIONS = "_wandb", "m"
@@ -30,12 +29,12 @@ class AdoptedUpload(Upload):
         "program": "",
     }
 
-    def __init__(self, run: Mapping[str, Any], before: Before, project: Project, patience: Patience) -> None:
+    def __init__(self, run: Mapping[str, Any], before: Before, project: Project, retry_policy: RetryPolicy) -> None:
         self._project, self._remote = project, project.fetch(run["id"])
         aside = self._remote.config.get(PUT_ASIDE) or json.dumps(self._to_put_aside(before))
         self._aside = json.loads(aside)
         config = {**run["config"], ADOPTED: True, PUT_ASIDE: aside}
-        super().__init__({**run, "name": None, "config": config}, before, project, patience)
+        super().__init__({**run, "name": None, "config": config}, before, project, retry_policy)
 
     def _to_put_aside(self, before: Before) -> dict[str, Any]:
         """A summary value that only repeats its series' last point goes on doing so."""
@@ -58,7 +57,7 @@ class AdoptedUpload(Upload):
         return [*self._remote.tags, *to_tags(added)]
 
     def _close(self, record: Record, summary: Mapping[str, Any]) -> None:
-        self._patience.call(self.live.finish, self._folder)
+        self._retry_policy.call(self.live.finish, self._folder)
         self._wait(lambda: self._has_arrived({}, summary), "the run's summary")
         config = self._project.whole_config(self._remote)
         theirs, ours = self._aside["internal"], config.get(_INTERNAL, {}).get("value", {})

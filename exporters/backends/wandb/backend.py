@@ -29,7 +29,6 @@ from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.adoption import AdoptedUpload
 from exporters.backends.wandb.files import Files, name_refusal
 from exporters.backends.wandb.live import WandbLiveRun, is_someone_elses
-from exporters.backends.wandb.logs import Logs
 from exporters.backends.wandb.mapping import (
     ADOPTED,
     FAMILY,
@@ -42,8 +41,8 @@ from exporters.backends.wandb.mapping import (
     to_points,
 )
 from exporters.backends.wandb.offline import OfflineWandb
-from exporters.backends.wandb.patience import Patience
 from exporters.backends.wandb.project import Project, Rows
+from exporters.backends.wandb.retry_policy import Logs, RetryPolicy
 from exporters.backends.wandb.upload import Before, Upload
 
 _DISABLED = "W&B is disabled (WANDB_MODE=disabled, or `wandb disabled`), so nothing would be stored"
@@ -75,14 +74,14 @@ class WandbBackend(WithFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMap
         self._service, settings = service, service.settings
         self._base_url, self._app_url = settings.base_url, settings.app_url.rstrip("/")
         self._project_name = sdk.project_of(target, settings)
-        self._patience = patience = Patience(target, self._base_url, Logs(service.folder))
-        api = patience.call(lambda: wandb.Api(timeout=sdk.NEVER_SECONDS))
-        self._entity = target.where or settings.entity or patience.call(lambda: api.default_entity)
+        self._retry_policy = retry_policy = RetryPolicy(target, self._base_url, Logs(service.folder))
+        api = retry_policy.call(lambda: wandb.Api(timeout=sdk.NEVER_SECONDS))
+        self._entity = target.where or settings.entity or retry_policy.call(lambda: api.default_entity)
         api.settings["entity"] = self._entity  # else each copy of the Api asks for the default one again
-        self._project = Project(api, f"{self._entity}/{self._project_name}", patience)
-        self._files = Files(self._project, patience, target, self._base_url)
+        self._project = Project(api, f"{self._entity}/{self._project_name}", retry_policy)
+        self._files = Files(self._project, retry_policy, target, self._base_url)
         self._uploads: dict[str, Upload] = {}  # between `create` or `save`, and `commit`
-        self._looks: dict[str, Before] = {}  # what the next `save` of each run goes on from
+        self._states: dict[str, Before] = {}  # what the next `save` of each run goes on from
         self._new_names: set[str] = set()  # which a look-up that was made ahead cannot know
 
     @property
@@ -120,15 +119,15 @@ class WandbBackend(WithFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMap
     def reread_record(self, run: StoredRun, family: str) -> Record:
         if upload := self._uploads.get(run.id):
             return upload.polled_record()
-        look, earlier = self._look_at(run), self._looks.get(run.id)
+        state, earlier = self._fetch_state(run), self._states.get(run.id)
         # Rows that were read are what the plan rests on, unless another export has been here since.
-        if earlier is None or earlier.record != look.record:
-            self._looks[run.id] = look
-        elif look.rows.stored > earlier.rows.stored:
+        if earlier is None or earlier.record != state.record:
+            self._states[run.id] = state
+        elif state.rows.stored > earlier.rows.stored:
             raise TrackerError(f"rows of another upload are still arriving in run {run.name}; try again when it ends")
-        return look.record
+        return state.record
 
-    def _look_at(self, run: StoredRun) -> Before:
+    def _fetch_state(self, run: StoredRun) -> Before:
         remote = self._project.fetch(run.id)
         readable, stored = Rows.of(remote)
         # Rows that cannot be read yet have their steps all the same.
@@ -146,18 +145,18 @@ class WandbBackend(WithFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMap
         return run
 
     def _adopt(self, run: StoredRun, new: NewRun) -> None:
-        before = self._take_look(run)._replace(is_adopted=True)
+        before = self._take_state(run)._replace(is_adopted=True)
         self._start(run, "must", {FAMILY: new.family, RECORD: dict(new.record)}, before)
 
-    def _take_look(self, run: StoredRun) -> Before:
-        return self._looks.pop(run.id) if run.id in self._looks else self._look_at(run)
+    def _take_state(self, run: StoredRun) -> Before:
+        return self._states.pop(run.id) if run.id in self._states else self._fetch_state(run)
 
     def save(self, run: StoredRun, record: Record) -> None:
         if upload := self._uploads.get(run.id):
-            with self._patience.explained():
+            with self._retry_policy.explained():
                 upload.save(record)
         else:
-            self._start(run, "allow", {RECORD: dict(record)}, self._take_look(run))
+            self._start(run, "allow", {RECORD: dict(record)}, self._take_state(run))
 
     def _start(
         self, run: StoredRun, resume: str, config: Mapping[str, Any], before: Before, group: str | None = None
@@ -165,14 +164,14 @@ class WandbBackend(WithFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMap
         where = {"entity": self._entity, "project": self._project_name, "id": run.id}
         arguments = {**where, "name": run.name, "config": config, "resume": resume, "group": group}
         upload = AdoptedUpload if before.is_adopted else Upload
-        self._uploads[run.id] = upload(arguments, before, self._project, self._patience)
+        self._uploads[run.id] = upload(arguments, before, self._project, self._retry_policy)
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
-        with self._patience.explained():
+        with self._retry_policy.explained():
             self._uploads[run.id].write(entries, run.details, details, x_axis)
 
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
-        with self._patience.explained():
+        with self._retry_policy.explained():
             self._uploads.pop(run.id).finish(record, end_ms)
 
     def held_files(self, run: StoredRun, names: Collection[str]) -> list[str]:
@@ -195,7 +194,7 @@ class WandbBackend(WithFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMap
             last_values |= {name: value for name, value in row.items() if value is not None}
             yield from to_points(row)
         if run.id not in self._uploads:
-            self._looks[run.id] = _before(remote, rows)._replace(last_values=last_values)
+            self._states[run.id] = _before(remote, rows)._replace(last_values=last_values)
 
 
 def _before(remote: Any, rows: Rows) -> Before:

@@ -11,10 +11,10 @@ from itertools import islice
 from typing import Any
 
 from exporters.backends.wandb import limits
-from exporters.backends.wandb.patience import settle
+from exporters.backends.wandb.retry_policy import settle
 
 Query = Callable[[list[str]], list[Any]]  # from keys to the runs that have any of them
-_GATHERING_SECONDS = 0.25
+_COLLECTING_SECONDS = 0.25
 
 
 class ReadAhead:
@@ -45,7 +45,7 @@ class ReadAhead:
 
 
 class SharedPoll:
-    """Gathers the keys that threads ask for into the next query, so no answer is older than its question."""
+    """Collects the keys that threads ask for into the next query, so no answer is older than its question."""
 
     def __init__(self, query: Query, is_throttled: Callable[[], bool]) -> None:
         self._query, self._is_throttled = query, is_throttled
@@ -78,4 +78,4 @@ class SharedPoll:
     def _least_gap(self) -> float:
         if self._is_throttled():
             return limits.SECONDS_BETWEEN_THROTTLED_POLLS
-        return _GATHERING_SECONDS if len(self._all_keys) > 1 else 0
+        return _COLLECTING_SECONDS if len(self._all_keys) > 1 else 0

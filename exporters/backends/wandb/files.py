@@ -16,8 +16,8 @@ from typing import Any
 from urllib.parse import urljoin
 
 from exporters.backends import Target, TrackerError, TrackerUnreachable, backoff
-from exporters.backends.wandb.patience import Patience
 from exporters.backends.wandb.project import Project
+from exporters.backends.wandb.retry_policy import RetryPolicy
 
 _CREATE = """mutation CreateRunFiles($entity: String!, $project: String!, $name: String!, $files: [String!]!) {
     createRunFiles(input: {entityName: $entity, projectName: $project, runName: $name, files: $files}) {
@@ -43,7 +43,7 @@ def name_refusal(name: str) -> str | None:
 @dataclass(frozen=True)
 class Files:
     project: Project
-    patience: Patience
+    retry_policy: RetryPolicy
     target: Target
     base_url: str
 
@@ -54,13 +54,13 @@ class Files:
         """W&B answers for any name that it is asked about: a file that it lacks has no size and no checksum."""
         listed = []
         for start in range(0, len(names), _NAMES_PER_QUERY):
-            listed += self.patience.call(partial(_listing, remote, names[start : start + _NAMES_PER_QUERY]))
+            listed += self.retry_policy.call(partial(_listing, remote, names[start : start + _NAMES_PER_QUERY]))
         return {file.name: file for file in listed if file.size or file.md5 not in (None, "", "0")}
 
     def read(self, run_id: str, name: str) -> bytes:
         file = self.held(run_id, [name])[name]
         with tempfile.TemporaryDirectory() as folder:
-            self.patience.call(lambda: file.download(folder)).close()
+            self.retry_policy.call(lambda: file.download(folder)).close()
             return Path(folder, name).read_bytes()
 
     def write(self, run_id: str, name: str, path: Path) -> None:
@@ -69,9 +69,9 @@ class Files:
         fields = (header.partition(":") for header in slot["uploadHeaders"])
         headers = {key: value.strip() for key, _, value in fields}
         self._put(urljoin(self.base_url, slot["files"][0]["uploadUrl"]), headers, name, path)
-        if self.patience.call(partial(_wants_to_be_told, remote)):
+        if self.retry_policy.call(partial(_wants_to_be_told, remote)):
             self.project.execute(remote, _MARK, files=[name])
-        self.patience.until(lambda: [each.size for each in self._held(remote, [name]).values()] == [size], name)
+        self.retry_policy.until(lambda: [each.size for each in self._held(remote, [name]).values()] == [size], name)
 
     def _put(self, url: str, headers: dict[str, str], name: str, path: Path) -> None:
         """The URL is signed, so no message has it. The timeout is for each block, not for the whole file."""

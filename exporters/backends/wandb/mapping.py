@@ -23,21 +23,22 @@ from exporters.backends import (
     sectioned,
     short_list,
 )
-from exporters.backends.wandb.inexact import NON_FINITE, inexact
-from exporters.backends.wandb.limits import INTEGER_BOUND, TAG_LENGTH
+from exporters.backends.wandb.limits import INTEGER_BOUND, RELATIVE_DRIFT, TAG_LENGTH
 
 RECORD, FAMILY = "trainer_replay", "trainer_replay_family"  # config keys
 ADOPTED, PUT_ASIDE = "trainer_replay_live", "trainer_replay_put_aside"  # those of a run that someone else created
 _OUR_KEYS = (RECORD, FAMILY, ADOPTED, PUT_ASIDE)
 GROUP = "W&B group"  # among the tags of `Details`, it stands for the run's group
 STEP = "train/global_step"
-# The live callback puts these in the summary only. A summary has room for one leg, and drops NaN, so each also stays
-# in its row under a name that is hidden from the charts.
+# The live callback puts these in the summary only. A summary has room for one attempt, and drops NaN, so each also
+# stays in its row under a name that is hidden from the charts.
 CLOSING = {sectioned(key): f"closing/{key}" for key in SUMMARY_KEYS}
 _OPENED = {hidden: name for name, hidden in CLOSING.items()}
 # W&B dates a run by its upload, so the training's own times are in the summary.
 _STARTED, _ENDED, _DURATION = TIMES = tuple(f"{RECORD}/{key}" for key in ("started", "ended", "duration_seconds"))
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
+NON_FINITE = ("NaN", "Infinity", "-Infinity")  # how the API may return those numbers
+_EXACT_INTEGERS = 2**53
 
 
 class WandbMapping(Backend):
@@ -153,3 +154,30 @@ def _in_range(value: Any) -> Any:
     if isinstance(value, list):
         return [_in_range(item) for item in value]
     return float(value) if isinstance(value, int) and abs(value) >= INTEGER_BOUND else value
+
+
+class _Inexact(float):
+    """Equal to whatever it may have been when it was sent, so that plain `==` compares details at any depth."""
+
+    def __eq__(self, other: Any) -> bool:
+        if not isinstance(other, int | float) and other not in NON_FINITE:
+            return False
+        number = float(other)
+        return math.isnan(number) if math.isnan(self) else math.isclose(self, number, rel_tol=RELATIVE_DRIFT)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def inexact(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: inexact(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [inexact(item) for item in value]
+    is_large = isinstance(value, int) and abs(value) >= _EXACT_INTEGERS  # a whole float comes back as an integer
+    return _Inexact(value) if is_large or isinstance(value, float) else value
+
+
+def plain(value: Any) -> Any:
+    """The reverse, for the SDK."""
+    return json.loads(json.dumps(value))

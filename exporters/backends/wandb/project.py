@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from exporters.backends.wandb import limits
 from exporters.backends.wandb.batching import ReadAhead, SharedPoll
 from exporters.backends.wandb.mapping import FAMILY
-from exporters.backends.wandb.patience import Patience
+from exporters.backends.wandb.retry_policy import RetryPolicy
 
 _ROWS_PER_CALL = 500
 # The SDK's `Run.update` would send every field and the summary again, and its parsed config is not the stored one.
@@ -48,11 +48,11 @@ class Rows(NamedTuple):
 class Project:
     """Gives the SDK's own objects for runs."""
 
-    def __init__(self, api: Any, path: str, patience: Patience) -> None:
-        self._api, self._path, self._patience = api, path, patience
+    def __init__(self, api: Any, path: str, retry_policy: RetryPolicy) -> None:
+        self._api, self._path, self._retry_policy = api, path, retry_policy
         self.by_family = ReadAhead(partial(self._search, f"config.{FAMILY}"))
         self.by_name = ReadAhead(partial(self._search, "displayName"))
-        self._by_id = SharedPoll(partial(self._search, "name"), patience.logs.is_throttled)
+        self._by_id = SharedPoll(partial(self._search, "name"), retry_policy.logs.is_throttled)
 
     def _uncached(self) -> Any:
         """The Api remembers every answer. Flushing a copy leaves other threads' calls alone."""
@@ -77,7 +77,7 @@ class Project:
     def _patiently(self, items: Iterable[Any], per_call: int) -> Iterator[Any]:
         """The SDK fetches pages as they are needed, and each has the whole timeout."""
         remaining = (item for item in items)  # the SDK's iterators rewind whenever a loop begins
-        while batch := self._patience.call(lambda: list(islice(remaining, per_call))):
+        while batch := self._retry_policy.call(lambda: list(islice(remaining, per_call))):
             yield from batch
 
     def fetch(self, run_id: str) -> Any:
@@ -86,7 +86,7 @@ class Project:
             if remote.id == run_id:
                 return remote
         # A search may not know of a new run yet.
-        return self._patience.call(lambda: self._uncached().run(f"{self._path}/{run_id}"))
+        return self._retry_policy.call(lambda: self._uncached().run(f"{self._path}/{run_id}"))
 
     def whole_config(self, remote: Any) -> dict[str, Any]:
         """As it is stored now: with `_wandb`, and each value under the key "value"."""
@@ -102,11 +102,11 @@ class Project:
         self.execute(remote, _SET_GROUP, id=remote.storage_id, groupName=group)
 
     def execute(self, remote: Any, query: str, **variables: Any) -> Any:
-        return self._patience.call(partial(remote._exec, query, **variables))
+        return self._retry_policy.call(partial(remote._exec, query, **variables))
 
     def readable_rows(self, remote: Any, first_step: int = 0) -> Iterator[dict[str, Any]]:
         # The SDK's cache knows a run's archived rows by its id alone, so it would hide those of an append.
-        scan = self._patience.call(partial(remote.scan_history, min_step=first_step, use_cache=False))
+        scan = self._retry_policy.call(partial(remote.scan_history, min_step=first_step, use_cache=False))
         return self._patiently(scan, _ROWS_PER_CALL)
 
     def rows(self, remote: Any) -> Iterator[dict[str, Any]]:
@@ -122,7 +122,7 @@ class Project:
                 yield row
             if read.stored >= counted:
                 return
-            self._patience.until(more_can_be_read, f"{row_count(counted - read.stored)} of an earlier upload")
+            self._retry_policy.until(more_can_be_read, f"{row_count(counted - read.stored)} of an earlier upload")
 
 
 def row_count(rows: int) -> str:

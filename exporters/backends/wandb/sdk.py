@@ -37,7 +37,7 @@ _PRIVATE = {
     "host": "",
     "program": "trainer-replay",
 }
-NEVER_SECONDS = 1_000_000  # for the SDK's own timeouts; see `Patience`
+NEVER_SECONDS = 1_000_000  # for the SDK's own timeouts; see `RetryPolicy`
 _PERSISTENT = {
     "init_timeout": NEVER_SECONDS,
     "x_graphql_retry_max": 1000,

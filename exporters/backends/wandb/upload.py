@@ -11,10 +11,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from exporters.backends import Details, Entry, Record, new_description
 from exporters.backends.wandb import limits, sdk
-from exporters.backends.wandb.inexact import inexact, plain
-from exporters.backends.wandb.mapping import GROUP, RECORD, STEP, record_of, to_tags, to_times
-from exporters.backends.wandb.patience import Patience
+from exporters.backends.wandb.mapping import GROUP, RECORD, STEP, inexact, plain, record_of, to_tags, to_times
 from exporters.backends.wandb.project import Project, Rows, row_count
+from exporters.backends.wandb.retry_policy import RetryPolicy
 
 
 class Before(NamedTuple):
@@ -38,9 +37,9 @@ class Upload:
         "x_history_value_encoding_json": False,
     }
 
-    def __init__(self, run: Mapping[str, Any], before: Before, project: Project, patience: Patience) -> None:
+    def __init__(self, run: Mapping[str, Any], before: Before, project: Project, retry_policy: RetryPolicy) -> None:
         """`run` has the arguments of `wandb.init`."""
-        self._fetch, self._patience = partial(project.fetch, run["id"]), patience
+        self._fetch, self._retry_policy = partial(project.fetch, run["id"]), retry_policy
         self._project, self._group = project, run["group"]
         self._new_group: str | None = None
         self._held, self._start_ms = before.rows, before.start_ms
@@ -48,8 +47,8 @@ class Upload:
         self._summary: dict[str, Any] = {}
         self._confirmed = self._held.next_step
         self._last_poll: Any = None
-        self._folder = Path(tempfile.mkdtemp(dir=patience.logs.folder))
-        self.live = patience.call(partial(sdk.start, self.settings, dir=self._folder, **run), self._folder)
+        self._folder = Path(tempfile.mkdtemp(dir=retry_policy.logs.folder))
+        self.live = retry_policy.call(partial(sdk.start, self.settings, dir=self._folder, **run), self._folder)
 
     def _poll(self) -> Any:
         self._last_poll = self._fetch()
@@ -78,7 +77,7 @@ class Upload:
         last_step = self._log(entries)
         results = {**details.results, **to_times(self._start_ms, None)}
         self._summary = {key: value for key, value in results.items() if held.results.get(key) != value}
-        # The SDK copies each row into the summary, even the closing entry of an earlier leg.
+        # The SDK copies each row into the summary, even the closing entry of an earlier attempt.
         is_behind = last_step is not None and last_step < held.results.get(STEP, -1)
         live.summary.update(plain(results if is_behind else self._summary))
 
@@ -123,7 +122,7 @@ class Upload:
 
     def _close(self, record: Record, summary: Mapping[str, Any]) -> None:
         self.live.config.update({RECORD: dict(record)}, allow_val_change=True)
-        self._patience.call(self.live.finish, self._folder)
+        self._retry_policy.call(self.live.finish, self._folder)
         self._wait(lambda: self._has_arrived(record, summary), "the run's config and summary")
 
     def _has_arrived(self, record: Record, summary: Mapping[str, Any]) -> bool:
@@ -132,7 +131,7 @@ class Upload:
         return _has_record(remote, record) and all(held.get(key) == value for key, value in summary.items())
 
     def _wait(self, arrived: Callable[[], bool], what: str) -> None:
-        self._patience.until(arrived, what, self._folder)
+        self._retry_policy.until(arrived, what, self._folder)
 
 
 def _has_record(remote: Any, record: Record) -> bool:

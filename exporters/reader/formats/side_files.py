@@ -21,11 +21,10 @@ from exporters.reader.limits import (
     TOO_DEEP,
     Malformed,
 )
-from exporters.reader.sources.failures import Missing, ReadFailure, Refused, retrying
+from exporters.reader.sources.cache import ETagCache
+from exporters.reader.sources.failures import Missing, ReadFailure, Refused, open_consistently, retrying
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
-from exporters.reader.sources.steady import open_steady
-from exporters.reader.sources.twins import Twins
 from exporters.support.log import logger
 from exporters.support.redact import scrub_for_identity, without_secrets
 
@@ -65,22 +64,22 @@ class SideFiles:
 
 def read_side_files(folders: Mapping[Location, frozenset[str] | None]) -> dict[Location, SideFiles]:
     """Each folder comes with the names in it. Without them, each side file is a guess."""
-    twins = Twins()
+    downloads = ETagCache()
 
     def read(folder: Location) -> tuple[Location, SideFiles]:
-        return folder, _read_folder(folder, folders[folder], twins)
+        return folder, _read_folder(folder, folders[folder], downloads)
 
     return dict(side_by_side(read, folders, lambda folder: folder.may_overlap))
 
 
-def _read_folder(folder: Location, names: frozenset[str] | None, twins: Twins) -> SideFiles:
+def _read_folder(folder: Location, names: frozenset[str] | None, downloads: ETagCache) -> SideFiles:
     side = SideFiles()
     for name in SIDE_FILES:
         if side.makes_needless(name) or (names is not None and name not in names):
             continue
         location = folder.child(name)
         try:
-            side.contents[name], side.withheld[name] = retrying(location, partial(_read, location, twins))
+            side.contents[name], side.withheld[name] = retrying(location, partial(_read, location, downloads))
         except SourceError as error:
             logger.debug("skipped %s", error)
             if isinstance(error, Missing) or (names is None and isinstance(error, Refused)):
@@ -91,14 +90,14 @@ def _read_folder(folder: Location, names: frozenset[str] | None, twins: Twins) -
     return side
 
 
-def _read(location: Location, twins: Twins) -> tuple[dict[str, Any], list[str]]:
+def _read(location: Location, downloads: ETagCache) -> tuple[dict[str, Any], list[str]]:
     if location.is_stream() or (location.is_local and location.is_folder()):
         raise Malformed(NOT_A_FILE)
     logger.debug("reading %s", location.label)
     if location.is_local:
-        with open_steady(location) as file:
+        with open_consistently(location) as file:
             return _parse(location.name, _up_to_the_limit(file))
-    return _parse(location.name, twins.content(location, _download))
+    return _parse(location.name, downloads.content(location, _download))
 
 
 def _download(location: Location) -> bytes:

@@ -1,7 +1,9 @@
-"""Parses a file once for as long as it does not change."""
+"""Caches that keep a file from being parsed, or downloaded, twice."""
 
 from __future__ import annotations
 
+import hashlib
+import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -12,6 +14,7 @@ from exporters.reader.sources.locations import Location
 from exporters.support.log import logger
 
 Content = TypeVar("Content")
+_MOST_BYTES_KEPT = 1 << 16  # of one file
 
 
 @dataclass(frozen=True, eq=False)  # the same object for as long as the file is the same
@@ -22,6 +25,8 @@ class Parsed(Generic[Content]):
 
 
 class ParseCache(Generic[Content]):
+    """Parses a file once for as long as it does not change."""
+
     def __init__(self) -> None:
         self._known: dict[Location, Parsed[Content]] = {}
 
@@ -56,3 +61,23 @@ class ParseCache(Generic[Content]):
             content = error
         self._known[location] = Parsed(content, version, modified)
         return self._known[location]
+
+
+class ETagCache:
+    """Downloads once what a bucket holds many times: every checkpoint of a run has the same side files."""
+
+    def __init__(self) -> None:
+        self._contents: dict[str, bytes] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def content(self, location: Location, download: Callable[[Location], bytes]) -> bytes:
+        """An ETag is often the content's MD5. It is trusted only once a download has shown that it is."""
+        if (tag := location.listed_tag) is None:
+            return download(location)
+        with self._locks.setdefault(tag, threading.Lock()):
+            if tag in self._contents:
+                return self._contents[tag]
+            data = download(location)
+            if len(data) <= _MOST_BYTES_KEPT and hashlib.md5(data, usedforsecurity=False).hexdigest() == tag:
+                self._contents[tag] = data
+            return data

@@ -1,14 +1,17 @@
-"""Reaches URLs and archives through fsspec."""
+"""Reaches URLs, links to the Hub's pages and archives through fsspec."""
 
 from __future__ import annotations
 
 import glob
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
+from urllib.parse import unquote
 
 from exporters.errors import SourceError
 from exporters.reader.sources.failures import retrying
@@ -18,6 +21,11 @@ from exporters.support.wording import cause
 
 ARCHIVE = re.compile(r"\.(?:(zip)|tar|tgz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hub", "http": "http", "https": "http"}
+_HOST = r"https?://(?:www\.)?(?:huggingface|hf)\.co"
+_PAGE = (
+    r"/(?P<repository>(?:datasets/|spaces/)?[\w.-]+/[\w.-]+)"
+    r"(?:/(?P<view>blob|resolve|raw|tree)/(?P<revision>refs/pr/\d+|[^/?#]+)(?P<path>/[^?#]*)?)?/?(?:[?#].*)?"
+)
 
 
 class Connections:
@@ -112,3 +120,18 @@ def _expand(given: RemoteLocation) -> list[Location]:
     if is_pattern and not filesystem.exists(path):
         return [given.at(match) for match in sorted(filesystem.glob(path))]
     return [given.at(path)]
+
+
+def behind_hub_link(url: str) -> str:
+    """The address of the file or folder that a page of the Hub shows. Any other URL stays as it is."""
+    own_hub = os.environ.get("HF_ENDPOINT", "").rstrip("/")
+    hosts = f"{_HOST}|{re.escape(own_hub)}" if own_hub else _HOST
+    link = re.fullmatch(f"(?P<host>{hosts}){_PAGE}", url)
+    if link is None:
+        return url
+    repository, revision, path = link["repository"], link["revision"] or "main", link["path"] or ""
+    is_file = link["view"] not in (None, "tree")
+    if is_file and not find_spec("huggingface_hub"):  # a public file needs only HTTP
+        return f"{link['host']}/{repository}/resolve/{revision}{path}"
+    at_revision = "" if revision == "main" else f"@{revision}"
+    return f"hf://{repository}{at_revision}{unquote(path).rstrip('/')}"

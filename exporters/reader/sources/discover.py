@@ -13,9 +13,8 @@ from typing import NamedTuple
 from exporters.errors import SourceError
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import ARGUMENTS, RESULTS, SPLIT_RESULTS
-from exporters.reader.sources.connections import ARCHIVE, Connections
+from exporters.reader.sources.connections import ARCHIVE, Connections, behind_hub_link
 from exporters.reader.sources.failures import Missing, ReadFailure, retrying
-from exporters.reader.sources.hub_links import behind_hub_link
 from exporters.reader.sources.locations import Location, StandardInput
 from exporters.reader.sources.overlap import side_by_side
 from exporters.support import tfevents

@@ -5,13 +5,16 @@ A plain `SourceError` is about content. A `ReadFailure` says nothing of the cont
 
 from __future__ import annotations
 
+import io
 import sys
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
-from typing import TypeVar
+from typing import IO, TypeVar, cast
+
+from google_crc32c import extend as crc32c_extend
 
 from exporters.errors import SourceError, is_our_bug, report_bug
 from exporters.reader.limits import Malformed
@@ -26,6 +29,7 @@ RETRY_PAUSES_SECONDS = (0.25, 1.0)
 _LASTING = (PermissionError, IsADirectoryError, NotADirectoryError, ValueError, ImportError, MemoryError)
 
 T = TypeVar("T")
+_CHUNK_BYTES = 1 << 20
 
 
 class ReadFailure(SourceError):
@@ -127,3 +131,52 @@ def _http_status(error: BaseException) -> int | None:
     """As aiohttp has it, or as the Hub's client does."""
     status = getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
     return status if isinstance(status, int) else None
+
+
+class _ChecksummedReader(io.BufferedIOBase):
+    """Keeps the size and the checksum of what was read through it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.size = 0
+        self.checksum = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = self._file.read(-1 if size is None else size)
+        self.size += len(data)
+        self.checksum = crc32c_extend(self.checksum, data)
+        return data
+
+
+@contextmanager
+def open_consistently(location: Location) -> Iterator[IO[bytes]]:
+    """Raises `PassingFailure` at the end if the file was rewritten while it was read. It may grow, as a log does."""
+    version = location.version()
+    rewritten = PassingFailure(location.label, "it changed while it was being read; try again")
+    try:
+        with location.open() as file:
+            reader = _ChecksummedReader(file)
+            yield cast(IO[bytes], reader)
+    except (Malformed, UnicodeError, SourceError):
+        if location.fresh_version() != version:  # what seemed bad may be half of each version
+            raise rewritten from None
+        raise
+    finally:
+        if location.is_outdated():
+            raise Outdated(location.label, "its archive changed while it was being read; try again")
+    if location.is_read_in_one_version:
+        return
+    if location.fresh_version() != version and not _begins_with(location, reader):
+        raise rewritten
+
+
+def _begins_with(location: Location, earlier: _ChecksummedReader) -> bool:
+    with location.open() as file:
+        again = _ChecksummedReader(file)
+        while again.size < earlier.size:
+            if not again.read(min(_CHUNK_BYTES, earlier.size - again.size)):
+                return False
+    return again.checksum == earlier.checksum

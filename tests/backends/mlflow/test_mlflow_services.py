@@ -11,8 +11,7 @@ from mlflow_proxy import Azure, GitLab, add_a_strangers_run, backend_in_this_pro
 from exporters.backends import Details, Target, TrackerError
 from exporters.backends.mlflow.backend import MlflowBackend
 from exporters.backends.mlflow.details import Fitting
-from exporters.backends.mlflow.links import RunAddress
-from exporters.backends.mlflow.services import SERVICES, choose_service
+from exporters.backends.mlflow.services import SERVICES, RunAddress, choose_service
 
 WORKSPACE = "/subscriptions/s/resourceGroups/g/providers/Microsoft.MachineLearningServices/workspaces/w"
 

@@ -15,9 +15,8 @@ from helpers import history, losses, noticed, save, statuses, write
 from exporters.backends import Target, TrackerError, TrackerUnreachable
 from exporters.backends.wandb import limits
 from exporters.backends.wandb.batching import ReadAhead, SharedPoll
-from exporters.backends.wandb.inexact import inexact
-from exporters.backends.wandb.logs import Logs
-from exporters.backends.wandb.patience import Patience
+from exporters.backends.wandb.mapping import inexact
+from exporters.backends.wandb.retry_policy import Logs, RetryPolicy
 from exporters.errors import is_our_bug
 
 LONG = 0.026032090187072754
@@ -109,20 +108,20 @@ def test_many_runs_share_queries_outlast_throttling_and_leave_nothing_behind(wan
 def test_throttling_is_named_when_it_outlasts_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "THROTTLED_SECONDS", 0.5)
     write(tmp_path / "wandb/logs/core-debug-1.log", json.dumps({"msg": "retrying", "status": 429}) + "\n{")
-    patience, began = Patience(Target(timeout_seconds=0.1), "URL", Logs(tmp_path)), time.monotonic()
+    retry_policy, began = RetryPolicy(Target(timeout_seconds=0.1), "URL", Logs(tmp_path)), time.monotonic()
     with pytest.raises(TrackerUnreachable, match=r"429 \(rate limit exceeded\)"):
-        patience.until(lambda: False, "1 row")
+        retry_policy.until(lambda: False, "1 row")
     assert time.monotonic() - began > 0.5
 
 
 def test_only_the_sdks_errors_are_blamed_on_wandb(tmp_path):
     from wandb.errors import CommError
 
-    patience = Patience(Target(), "URL", Logs(tmp_path))
-    with pytest.raises(TrackerError, match="W&B at URL: no"), patience.explained():
+    retry_policy = RetryPolicy(Target(), "URL", Logs(tmp_path))
+    with pytest.raises(TrackerError, match="W&B at URL: no"), retry_policy.explained():
         raise CommError("no")
     with pytest.raises(TypeError) as raised:
-        patience.call(ReadAhead.ask)
+        retry_policy.call(ReadAhead.ask)
     assert is_our_bug(raised.value)
 
 
