@@ -25,6 +25,7 @@ PRELOADED = (
     "exporters.runner.child",
     "exporters.backends.mlflow.backend",
     "exporters.backends.wandb.backend",
+    "filelock",
     "mlflow",
     "mlflow.store.tracking.sqlalchemy_store",
     "wandb",
@@ -50,10 +51,10 @@ class ForkServer:
             socket.send_fds(self._socket, [b"."], descriptors)
 
     def close(self):
+        self._socket.shutdown(socket.SHUT_RDWR)  # which ends the server
         self._socket.close()
         self._servers_socket.close()
         if self._process:
-            self._process.kill()
             self._process.wait()
 
     @contextmanager
@@ -121,7 +122,6 @@ def serve():
         importlib.import_module(module)
     gc.freeze()  # or each child's first collection copies every page
     gc.enable()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
     requests = socket.socket(fileno=os.dup(0))
     while descriptors := socket.recv_fds(requests, 1, 4)[1]:
         if not os.fork():
@@ -129,11 +129,20 @@ def serve():
             return supervise(*descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
+        reap()
+    reap()
+    os._exit(0)
+
+
+def reap():
+    """Also makes the children's processor time count as the tests' own."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def supervise(channel, *streams):
     """Forks the child, and reports its pid and then its exit status, which only a parent can learn."""
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with open(channel, "rb", closefd=False) as orders:
         order = json.loads(orders.readline())
     pid = os.fork()
