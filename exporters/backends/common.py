@@ -1,7 +1,5 @@
 """What several backends need: names for series, pauses between tries, and a run's description."""
 
-from __future__ import annotations
-
 import random
 import re
 import time

@@ -109,16 +109,8 @@ class _EarlierReleases:
     view: str | None = None
 
     def _capabilities_from_attributes(self) -> Capabilities:
-        return Capabilities(
-            holds_text=self.holds_text,
-            keeps_rows=self.keeps_rows,
-            axis_by_companion=self.axis_by_companion,
-            axis_remark=self.axis_remark,
-            jobs=self.jobs,
-            append_refusal=self.append_refusal,
-            remark=self.remark,
-            open_command=self.view,
-        )
+        names = ("holds_text", "keeps_rows", "axis_by_companion", "axis_remark", "jobs", "append_refusal", "remark")
+        return Capabilities(open_command=self.view, **{name: getattr(self, name) for name in names})
 
     def held_as(self, name: str, value: Value) -> Value:
         """Now `stored_value`."""

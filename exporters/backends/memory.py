@@ -1,7 +1,5 @@
 """The smallest whole backend. It keeps runs in this process, for tests of code that exports."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field

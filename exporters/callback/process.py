@@ -1,7 +1,5 @@
 """Exports a snapshot in a process of its own. A thread would compete with the training for the interpreter."""
 
-from __future__ import annotations
-
 import pickle
 import signal
 import sys

@@ -1,7 +1,5 @@
 """Copies of what a Trainer has so far. Neither the next step nor the rotation of checkpoints changes one."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The trainer-replay command. Everything heavy is imported late, so that --help and completion are quick."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import sys

@@ -1,7 +1,5 @@
 """Shows the progress and the results of export and verify."""
 
-from __future__ import annotations
-
 import logging
 import signal
 import sys

@@ -1,7 +1,5 @@
 """What `--require` asks of a run. docs/requirements.md defines the words."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from exporters.model import Run

@@ -1,7 +1,5 @@
 """What the sources hold, without contacting a tracker."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress

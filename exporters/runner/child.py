@@ -1,7 +1,5 @@
 """The process that a Worker starts, and the messages between the two."""
 
-from __future__ import annotations
-
 import ctypes
 import gc
 import logging

@@ -1,7 +1,5 @@
 """Which of the runs that were found the user wants, and under which names."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase

@@ -1,7 +1,5 @@
 """Hands runs to each tracker that the user named, and gathers the results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Reads the sources as the options ask."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

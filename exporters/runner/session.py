@@ -1,7 +1,5 @@
 """Takes many runs to one backend: one lock, some threads, and a result for each run whatever happens."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext

@@ -1,7 +1,5 @@
 """Follows sources while training goes on."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import threading

@@ -4,8 +4,6 @@ The MLflow and W&B clients are set up through the environment, print, hook the i
 In a child process none of that reaches the caller, and Ctrl-C and --timeout can always stop them.
 """
 
-from __future__ import annotations
-
 import os
 import pickle
 import queue

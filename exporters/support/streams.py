@@ -1,7 +1,5 @@
 """Steps that the reader and the replay apply to a stream of entries."""
 
-from __future__ import annotations
-
 import math
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence

@@ -3,8 +3,6 @@
 Protobuf is slow to import, so that waits until an event is read.
 """
 
-from __future__ import annotations
-
 import io
 import math
 import os

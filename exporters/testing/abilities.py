@@ -1,7 +1,5 @@
 """The tests for each ability of a backend. Each class needs a `destination` fixture, as `BackendContract` does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context

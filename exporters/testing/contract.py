@@ -1,7 +1,5 @@
 """The tests that every backend must pass."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Callable, Mapping

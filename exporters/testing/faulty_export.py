@@ -3,8 +3,6 @@
 It runs in a process of its own, which it is free to kill or to cut off from the disk.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -6,7 +6,6 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from exporters.backends import (
@@ -25,7 +24,6 @@ from exporters.backends import (
     TrackerError,
     TrackerUnreachable,
     Value,
-    WithFiles,
     WithListing,
     WithLiveRuns,
     link_to_job,
@@ -34,7 +32,7 @@ from exporters.backends import (
     short_list,
 )
 from exporters.backends.mlflow import limits
-from exporters.backends.mlflow.artifacts import Artifacts, name_refusal
+from exporters.backends.mlflow.artifacts import MlflowFiles
 from exporters.backends.mlflow.connection import Connection, Lag
 from exporters.backends.mlflow.details import Fitting, without_nul
 from exporters.backends.mlflow.experiment import Experiment
@@ -51,7 +49,7 @@ _DESCRIPTION = "mlflow.note.content"
 _AXIS_REMARK = "MLflow keeps a chart's axis in its UI: in the chart's menu choose Configure, X-axis, Metric, {key}"
 
 
-class MlflowBackend(WithFiles, WithListing, WithLiveRuns, Backend):
+class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, Backend):
     """An MLflow server or database (default MLFLOW_TRACKING_URI)."""
 
     requires: ClassVar[Mapping[str, str]] = {
@@ -68,7 +66,6 @@ class MlflowBackend(WithFiles, WithListing, WithLiveRuns, Backend):
         self._experiment = Experiment(connection, service, target.project)
         self._lag = Lag(service, target)
         self._runs = Runs(connection, service, self._experiment, self._lag)
-        self._artifacts = Artifacts(connection, target)
         self._found_ids: set[str] = set()
         self._created_by_us: set[str] = set()
         self._live_runs_seen: dict[str, Any] = {}  # by id, as they last were
@@ -205,18 +202,6 @@ class MlflowBackend(WithFiles, WithListing, WithLiveRuns, Backend):
     def read(self, run: StoredRun) -> Iterator[Point]:
         for name in self._experiment.run(run.id).data.metrics:
             yield from self._runs.series(run, name)
-
-    def held_files(self, run: StoredRun, names: Collection[str]) -> list[str]:
-        return self._artifacts.held(run.id, names)
-
-    def read_file(self, run: StoredRun, name: str) -> bytes:
-        return self._artifacts.read(run.id, name)
-
-    def write_file(self, run: StoredRun, name: str, path: Path) -> None:
-        self._artifacts.write(run.id, name, path)
-
-    def file_refusal(self, name: str) -> str | None:
-        return name_refusal(name)
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         if self._service.ignores_case:

@@ -1,7 +1,5 @@
 """Sends points in the batches that MLflow stores fastest."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor

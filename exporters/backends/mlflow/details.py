@@ -1,7 +1,5 @@
 """Fits params, tags and results into what a service takes."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """Runs that someone else logged, such as the Trainer's own callback."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads and writes the parts of a run, whoever created it."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Iterator, Mapping

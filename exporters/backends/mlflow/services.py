@@ -1,7 +1,5 @@
 """The services that speak MLflow's API, and how each differs. docs/services.md says what that means for a user."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """How a run's tags hold our record, the results and the user's own tags."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Mapping

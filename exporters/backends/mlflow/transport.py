@@ -5,8 +5,6 @@ The client cannot be set up to do so. It drops the status of an answer that has 
 so its adapter is wrapped. Only requests made inside `single_attempt` are touched.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

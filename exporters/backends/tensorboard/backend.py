@@ -1,7 +1,5 @@
 """The TensorBoard backend: a folder for each run, a new event file for each export, and our record beside them."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Writes our event files, with a run's points and its HParams and Text tabs, and reads them back."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

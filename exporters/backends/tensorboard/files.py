@@ -1,7 +1,5 @@
 """The name and the files of a run's folder. Two machines may share it, so only the note's name has two writers."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

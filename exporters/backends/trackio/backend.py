@@ -1,7 +1,5 @@
 """Writes with Trackio's `SQLiteStorage`. It is not exported, but the public `log` sets no times and hides failures."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

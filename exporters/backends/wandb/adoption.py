@@ -5,8 +5,6 @@ values in the summary. So the request that opens the run also puts those aside i
 and the one that completes our record puts them back.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar

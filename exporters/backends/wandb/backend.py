@@ -1,10 +1,7 @@
 """The W&B backend: rows as the live callback logs them, and our record in the config."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -20,14 +17,13 @@ from exporters.backends import (
     StoredRun,
     Target,
     TrackerError,
-    WithFiles,
     WithListing,
     WithLiveRuns,
     WithLookAhead,
 )
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.adoption import AdoptedUpload
-from exporters.backends.wandb.files import Files, name_refusal
+from exporters.backends.wandb.files import WandbFiles
 from exporters.backends.wandb.live import WandbLiveRun, is_someone_elses
 from exporters.backends.wandb.mapping import (
     ADOPTED,
@@ -48,7 +44,7 @@ from exporters.backends.wandb.upload import Before, Upload
 _DISABLED = "W&B is disabled (WANDB_MODE=disabled, or `wandb disabled`), so nothing would be stored"
 
 
-class WandbBackend(WithFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMapping):
+class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMapping):
     """Weights & Biases, online or with WANDB_MODE=offline."""
 
     requires: ClassVar[Mapping[str, str]] = {"wandb": "the extra trainer-replay[wandb]"}
@@ -79,7 +75,6 @@ class WandbBackend(WithFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMap
         self._entity = target.where or settings.entity or retry_policy.call(lambda: api.default_entity)
         api.settings["entity"] = self._entity  # else each copy of the Api asks for the default one again
         self._project = Project(api, f"{self._entity}/{self._project_name}", retry_policy)
-        self._files = Files(self._project, retry_policy, target, self._base_url)
         self._uploads: dict[str, Upload] = {}  # between `create` or `save`, and `commit`
         self._states: dict[str, Before] = {}  # what the next `save` of each run goes on from
         self._new_names: set[str] = set()  # which a look-up that was made ahead cannot know
@@ -173,18 +168,6 @@ class WandbBackend(WithFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMap
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         with self._retry_policy.explained():
             self._uploads.pop(run.id).finish(record, end_ms)
-
-    def held_files(self, run: StoredRun, names: Collection[str]) -> list[str]:
-        return list(self._files.held(run.id, names))
-
-    def read_file(self, run: StoredRun, name: str) -> bytes:
-        return self._files.read(run.id, name)
-
-    def write_file(self, run: StoredRun, name: str, path: Path) -> None:
-        self._files.write(run.id, name, path)
-
-    def file_refusal(self, name: str) -> str | None:
-        return name_refusal(name)
 
     def read(self, run: StoredRun) -> Iterator[Point]:
         remote, rows = self._project.fetch(run.id), Rows()

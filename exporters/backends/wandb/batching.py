@@ -1,7 +1,5 @@
 """Two ways to make one query serve many runs, each of which has a thread of its own."""
 
-from __future__ import annotations
-
 import math
 import threading
 import time

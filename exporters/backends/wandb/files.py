@@ -3,8 +3,6 @@
 That call cannot be used itself: it tells nothing of its progress, so a large file would look like a dead server.
 """
 
-from __future__ import annotations
-
 import re
 import tempfile
 from collections.abc import Collection, Iterator
@@ -15,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
 
-from exporters.backends import Target, TrackerError, TrackerUnreachable, backoff
+from exporters.backends import StoredRun, Target, TrackerError, TrackerUnreachable, WithFiles, backoff
 from exporters.backends.wandb.project import Project
 from exporters.backends.wandb.retry_policy import RetryPolicy
 
@@ -34,44 +32,41 @@ _BLOCK_BYTES = 1 << 16
 _PASSING_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
-def name_refusal(name: str) -> str | None:
-    if _OF_THE_SDK.fullmatch(name):
-        return "W&B keeps a file of its own under that name; rename it, or put it in a subfolder"
-    return "W&B takes no name with a backslash or a control character" if _UNSAFE.search(name) else None
+class WandbFiles(WithFiles):
+    _project: Project
+    _retry_policy: RetryPolicy
+    _base_url: str
 
+    def file_refusal(self, name: str) -> str | None:
+        if _OF_THE_SDK.fullmatch(name):
+            return "W&B keeps a file of its own under that name; rename it, or put it in a subfolder"
+        return "W&B takes no name with a backslash or a control character" if _UNSAFE.search(name) else None
 
-@dataclass(frozen=True)
-class Files:
-    project: Project
-    retry_policy: RetryPolicy
-    target: Target
-    base_url: str
-
-    def held(self, run_id: str, names: Collection[str]) -> dict[str, Any]:
-        return self._held(self.project.fetch(run_id), list(names))
+    def held_files(self, run: StoredRun, names: Collection[str]) -> list[str]:
+        return list(self._held(self._project.fetch(run.id), list(names)))
 
     def _held(self, remote: Any, names: list[str]) -> dict[str, Any]:
         """W&B answers for any name that it is asked about: a file that it lacks has no size and no checksum."""
         listed = []
         for start in range(0, len(names), _NAMES_PER_QUERY):
-            listed += self.retry_policy.call(partial(_listing, remote, names[start : start + _NAMES_PER_QUERY]))
+            listed += self._retry_policy.call(partial(_listing, remote, names[start : start + _NAMES_PER_QUERY]))
         return {file.name: file for file in listed if file.size or file.md5 not in (None, "", "0")}
 
-    def read(self, run_id: str, name: str) -> bytes:
-        file = self.held(run_id, [name])[name]
+    def read_file(self, run: StoredRun, name: str) -> bytes:
+        file = self._held(self._project.fetch(run.id), [name])[name]
         with tempfile.TemporaryDirectory() as folder:
-            self.retry_policy.call(lambda: file.download(folder)).close()
+            self._retry_policy.call(lambda: file.download(folder)).close()
             return Path(folder, name).read_bytes()
 
-    def write(self, run_id: str, name: str, path: Path) -> None:
-        remote, size = self.project.fetch(run_id), path.stat().st_size
-        slot = self.project.execute(remote, _CREATE, files=[name])["createRunFiles"]
+    def write_file(self, run: StoredRun, name: str, path: Path) -> None:
+        remote, size = self._project.fetch(run.id), path.stat().st_size
+        slot = self._project.execute(remote, _CREATE, files=[name])["createRunFiles"]
         fields = (header.partition(":") for header in slot["uploadHeaders"])
         headers = {key: value.strip() for key, _, value in fields}
-        self._put(urljoin(self.base_url, slot["files"][0]["uploadUrl"]), headers, name, path)
-        if self.retry_policy.call(partial(_wants_to_be_told, remote)):
-            self.project.execute(remote, _MARK, files=[name])
-        self.retry_policy.until(lambda: [each.size for each in self._held(remote, [name]).values()] == [size], name)
+        self._put(urljoin(self._base_url, slot["files"][0]["uploadUrl"]), headers, name, path)
+        if self._retry_policy.call(partial(_needs_upload_marked, remote)):
+            self._project.execute(remote, _MARK, files=[name])
+        self._retry_policy.until(lambda: [each.size for each in self._held(remote, [name]).values()] == [size], name)
 
     def _put(self, url: str, headers: dict[str, str], name: str, path: Path) -> None:
         """The URL is signed, so no message has it. The timeout is for each block, not for the whole file."""
@@ -118,7 +113,7 @@ def _listing(remote: Any, names: list[str]) -> list[Any]:
     return list(remote.files(names, per_page=_NAMES_PER_QUERY))
 
 
-def _wants_to_be_told(remote: Any) -> bool:
+def _needs_upload_marked(remote: Any) -> bool:
     """A self-hosted server does not hear of an upload from its storage. Older SDKs do not know the feature."""
     from wandb.proto import wandb_internal_pb2
 

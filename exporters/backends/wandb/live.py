@@ -1,7 +1,5 @@
 """A W&B run that someone else logged, as a listing of the project shows it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timezone
 from typing import Any

@@ -1,7 +1,5 @@
 """What W&B makes of entries and details."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping

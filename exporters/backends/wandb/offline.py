@@ -1,7 +1,5 @@
 """W&B with WANDB_MODE=offline: a run folder for `wandb sync`, with our record beside it."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -68,13 +68,13 @@ class Project:
         search = partial(self._uncached().runs, per_page=limits.RUNS_PER_QUERY, lazy=False, include_sweeps=False)
         try:
             runs = search(self._path, filters)
-            return list(self._patiently(runs, limits.RUNS_PER_QUERY))
+            return list(self._with_retries(runs, limits.RUNS_PER_QUERY))
         except ValueError as error:
             if "Could not find project" not in str(error):
                 raise
             return []
 
-    def _patiently(self, items: Iterable[Any], per_call: int) -> Iterator[Any]:
+    def _with_retries(self, items: Iterable[Any], per_call: int) -> Iterator[Any]:
         """The SDK fetches pages as they are needed, and each has the whole timeout."""
         remaining = (item for item in items)  # the SDK's iterators rewind whenever a loop begins
         while batch := self._retry_policy.call(lambda: list(islice(remaining, per_call))):
@@ -107,7 +107,7 @@ class Project:
     def readable_rows(self, remote: Any, first_step: int = 0) -> Iterator[dict[str, Any]]:
         # The SDK's cache knows a run's archived rows by its id alone, so it would hide those of an append.
         scan = self._retry_policy.call(partial(remote.scan_history, min_step=first_step, use_cache=False))
-        return self._patiently(scan, _ROWS_PER_CALL)
+        return self._with_retries(scan, _ROWS_PER_CALL)
 
     def rows(self, remote: Any) -> Iterator[dict[str, Any]]:
         """Every row that W&B has counted. To plan without some would be to give their steps to others."""

@@ -1,7 +1,5 @@
 """Waits for W&B: for --timeout, and longer while it throttles us. Also turns the SDK's errors into ours."""
 
-from __future__ import annotations
-
 import json
 import math
 import threading

@@ -1,7 +1,5 @@
 """The W&B SDK, set up so that nothing of the exporting machine enters a run."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

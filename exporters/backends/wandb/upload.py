@@ -1,7 +1,5 @@
 """One session of the SDK with one run. The SDK reports success for refused uploads, so everything is read back."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping

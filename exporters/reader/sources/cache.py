@@ -1,7 +1,5 @@
 """Caches that keep a file from being parsed, or downloaded, twice."""
 
-from __future__ import annotations
-
 import hashlib
 import threading
 from collections.abc import Callable, Collection

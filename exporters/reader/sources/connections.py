@@ -1,7 +1,5 @@
 """Reaches URLs, links to the Hub's pages and archives through fsspec."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

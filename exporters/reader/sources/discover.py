@@ -1,7 +1,5 @@
 """Finds the files that a source names."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

@@ -3,8 +3,6 @@
 A plain `SourceError` is about content. A `ReadFailure` says nothing of the content, so no other file may stand in.
 """
 
-from __future__ import annotations
-
 import io
 import sys
 import time

@@ -1,7 +1,5 @@
 """A Trainer, its state or its history in memory, as the folder that the Trainer would save. So it is the same run."""
 
-from __future__ import annotations
-
 import io
 import json
 import pickle

@@ -1,7 +1,5 @@
 """Waits for several servers' answers at once."""
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
