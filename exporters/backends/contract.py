@@ -63,6 +63,7 @@ class StoredRun:
     location: str | None = None
     deleted: bool = False
     damaged: bool = False  # the tracker can tell that points have gone since the record was saved
+    last_step: int | None = None  # of its points, if that is cheap to know: a live logger may have resumed into it
 
 
 @dataclass(kw_only=True, eq=False)
@@ -71,7 +72,7 @@ class LiveRun(ABC):
 
     stored: StoredRun  # the params among its details go by the Trainer's names, and may be text
     start_ms: int
-    samples: Sequence[Point]  # points that came with the listing: a loss, and the closing summary if `read` lacks it
+    samples: Sequence[Point]  # came with the listing: a point of each series, and the summary if `read` lacks it
     adopted: bool = False  # `find` returns it too
     can_be_marked: bool = False  # the tracker can file a run under another, and this one is not filed yet
 

@@ -99,7 +99,8 @@ class InMemoryBackend(WithFiles, WithListing, WithLiveRuns, Backend):
     def _stored(self, run_id: str) -> StoredRun:
         """A copy, as a tracker would give: changing it changes nothing that is held."""
         held = self.runs[run_id]
-        return StoredRun(run_id, held.name, dict(held.record), deepcopy(held.details))
+        last_step = max((entry.step for entry in held.entries), default=None)
+        return StoredRun(run_id, held.name, dict(held.record), deepcopy(held.details), last_step=last_step)
 
 
 class _MemoryLiveRun(LiveRun):

@@ -47,6 +47,7 @@ class Evidence:
     saved_step: float = float("inf")  # up to here, ours is the chain that survived
     checkpoint: Checkpoint = Checkpoint.NONE
     resumed_steps: Sequence[int] = ()  # the first steps of our attempts, where they are known
+    is_superseded: bool = False  # theirs has our values, but trained some of those steps again with other ones
 
     @property
     def differs(self) -> bool:
@@ -112,6 +113,7 @@ def _agrees_in_our_folder(e: Evidence) -> bool:
 
 RULES = (
     Rule("other-arguments", Verdict.OTHER, lambda e: bool(e.other_arguments), "it has another {arguments}"),
+    Rule("superseded", Verdict.OTHER, lambda e: e.is_superseded, "it trained these steps again, with other values"),
     Rule("finished-on-other-values", Verdict.OTHER, _finished_on_other_values, "they diverge at step {step}"),
     Rule(
         "finished-in-two-folders",

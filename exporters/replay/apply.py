@@ -6,7 +6,9 @@ for it again before it commits. Whoever finds another's compares the points, and
 
 from __future__ import annotations
 
+import math
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -14,12 +16,11 @@ from functools import lru_cache
 from exporters.backends.contract import LiveRun, NewRun, Record
 from exporters.errors import TrackerError
 from exporters.model import Entry
-from exporters.replay import codec
-from exporters.replay.compare import Comparison
-from exporters.replay.match import Match
+from exporters.replay.difference import Differences, Fault, describe
+from exporters.replay.identify import Match
 from exporters.replay.plan import Plan
-from exporters.replay.record import RunRecord
-from exporters.replay.verdict import describe, surplus_faults
+from exporters.replay.record import codec
+from exporters.replay.record.fields import RunRecord
 from exporters.support.log import logger
 
 _PROGRESS_ENTRIES = 64
@@ -89,7 +90,7 @@ class Delivery:
         stored = self._target.stored
         current = codec.decode(self._backend.reread_record(stored, self._family), stored.name)
         if current and current.writer != self._record.writer:
-            self._record = _with_rival(self._record, current)
+            self._record = _with_other_writer(self._record, current)
             self._save_claim()  # so that the other looks too, if it is still writing
             self._refuse_doubles()
         elif self._plan.takes_over:
@@ -98,8 +99,8 @@ class Delivery:
     def _refuse_doubles(self) -> None:
         if not self._has_sent:
             return
-        comparison = Comparison(self._source, self._record, self._target.points(self._backend))
-        if faults := describe(surplus_faults(comparison, self._plan.entries)):
+        differences = Differences.of(self._source, self._record, self._target.points(self._backend))
+        if faults := describe(_left_by_another_writer(differences, self._plan.entries)):
             raise TrackerError(
                 f"another export wrote to run {self._target.stored.name} at the same time, leaving {faults}. "
                 "Export from one machine at a time; --new-run makes a clean copy"
@@ -118,7 +119,20 @@ class Delivery:
             yield entry
 
 
-def _with_rival(ours: RunRecord, theirs: RunRecord) -> RunRecord:
+def _left_by_another_writer(differences: Differences, sent: Iterable[Entry]) -> Iterator[Fault]:
+    """Points that we sent are there twice, or another branch's values are among them."""
+    doubled = Counter(differences.doubled_slots())
+    first_step = math.inf
+    for entry in sent:
+        first_step = min(first_step, entry.step)
+        yield from (Fault.doubled(name, entry.step) for name in entry.keys if doubled.pop((name, entry.step), 0))
+    source = differences.source
+    for step, value in differences.main_series.extra if differences.main_series else ():
+        if first_step <= step <= source.run.stats.highest_step:
+            yield Fault.extra(str(source.main_series), step, value)
+
+
+def _with_other_writer(ours: RunRecord, theirs: RunRecord) -> RunRecord:
     """Incomplete, since the other export may not end well: the next one reads the points."""
     return replace(
         ours,

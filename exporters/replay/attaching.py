@@ -13,7 +13,7 @@ from exporters.backends.abilities import WithFiles
 from exporters.backends.contract import Backend, StoredRun
 from exporters.errors import SourceError, TrackerError
 from exporters.model import Attachment, Run
-from exporters.replay.exporter import Outcome
+from exporters.replay.decide import Outcome
 from exporters.support.wording import short_list
 
 MANIFEST = "trainer-replay-files.json"

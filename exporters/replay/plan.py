@@ -9,17 +9,18 @@ from typing import Any
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.contract import Details
 from exporters.model import AXIS_KEYS, TOKENS, Entry, Run
-from exporters.replay import evidence
-from exporters.replay.match import Match
-from exporters.replay.record import (
+from exporters.replay.identify import Match
+from exporters.replay.record import claim
+from exporters.replay.record.fields import (
     Claim,
     RunRecord,
     TrainingProgress,
     closings_digest,
     digest,
-    landmarks_of,
+    end_losses_of,
     point_checksum,
     sampled,
+    samples_of_run,
     was_named_as,
 )
 from exporters.replay.timing import dated, ends_on_its_own_clock, extended_clock, has_its_times
@@ -45,20 +46,23 @@ class Plan:
 
 def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) -> Plan:
     run, held, stored = match.source.run, match.record, match.target.stored
-    notices = _remarks(match)
+    notices = _notices(match)
     progress = TrainingProgress.of(run)
+    was_whole = held.complete and not stored.damaged
+    complete = was_whole or claim.reaches_the_end(run, held)
+    appends = match.lacks_points or complete != held.complete
     if held.live:
         wanted = _with_room(stored.details, wanted, match.source.backend.capabilities, notices)
         details = _add_details(stored.details, wanted, not creates and progress > held.progress, notices)
     else:
-        details = _merge_details(stored.details, wanted, progress >= held.progress, notices)
-    was_whole = held.complete and not stored.damaged
-    complete = was_whole or evidence.reaches_the_end(run, held)
-    appends = match.lacks_points or complete != held.complete
+        # Of two sources that go equally far, one keeps its results, or each export would rewrite the other's.
+        wins_a_tie = creates or appends or claim.is_the_claim(run, held)
+        is_newest = progress >= held.progress if wins_a_tie else progress > held.progress
+        details = _merge_details(stored.details, wanted, is_newest, notices)
     if not creates:
-        details = _without_idle_verdicts(details, match, appends)
+        details = _without_needless_results(details, match, appends)
     record = replace(
-        _claimed(match) if appends or creates else held,
+        _claimed(match) if appends or creates else replace(held, last_step=match.last_held_step),
         complete=complete,
         traits={**run.fingerprint.traits, **held.traits},
         progress=max(held.progress, progress),
@@ -67,7 +71,7 @@ def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) 
     if held.last_step >= 0:
         adds_times = record.end_ms > held.end_ms and ends_on_its_own_clock(run, record)
         details = details if adds_times else _with_held_clock(details, stored.details)
-        notices += _date_remarks(run, held, record)
+        notices += _date_notices(run, held, record)
     if not appends and not creates and (added := _added(stored.details, details)):
         notices.append(f"added or updated {short_list(added)}")
     return Plan(
@@ -87,11 +91,10 @@ def _claimed(match: Match) -> RunRecord:
     source, held = match.source, match.record
     run, losses = source.run, source.run.fingerprint.loss_checksums
     clock, end_ms = extended_clock(run, held, Stream(match.lacking))
-    last_held_step = match.comparison.last_held_step if match.comparison else -1
     revisited = run.stats.revisited | ({held.first_revisited} if held.first_revisited is not None else set())
     record = replace(
         held,
-        last_step=max(held.last_step, last_held_step, run.stats.highest_step),
+        last_step=max(match.last_held_step, run.stats.highest_step),
         first_revisited=min(revisited, default=None),
         precision=held.precision.coarsest(run.precision),
         pieced=held.pieced or not _plainly_continues(run, held),
@@ -103,42 +106,48 @@ def _claimed(match: Match) -> RunRecord:
     if held.complete and len(losses) < held.loss_count:
         return record
     entries = run.fingerprint.entry_checksums
-    claim = Claim(
+    claimed = Claim(
         entry_checksums={len(entries): entries[len(entries)]} if entries else {},
         closings=closings_digest(run, run.stats.highest_step),
         omitted=digest(run.omitted),
         has_tokens=TOKENS in run.metrics,
     )
-    return replace(record, claim=claim, loss_checksums=sampled(losses), landmarks=landmarks_of(run))
+    return replace(
+        record,
+        claim=claimed,
+        loss_checksums=sampled(losses),
+        end_losses=end_losses_of(run),
+        samples=samples_of_run(run),
+    )
 
 
 def _plainly_continues(run: Run, held: RunRecord) -> bool:
     """Whether the run ends up as one export of this source would have left it."""
     if held.last_step < 0:
         return True
-    claim = held.claim
-    is_longer = len(run.fingerprint.entry_checksums) >= claim.entry_count
-    same_series = claim.omitted == digest(run.omitted) and claim.has_tokens == (TOKENS in run.metrics)
-    keeps_the_ending = claim.closings in ("", closings_digest(run, held.last_step))
-    return is_longer and same_series and keeps_the_ending and evidence.shares_its_entries(run, held)
+    claimed = held.claim
+    is_longer = len(run.fingerprint.entry_checksums) >= claimed.entry_count
+    same_series = claimed.omitted == digest(run.omitted) and claimed.has_tokens == (TOKENS in run.metrics)
+    keeps_the_ending = claimed.closings in ("", closings_digest(run, held.last_step))
+    return is_longer and same_series and keeps_the_ending and claim.shares_its_entries(run, held)
 
 
-def _remarks(match: Match) -> list[str]:
+def _notices(match: Match) -> list[str]:
     source, held = match.source, match.record
-    run, comparison, remarks = source.run, match.comparison, []
+    run, differences, notices = source.run, match.differences, []
     if not was_named_as(held, run):
-        remarks.append(f"a run keeps the name that it was created with, so it is not renamed to {run.name}")
+        notices.append(f"a run keeps the name that it was created with, so it is not renamed to {run.name}")
     if renamed := [f"{key} as {name}" for key, name in source.newly_renamed.items()]:
-        remarks.append(f"so that no metric overwrites another, stored {short_list(renamed)}")
+        notices.append(f"so that no metric overwrites another, stored {short_list(renamed)}")
     has_other_precision = held.precision != run.precision and not held.live
-    if comparison and has_other_precision and not evidence.shares_its_entries(run, held):
-        remarks.append("a log and a state file both describe this run; what the tracker had from either stays")
-    if comparison and (remark := source.backend.capabilities.hole_remark) and comparison.fills_holes:
-        remarks.append(remark)
-    return remarks
+    if differences and has_other_precision and not claim.shares_its_entries(run, held):
+        notices.append("a log and a state file both describe this run; what the tracker had from either stays")
+    if differences and (remark := source.backend.capabilities.hole_remark) and differences.fills_holes:
+        notices.append(remark)
+    return notices
 
 
-def _date_remarks(run: Run, held: RunRecord, record: RunRecord) -> list[str]:
+def _date_notices(run: Run, held: RunRecord, record: RunRecord) -> list[str]:
     if run.dating == "given" and not has_its_times(run, held):
         return [KEEPS_ITS_TIMES]
     was_moved = record.end_ms > held.end_ms and not ends_on_its_own_clock(run, record)
@@ -154,7 +163,7 @@ def _with_held_clock(details: Details, held: Details) -> Details:
     return replace(details, results={**details.results, "clock": held.results["clock"]})
 
 
-def _without_idle_verdicts(details: Details, match: Match, appends: bool) -> Details:
+def _without_needless_results(details: Details, match: Match, appends: bool) -> Details:
     """The first release stored no `finite` and took an early stop for unfinished. Its runs get only what is news."""
     run, held = match.source.run, match.target.stored.details.results
     is_newest = TrainingProgress.of(run) >= match.record.progress

@@ -8,7 +8,8 @@ from functools import lru_cache
 
 from exporters.backends import numbered, sectioned
 from exporters.backends.contract import Backend, Point
-from exporters.model import AXIS_KEYS, Entry, Run, make_entry
+from exporters.matching.values import training_keys
+from exporters.model import AXIS_KEYS, SUMMARY_KEYS, Entry, Run, make_entry
 from exporters.support.redact import HIDDEN, scrub_for_identity
 from exporters.support.streams import distinct, keeping
 
@@ -23,7 +24,14 @@ class ProjectedRun:
         self.wanted = {self.names[key] for key in run.metrics}
         self.axes = {self.names[key] for key in AXIS_KEYS.values() if key in run.metrics}
         self.derived = {self.names[key] for key, origin in run.metrics.items() if not origin}
-        self.loss = self.names.get("loss")
+        self._prefix = prefix
+        trained = [key for key in run.stats.keys if training_keys((key,)) and key not in SUMMARY_KEYS]
+        # Every kind of file has this series, with one value for each logged step.
+        self.main_series = self.names.get("loss" if "loss" in trained else next(iter(trained), ""))
+
+    def name_of(self, key: str) -> str:
+        """The tracker's name for a series, even one that the source lacks."""
+        return self.names.get(key) or self._prefix + self.backend.metric_name(key, ())
 
     def _choose_names(self, recorded: Mapping[str, str]) -> dict[str, str]:
         """Recorded names never change. Then legal keys keep theirs, and the others take turns as they first appear."""

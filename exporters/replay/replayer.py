@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -10,17 +10,13 @@ from exporters.backends.contract import Backend, Details
 from exporters.errors import TrackerError
 from exporters.model import AXIS_KEYS, Result, Run
 from exporters.replay.attaching import attach
+from exporters.replay.candidates import RecordListing, TrackerRun
 from exporters.replay.companion import EXPLANATIONS, companion, companion_name
-from exporters.replay.creation import rename_notices
-from exporters.replay.exporter import Exporter, Job, Outcome
-from exporters.replay.family import TrackerRun
-from exporters.replay.kin import Kin
-from exporters.replay.live.listing import LiveRuns
-from exporters.replay.live.repair import mark_legs
-from exporters.replay.live.search import Search
-from exporters.replay.origin import not_overruled, with_origin
-from exporters.replay.record import RunRecord, name_digest
-from exporters.replay.verifier import Verifier
+from exporters.replay.decide import Job, Outcome, without
+from exporters.replay.live import LiveListing, LiveSearch
+from exporters.replay.pipeline import Exporter
+from exporters.replay.record.fields import RunRecord, name_digest
+from exporters.replay.verify import Verifier
 
 
 @dataclass(frozen=True)
@@ -45,10 +41,10 @@ class Replayer:
     def __init__(self, backend: Backend, request: Request, advance: Callable[[Run, int], None]) -> None:
         self._backend, self._request = backend, request
         self._tags = {**request.tags, backend.group_tag: request.group} if request.group else request.tags
-        kin = Kin(backend)
-        self._exporter = Exporter(backend, kin, request.dry_run, advance)
-        self._verifier = Verifier(backend, kin, follows_exports=request.export)
-        self._live_runs = LiveRuns(backend)
+        listing = RecordListing(backend)
+        self._exporter = Exporter(backend, listing, request.dry_run, advance)
+        self._verifier = Verifier(backend, listing, follows_exports=request.export)
+        self._live_runs = LiveListing(backend)
 
     def replay(self, run: Run, notices: list[str]) -> Result:
         """Adds to `notices` as it goes, so that they outlive an error."""
@@ -59,8 +55,9 @@ class Replayer:
         if request.export and capabilities.remark:
             notices.append(capabilities.remark)
         costs = list(self._backend.loss_notices(run)) if request.export else []
-        live = Search(run, self._live_runs)
-        origin = not_overruled(self._backend.origin_details(request.origin), Details(run.params, request.tags))
+        live = LiveSearch(run, self._live_runs)
+        offered = self._backend.origin_details(request.origin)  # the user's own tags and params go before these
+        origin = Details(without(offered.params, run.params), without(offered.tags, request.tags))
         details = self._details(run, origin, costs)
         notices += costs
         job = Job(
@@ -70,7 +67,7 @@ class Replayer:
         if not self._was_to_be_written(run, outcome):
             notices[:] = [notice for notice in notices if notice not in costs]
         if outcome.status == "created" and outcome.target:
-            notices += rename_notices(run, outcome.target.stored.name)
+            notices += _rename_notices(run, outcome.target.stored.name)
         was_reported_here = request.backend in str(run.params.get("report_to"))
         if was_reported_here and outcome.status == "created" and self._live_runs.all() is None:
             notices.append(f"its report_to names {request.backend}, so a run that was logged live may be there too")
@@ -79,7 +76,7 @@ class Replayer:
         is_there = outcome.status not in ("skipped", "differs", "failed")
         legs: tuple[str, ...] = ()
         if request.repair and is_there and outcome.target:
-            legs = mark_legs(live, outcome.target.stored, request.dry_run, notices)
+            legs = live.mark_attempts(outcome.target.stored, request.dry_run, notices)
         if request.export and is_there:
             outcome = attach(run, outcome, self._backend, notices, repair=request.repair, dry_run=request.dry_run)
         if capabilities.axis_by_companion and is_there and outcome.target:
@@ -107,17 +104,17 @@ class Replayer:
         if AXIS_KEYS.get(axis) not in run.metrics:
             return main
         own_charts = self._backend.capabilities.shares_charts_by_name
-        twin = companion(run, axis, target.stored.name, target.record.copy, own_charts)
-        notices += twin.notices
-        if not twin.metrics:
+        by_axis = companion(run, axis, target.stored.name, target.record.copy, own_charts)
+        notices += by_axis.notices
+        if not by_axis.metrics:
             return main
-        is_anothers = self._test_for_other_companions(run, twin, axis)
-        job = Job(twin, Details(), [], "step", is_anothers=is_anothers, is_companion=True)
+        rules_out = self._test_for_other_companions(run, by_axis, axis)
+        job = Job(by_axis, Details(), [], "step", rules_out=rules_out, is_companion=True)
         try:
             other = self._carry_out(job)
         except TrackerError as error:
             other = Outcome("failed", error=str(error))
-        name = other.target.stored.name if other.target else twin.name
+        name = other.target.stored.name if other.target else by_axis.name
         if other.error:
             reason = f"its companion {name} (--x-axis step does without it): {other.error}"
             return main._replace(status=other.status, error=reason)
@@ -127,9 +124,9 @@ class Replayer:
             return main._replace(status="appended")
         return main
 
-    def _test_for_other_companions(self, run: Run, twin: Run, axis: str) -> Callable[[RunRecord], bool]:
+    def _test_for_other_companions(self, run: Run, by_axis: Run, axis: str) -> Callable[[RunRecord], bool]:
         """Another branch's companion may lag behind its run, and so look like this one's beginning."""
-        own_name = name_digest(twin.name)
+        own_name = name_digest(by_axis.name)
 
         @cache
         def names() -> set[str]:
@@ -141,7 +138,8 @@ class Replayer:
         results = {key: value for key, value in run.results.items() if key not in run.omitted}
         if not self._backend.capabilities.holds_text:
             results |= {f"text.{key}": text for key, text in run.stats.last_text.items() if key in run.metrics}
-        return self._backend.stored_details(with_origin(Details(run.params, self._tags, results), origin), run, notices)
+        details = Details({**origin.params, **run.params}, {**origin.tags, **self._tags}, results)
+        return self._backend.stored_details(details, run, notices)
 
     def _result(self, run: Run, outcome: Outcome) -> Result:
         result = Result(
@@ -160,3 +158,13 @@ class Replayer:
         view = self._backend.capabilities.open_command if stored.id else None
         result = replace(result, run=stored.name, location=stored.location, run_id=stored.id or None, view=view)
         return replace(result, live=outcome.target.record.live)
+
+
+def _rename_notices(run: Run, created_as: str) -> Iterator[str]:
+    wanted = run.wanted_name
+    if run.name_suffix and created_as == run.name:  # the same words for all, so that a report says them once
+        yield f"several runs are called {wanted}, so each is named with a suffix"
+    elif created_as.startswith(f"{wanted}-"):
+        yield f"named {created_as}, since another run is called {wanted}"
+    elif created_as != wanted:
+        yield f"named {created_as}, since the tracker cannot take the name {wanted}"

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 
 from exporters.model import Entry, Run
-from exporters.replay.record import ClockSpan, RunRecord
+from exporters.replay.record.fields import ClockSpan, RunRecord
 
 _SPANS_KEPT = 3
 _MS_A_STEP = 1000  # the reader's estimate where the files have no clock

@@ -10,7 +10,7 @@ from helpers import history, losses, noticed, save, statuses, write
 from exporters import export, verify
 from exporters.backends import Details, Entry, InMemoryBackend, Target, TrackerError
 from exporters.backends.memory import MemoryRun
-from exporters.replay.live.listing import LiveRuns
+from exporters.replay.live import LiveListing
 
 LONG_AGO_MS = 1_700_000_000_000
 
@@ -220,7 +220,7 @@ def test_a_finished_run_that_was_trained_further_is_filled_if_its_timings_agree(
 def test_a_whole_run_that_another_thread_has_just_adopted_is_not_pointed_at(tracker, monkeypatch):
     """The next export would not find it: it goes by the other source's record from then on."""
     tracker.log_live("live", history(8))
-    monkeypatch.setattr(LiveRuns, "reserve", lambda self, live: False)
+    monkeypatch.setattr(LiveListing, "reserve", lambda self, live: False)
     assert tracker.export(history(8), repair=True, verify=True).status == "created"
 
 

@@ -12,7 +12,7 @@ from loopback import Loopback
 from remote_sources import Hub
 
 import exporters
-from exporters.replay.record import ClockSpan, RunRecord
+from exporters.replay.record.fields import ClockSpan, RunRecord
 from exporters.replay.timing import dated, extended_clock
 
 NOON = 1_740_830_400

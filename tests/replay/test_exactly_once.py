@@ -38,7 +38,7 @@ def test_the_tracker_alone_knows_what_was_exported(tracker, tmp_path):
         *[("created", 180), ("appended", 100), ("unchanged", 0)],
         *[("created", 280), ("unchanged", 0), ("unchanged", 0)],
     ]
-    assert "at step 70" in " ".join(results[3]["notices"])
+    assert "between steps 65 and 128" in " ".join(results[3]["notices"])
     assert sorted(run.series[tracker.name("loss")] for run in tracker.runs().values()) == [losses(whole), losses(other)]
 
 
@@ -47,7 +47,9 @@ def test_a_restart_and_a_sweep_are_separate_runs(tracker):
     assert statuses(tracker.export([ODD / "restarted/before-crash", sweep / "lr-1e-4/output"])) == ["created"] * 2
     before = tracker.runs()
     results = tracker.export([ODD / "restarted/after-restart", sweep / "lr-1e-5/output"])
-    assert statuses(results) == ["created"] * 2 and noticed(results[0], "parts from run before-crash at step 60")
+    assert statuses(results) == ["created"] * 2 and noticed(
+        results[0], "diverges from run before-crash between steps 50 and 80"
+    )
     after = tracker.runs()
     assert len(after) == 4 and {name: after[name] for name in before} == before
 

@@ -11,10 +11,10 @@ from exporters import export, verify
 from exporters.backends import InMemoryBackend, Target
 from exporters.errors import TrackerError
 from exporters.precision import Precision
-from exporters.replay import codec
-from exporters.replay.evidence import is_another_run, reason_to_read
-from exporters.replay.family import find_family
-from exporters.replay.record import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled
+from exporters.replay.candidates import find_family
+from exporters.replay.record import codec
+from exporters.replay.record.claim import checksums_differ, reason_to_read
+from exporters.replay.record.fields import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled
 from exporters.support.checksums import Checksums
 
 SUMMARY = {"train_loss": 1.5, "train_runtime": 9.0}
@@ -34,7 +34,8 @@ class Memory:
 
     def reason_to_read(self, source, **options):
         run = read_one(source, **options)
-        return reason_to_read(run, self.relative_of(run))
+        candidate = self.relative_of(run)
+        return reason_to_read(run, candidate.record, candidate.stored)
 
     def curves(self, name="loss"):
         return [[(e.step, e.metrics[name]) for e in run.entries if name in e.keys] for run in self.runs.values()]
@@ -130,24 +131,24 @@ def test_logs_with_the_same_losses_and_other_evaluations_are_two_runs(memory, or
     assert sorted(memory.curves("eval_loss")) == [[(2, 0.5)], [(2, 0.75)]]
 
 
-def test_a_shorter_branch_that_logs_at_other_steps_is_another_run(memory):
+def test_a_shorter_branch_that_logs_at_other_steps_checksums_differ(memory):
     whole = [{"step": 10 * count, "loss": 1 / count} for count in range(1, 8)]
     branch = [*whole[:4], {"step": 45, "loss": 0.3}]
     assert statuses(memory.export(whole) + memory.export(branch)) == ["created"] * 2
     assert memory.curves() == [losses(whole), losses(branch)]
 
 
-def test_a_shorter_branch_between_two_checksums_is_another_run(memory):
+def test_a_shorter_branch_between_two_checksums_checksums_differ(memory):
     memory.export(history(15))
     [result] = memory.export(history(12, parts_at=10))
-    assert result.status == "created" and noticed(result, "parts from run run at step 10")
+    assert result.status == "created" and noticed(result, "diverges from run run at step 10")
 
 
 @pytest.mark.parametrize(("parts_at", "is_another"), [(None, False), (16, False), (15, True), (10, True)])
 def test_a_loss_checksum_that_differs_tells_another_run_without_its_points(memory, parts_at, is_another):
     memory.export(history(15))
     run = read_one(save("longer", history(20, parts_at)))
-    assert is_another_run(run, memory.relative_of(run).record) == is_another
+    assert checksums_differ(run, memory.relative_of(run).record) == is_another
 
 
 def test_an_earlier_checkpoint_does_not_make_an_interrupted_export_complete(memory, monkeypatch):

@@ -54,7 +54,7 @@ def test_an_earlier_checkpoint_verifies_and_a_later_or_other_one_does_not(tensor
     tensorboard.export(save("run", history(9)))
     assert statuses(tensorboard.verify(save("earlier", history(5)))) == ["verified"]
     assert "at step 10 is missing" in tensorboard.verify(save("later", history(10)))[0].error
-    assert "parts from run run at step 4" in tensorboard.verify(save("other", history(9, parts_at=4)))[0].error
+    assert "diverges from run run at step 4" in tensorboard.verify(save("other", history(9, parts_at=4)))[0].error
 
 
 def test_a_whole_tensorboard_run_is_verified_in_one_pass_and_a_doubled_file_is_not(tensorboard, monkeypatch):
@@ -62,7 +62,7 @@ def test_a_whole_tensorboard_run_is_verified_in_one_pass_and_a_doubled_file_is_n
     tensorboard.export(save("run", entries[:3]), tags={"team": "a"})
     tensorboard.export(path := save("run", entries))
     with monkeypatch.context() as patch:
-        patch.delattr("exporters.replay.verifier.Comparison")
+        patch.delattr("exporters.replay.verify.Differences")
         [result] = tensorboard.verify(path)
     assert (result.status, result.points) == ("verified", 15)
     newest = max((tensorboard.folder / "run").glob("events*.trainer-replay"))

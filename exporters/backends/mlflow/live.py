@@ -6,7 +6,7 @@ from typing import Any
 
 from exporters.backends import LiveRun, NewRun, Point, StoredRun, TrackerError
 from exporters.backends.mlflow.experiment import Experiment
-from exporters.backends.mlflow.runs import Runs, is_closed
+from exporters.backends.mlflow.runs import Runs, is_closed, last_points
 from exporters.backends.mlflow.tags import OURS, name_digest, prefixed, was_created_by_us
 
 _PARENT = "mlflow.parentRunId"
@@ -26,7 +26,7 @@ class _MlflowLiveRun(LiveRun):
         super().__init__(
             stored=runs.stored(run),
             start_ms=run.info.start_time or 0,
-            samples=[Point(last.key, last.step, runs.held_value(last.value)) for last in _last_points(run)],
+            samples=[Point(last.key, last.step, runs.held_value(last.value)) for last in last_points(run)],
             adopted=OURS + "family" in run.data.tags,
             # One with children may be above the whole run.
             can_be_marked=_PARENT not in run.data.tags and not has_children,
@@ -37,7 +37,7 @@ class _MlflowLiveRun(LiveRun):
         return self._runs.series(self.stored, name)
 
     def last_point_ms(self) -> int:
-        return max((last.timestamp for last in _last_points(self._seen)), default=self.start_ms)
+        return max((last.timestamp for last in self._seen.data._metric_objs), default=self.start_ms)
 
     def is_closed(self) -> bool:
         """An open run is asked for again: the listing may be so old by now that a busy one would look dead."""
@@ -69,8 +69,3 @@ class _MlflowLiveRun(LiveRun):
             run = self._experiment.run_if_there(run_id)
             run_id = run and run.data.tags.get(_PARENT)
         return ids
-
-
-def _last_points(run: Any) -> list[Any]:
-    """`data.metrics` has them without their steps and times."""
-    return list(run.data._metric_objs)

@@ -34,7 +34,9 @@ class Runs:
         location = self.service.link(RunAddress(connection.uri, connection.site, info.experiment_id, info.run_id))
         details = Details(params, others, under(RESULT, tags))
         name = info.run_name or info.run_id
-        return StoredRun(info.run_id, name, record, details, location, info.lifecycle_stage != "active")
+        last_step = max((point.step for point in last_points(run)), default=None)
+        is_deleted = info.lifecycle_stage != "active"
+        return StoredRun(info.run_id, name, record, details, location, is_deleted, last_step=last_step)
 
     def series(self, run: StoredRun, name: str) -> Iterator[Point]:
         history = self.connection.call(lambda client: client.get_metric_history(run.id, name))
@@ -79,6 +81,11 @@ class Runs:
         for start in range(0, len(fields), limits.FIELDS_PER_REQUEST):
             batch: dict[str, Any] = {kind: fields[start : start + limits.FIELDS_PER_REQUEST]}
             self.connection.call(partial(MlflowClient.log_batch, run_id=run.id, synchronous=True, **batch))
+
+
+def last_points(run: Any) -> list[Any]:
+    """`data.metrics` has them without their steps and times. MLflow's readings of the machine count other steps."""
+    return [point for point in run.data._metric_objs if not point.key.startswith("system/")]
 
 
 def is_closed(run: Any) -> bool:

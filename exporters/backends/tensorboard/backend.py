@@ -85,13 +85,27 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, Backend):
         return families
 
     def _walk(self) -> Iterator[tuple[Path, list[str]]]:
-        """Each folder, with the names of its files."""
+        """Each folder once, with the names of its files. Follows links, as TensorBoard does."""
 
         def refuse(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError):
                 raise error
 
-        return ((Path(parent), names) for parent, _, names in os.walk(self._root, onerror=refuse))
+        root = self._root.resolve()
+        entered = {root}
+
+        def is_new(path: str) -> bool:
+            if not os.path.islink(path):
+                return len(entered) == 1 or Path(path).resolve() not in entered
+            target = Path(path).resolve()
+            if root.is_relative_to(target) or any(map(entered.__contains__, (target, *target.parents))):
+                return False
+            entered.add(target)
+            return os.access(target, os.R_OK | os.X_OK)
+
+        for parent, folders, names in os.walk(self._root, onerror=refuse, followlinks=True):
+            folders[:] = [name for name in sorted(folders) if is_new(os.path.join(parent, name))]
+            yield Path(parent), names
 
     def records(self) -> list[tuple[str, Record]]:
         with self._lock:
@@ -100,7 +114,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, Backend):
 
     def live_runs(self) -> Iterator[LiveRun]:
         for folder, names in sorted(self._walk()):
-            if any(map(tfevents.is_foreign, names)):
+            if any(tfevents.is_foreign(name) if files.NOTE in names else "tfevents" in name for name in names):
                 from exporters.backends.tensorboard.live import LiveFolder
 
                 # TensorBoard cannot show a colleague's private run either, so it must not stop an export.
@@ -118,7 +132,14 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, Backend):
         damaged = files.has_lost_events(folder, note.file_sizes)
         # Details live in the event files too, so after damage they count as lost, and `write` restores them.
         details = Details() if damaged else note.details
-        return StoredRun(note.id, name, note.record, details, str(folder), damaged=damaged)
+        stored = StoredRun(note.id, name, note.record, details, str(folder), damaged=damaged)
+        if grown := [
+            each for each in files.foreign_files(folder) if each.stat().st_size != note.file_sizes.get(each.name)
+        ]:
+            from exporters.backends.tensorboard.live import last_step_of
+
+            stored.last_step = last_step_of(grown)
+        return stored
 
     def reread_record(self, run: StoredRun, family: str) -> Record:
         note = files.read_note(_folder_of(run))

@@ -16,7 +16,8 @@ FILE_IN_USE_SECONDS = 10  # how long to wait on Windows for another program to c
 
 # Someone else's event files can be gigabytes of images.
 FOREIGN_RECORD_BYTES = 2**20  # a larger record is skipped
-HEAD_RECORDS = 1000  # how far into a file a listing looks for the first loss
+HEAD_RECORDS = 1000  # how far into a file a listing looks for samples
+HEAD_STEPS = 2  # that a listing takes samples of; the runs of a sweep share their first
 HEAD_RECORD_BYTES = 2**16  # a listing skips a larger record
 _FLOAT32 = struct.Struct("f")
 _TOKEN_SUFFIXES = (*TOKEN_COUNTERS, AXIS_KEYS["tokens"], AXIS_KEYS["tokens"] + "_logged")

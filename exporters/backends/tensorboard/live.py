@@ -1,4 +1,4 @@
-"""A folder with someone else's event files, as a live run."""
+"""A folder with someone else's event files, as a live run. So is one of ours that has lost its note."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from exporters.backends import Details, LiveRun, NewRun, Point, StoredRun, tfeve
 from exporters.backends.tensorboard import files, limits
 from exporters.backends.tensorboard.limits import as_markdown, to_float32
 
-_LOSS, _CLOSING_LOSS, _ARGS = "train/loss", "train/train_loss", "args" + tfevents.TEXT_SUFFIX
+_CLOSING_LOSS, _ARGS = "train/train_loss", "args" + tfevents.TEXT_SUFFIX
+_SECTIONS = ("train/", "eval/", "test/")
 _HPARAMS_PLUGIN = "hparams"
 
 
@@ -23,18 +24,19 @@ class LiveFolder(LiveRun):
     def __init__(self, stored: StoredRun, adopted: bool, write_note: Callable[[LiveRun, NewRun], None]) -> None:
         """Reads only the head of each file."""
         self._folder, self._write_note = Path(str(stored.location)), write_note
-        heads = [head for head in map(_read_head, files.foreign_files(self._folder)) if head.start_ms]
+        self._files = files.foreign_files if adopted else files.event_files
+        heads = [head for head in map(_read_head, self._files(self._folder)) if head.start_ms]
         heads.sort(key=lambda head: head.start_ms)
         params = next((head.params for head in reversed(heads) if head.params), {})
         super().__init__(
             stored=stored if adopted else replace(stored, details=Details(params)),
             start_ms=heads[0].start_ms if heads else 0,
-            samples=[head.first_loss for head in heads if head.first_loss],
+            samples=[Point(name, step, value) for head in heads for (name, step), value in head.samples.items()],
             adopted=adopted,
         )
 
     def series(self, name: str) -> Iterator[Point]:
-        for path in files.foreign_files(self._folder):
+        for path in self._files(self._folder):
             yield from (point for point in read_foreign_points(path) if point.name == name)
 
     def last_point_ms(self) -> int:
@@ -48,7 +50,7 @@ class LiveFolder(LiveRun):
 
     @cached_property
     def _newest_end(self) -> _End:
-        ends = map(_read_end, files.foreign_files(self._folder))
+        ends = map(_read_end, self._files(self._folder))
         return max(ends, key=lambda end: end.time_ms, default=_End())
 
 
@@ -62,6 +64,10 @@ def read_foreign_points(path: Path) -> Iterator[Point]:
                 yield Point(value.tag.removesuffix(tfevents.TEXT_SUFFIX), event.step, as_markdown(text))
 
 
+def last_step_of(paths: Iterable[Path]) -> int | None:
+    return max((point.step for path in paths for point in read_foreign_points(path)), default=None)
+
+
 def have_hparams(paths: Iterable[Path]) -> bool:
     events = (event for path in paths for event in tfevents.read_events(path, limits.FOREIGN_RECORD_BYTES))
     values = (value for event in events for value in event.summary.value)
@@ -72,19 +78,21 @@ def have_hparams(paths: Iterable[Path]) -> bool:
 class _Head:
     start_ms: int = 0  # 0 for a file without events
     params: dict[str, Any] = field(default_factory=dict)
-    first_loss: Point | None = None
+    samples: dict[tuple[str, int], float] = field(default_factory=dict)  # by name and step
 
 
 def _read_head(path: Path) -> _Head:
-    head = _Head()
+    head, steps = _Head(), set()
     for event in islice(tfevents.read_events(path, limits.HEAD_RECORD_BYTES), limits.HEAD_RECORDS):
         head.start_ms = head.start_ms or _time_ms(event)
         for value in event.summary.value:
             if value.tag == _ARGS:
                 head.params = _params(tfevents.text_of(value) or "")
-            elif value.tag == _LOSS and (loss := tfevents.scalar_of(value)) is not None:
-                head.first_loss = Point(_LOSS, event.step, to_float32(loss))
-                return head
+            elif value.tag.startswith(_SECTIONS) and (number := tfevents.scalar_of(value)) is not None:
+                steps.add(event.step)
+                if len(steps) > limits.HEAD_STEPS:
+                    return head
+                head.samples[value.tag, event.step] = to_float32(number)
     return head
 
 
@@ -105,12 +113,14 @@ class _End:
 
 def _read_end(path: Path) -> _End:
     """Records can only be found from the front."""
-    end = _End()
+    end, summary_step = _End(), None
     for event in tfevents.read_events(path, limits.FOREIGN_RECORD_BYTES):
         end.time_ms = max(end.time_ms, _time_ms(event))
         for value in event.summary.value:
-            if value.tag in (_LOSS, _CLOSING_LOSS):
-                end.is_closing_summary = value.tag == _CLOSING_LOSS
+            if value.tag == _CLOSING_LOSS:
+                summary_step = event.step
+            if value.tag.startswith("train/"):
+                end.is_closing_summary = event.step == summary_step
     return end
 
 

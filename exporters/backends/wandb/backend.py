@@ -32,6 +32,7 @@ from exporters.backends.wandb.mapping import (
     RECORD,
     WandbMapping,
     details_of,
+    last_step_of,
     record_of,
     start_ms_of,
     to_points,
@@ -106,7 +107,9 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMa
 
     def _stored(self, remote: Any) -> StoredRun:
         name = remote.name or remote.id
-        return StoredRun(remote.id, name, record_of(remote), details_of(remote), self._url(remote.id))
+        return StoredRun(
+            remote.id, name, record_of(remote), details_of(remote), self._url(remote.id), last_step=last_step_of(remote)
+        )
 
     def has_name(self, name: str) -> bool:
         return name in self._new_names or any(run.name == name for run in self._project.by_name.ask(name))

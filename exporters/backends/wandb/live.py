@@ -6,13 +6,13 @@ from typing import Any
 
 from exporters.backends import SUMMARY_KEYS, LiveRun, NewRun, Point, StoredRun, TrackerError, sectioned
 from exporters.backends.wandb.limits import TAG_LENGTH
-from exporters.backends.wandb.mapping import ADOPTED, CLOSING, FAMILY, PUT_ASIDE, STEP, to_points
+from exporters.backends.wandb.mapping import ADOPTED, CLOSING, FAMILY, PUT_ASIDE, to_points
 from exporters.backends.wandb.project import Project
 
 # W&B itself calls a run crashed once its heartbeats stop. One that is pending or preempted is expected to go on.
 _CLOSED_STATES = ("finished", "failed", "crashed", "killed")
 _LEG_OF = "leg-of="
-_LOSS = sectioned("loss")
+_SECTIONS = ("train/", "eval/", "test/")
 
 
 def is_someone_elses(remote: Any) -> bool:
@@ -62,13 +62,20 @@ class WandbLiveRun(LiveRun):
 
 
 def _samples(summary: Mapping[str, Any]) -> list[Point]:
-    loss = summary.get(_LOSS)
-    if isinstance(loss, dict):  # what `define_metric(summary=...)` leaves
-        loss = next((loss[kind] for kind in ("last", "min", "max") if kind in loss), None)
-    row = {STEP: summary.get(STEP), _LOSS: loss}
+    """The summary has the last value of each series, but only the run's last step."""
+    row = {name: _logged_value(value) for name, value in summary.items() if name.startswith(_SECTIONS)}
     if "train_loss" in summary:  # until then, a train_runtime is only the time so far
         row |= {CLOSING[sectioned(key)]: summary.get(key) for key in SUMMARY_KEYS}
     return list(to_points(row))
+
+
+def _logged_value(value: Any) -> Any:
+    """`define_metric(summary=...)` leaves a dict."""
+    return (
+        next((value[kind] for kind in ("last", "min", "max") if kind in value), None)
+        if isinstance(value, dict)
+        else value
+    )
 
 
 def _to_ms(utc_time: str) -> int:

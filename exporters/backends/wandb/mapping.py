@@ -100,6 +100,11 @@ def details_of(remote: Any) -> Details:
     return Details(inexact(params), _from_tags(remote.tags) | group, inexact(results))
 
 
+def last_step_of(remote: Any) -> int | None:
+    step = remote.summary_metrics.get(STEP)
+    return int(step) if isinstance(step, int | float) and math.isfinite(step) else None
+
+
 def start_ms_of(remote: Any) -> int | None:
     """None for a run that was exported without its times."""
     with suppress(KeyError, TypeError, ValueError):

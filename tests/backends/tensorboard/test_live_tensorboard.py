@@ -220,7 +220,8 @@ def test_huge_records_are_never_held_and_a_listing_reads_only_heads(tensorboard)
     assert peak_bytes < 2**20
     assert [(step, value) for name, step, value in points if name == "train/loss"] == losses(history(9))
     assert images.stored.details.params == {"seed": 1}
-    assert images.samples == [("train/loss", *losses(history(1))[0])] and not late.samples
+    assert [point[1:] for point in images.samples if point.name == "train/loss"] == losses(history(2))
+    assert not late.samples
 
 
 def test_a_repaired_run_that_is_renamed_is_not_confused_with_the_next_of_its_name(tensorboard):

@@ -12,7 +12,7 @@ from exporters.backends.contract import Record
 from exporters.model import TOKENS
 from exporters.precision import EIGHT_DECIMALS, EXACT, TWO_DECIMALS, Precision
 from exporters.replay.projection import unusual_names
-from exporters.replay.record import Claim, Note, RunRecord, TrainingProgress, digest, name_digest
+from exporters.replay.record.fields import Claim, Note, RunRecord, TrainingProgress, digest, name_digest
 from exporters.support.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
 
 _PAGE_BYTES = 3750

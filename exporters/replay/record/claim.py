@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import islice, takewhile
 from typing import NamedTuple
 
-from exporters.model import TOKENS, Run
-from exporters.replay.family import TrackerRun
-from exporters.replay.record import RunRecord, closings_digest, digest
+from exporters.backends.contract import StoredRun
+from exporters.matching.arguments import differing_traits
+from exporters.matching.values import agree
+from exporters.model import TOKENS, Run, Value
+from exporters.precision import FLOAT32, Precision
+from exporters.replay.record.fields import RunRecord, closings_digest, digest
 from exporters.support.checksums import Checksums
-from exporters.telling import conflicting_traits
+
+_EIGHT_DIGITS = Precision(relative=FLOAT32)  # of the values in a record
 
 
 class CommonStart(NamedTuple):
@@ -36,11 +42,50 @@ def common_losses(run: Run, record: RunRecord) -> CommonStart:
 
 
 def other_traits(run: Run, record: RunRecord) -> list[str]:
-    return conflicting_traits(run.fingerprint.traits, record.traits, common_losses(run, record).agreeing)
+    return differing_traits(run.fingerprint.traits, record.traits, common_losses(run, record).agreeing)
 
 
-def is_another_run(run: Run, record: RunRecord) -> bool:
+def checksums_differ(run: Run, record: RunRecord) -> bool:
+    """Those of the losses or of the traits."""
     return common_losses(run, record).differs_by is not None or bool(other_traits(run, record))
+
+
+def step_of_loss(run: Run, number: int) -> int:
+    """The step that a loss checksum stands for, counting from 1."""
+    entries = run.unfiltered or run.entries
+    steps = (entry.step for entry in entries if isinstance(entry.metrics.get("loss"), int | float))
+    return next(islice(steps, number - 1, None), run.stats.last_step)
+
+
+class SampleCheck:
+    """Holds a source against the few values that each of some records keeps, in one pass over its entries at most."""
+
+    def __init__(self, run: Run, records: Iterable[RunRecord]) -> None:
+        self._precision = run.precision.coarsest(_EIGHT_DIGITS)
+        self._values: defaultdict[tuple[int, str], list[Value]] = defaultdict(list)
+        steps = {step for record in records for step, _, _ in kept_values(record) if step <= run.stats.highest_step}
+        last_step = max(steps, default=-1)
+        for entry in takewhile(lambda each: each.step <= last_step, run.unfiltered or run.entries) if steps else ():
+            if entry.step in steps and not entry.closing:
+                for key, value in zip(entry.keys, entry.values):
+                    self._values[entry.step, key].append(value)
+        self._revisited = run.stats.revisited
+
+    def agreements(self, record: RunRecord) -> list[tuple[int, bool]]:
+        """For each value of the record whose slot the source has too: its step, and whether the two agree."""
+        precision = self._precision if record.precision.is_exact else self._precision.coarsest(record.precision)
+        return [
+            (step, any(agree(key, value, each, precision) for each in ours))
+            for step, key, value in kept_values(record)
+            if (ours := self._values.get((step, key))) and step not in self._revisited
+        ]
+
+    def first_difference(self, record: RunRecord) -> int | None:
+        return min((step for step, agrees in self.agreements(record) if not agrees), default=None)
+
+
+def kept_values(record: RunRecord) -> list[tuple[int, str, float]]:
+    return [*record.samples, *[(step, "loss", loss) for step, loss in record.end_losses]]
 
 
 def shares_its_entries(run: Run, record: RunRecord) -> bool:
@@ -63,13 +108,20 @@ def reaches_the_end(run: Run, record: RunRecord) -> bool:
     return has_every_loss and run.stats.highest_step >= record.last_step
 
 
-def reason_to_read(run: Run, candidate: TrackerRun) -> str | None:
+def was_extended_by_others(record: RunRecord, stored: StoredRun) -> bool:
+    """As by a live logger that resumed into our run."""
+    return stored.last_step is not None and stored.last_step > record.last_step
+
+
+def reason_to_read(run: Run, record: RunRecord, stored: StoredRun) -> str | None:
     """Why only the tracker's points can tell what it lacks. If there is no reason, it lacks just the later steps."""
-    record, claim = candidate.record, candidate.record.claim
+    claim = record.claim
     if not record.complete:
         return "an export to it was interrupted, or its record is damaged"
-    if candidate.stored.damaged:
+    if stored.damaged:
         return "the tracker has lost some of its points"
+    if was_extended_by_others(record, stored):
+        return "it has later steps than we sent"
     if record.live and not is_the_claim(run, record):
         return "its own logger may have added to it"
     if not shares_its_entries(run, record):

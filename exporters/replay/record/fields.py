@@ -1,4 +1,4 @@
-"""What we note in a tracker about a run. `codec` stores it, and docs/stored-format.md specifies it."""
+"""The fields of a run's record, and how they are derived from a source. `codec` stores them."""
 
 from __future__ import annotations
 
@@ -6,14 +6,19 @@ import math
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
+from exporters.matching.points import samples_of
+from exporters.matching.values import SeriesKind, kind_of, training_keys
 from exporters.model import Run, Value
 from exporters.precision import EXACT, Precision
 from exporters.support.checksums import Checksums
 from exporters.support.streams import comparable
 
 _NAME_CHARACTERS = 300  # all that format 1 kept
+_HEAD_ENTRIES = 8
+ID_PREFIX_DIGITS = 8
 
 
 class TrainingProgress(NamedTuple):
@@ -63,7 +68,8 @@ class RunRecord:
     writer: str = ""  # a random token of the export that wrote last
     claim: Claim = Claim()
     loss_checksums: Mapping[int, int] = field(default_factory=dict)  # by count; usually at 1, 2, 4 ... and the end
-    landmarks: tuple[tuple[int, float], ...] = ()  # the step and value of the claim's first and last loss
+    end_losses: tuple[tuple[int, float], ...] = ()  # the step and value of the claim's first and last loss
+    samples: tuple[tuple[int, str, float], ...] = ()  # the step, key and value of a few other numbers of the claim
     last_step: int = -1
     first_revisited: int | None = None  # the lowest step that the history comes back to
     precision: Precision = EXACT  # of the coarsest source
@@ -133,12 +139,24 @@ def closings_digest(run: Run, through_step: int) -> str:
     return digest(checksum for checksum, step in closings if step <= through_step)
 
 
-def landmarks_of(run: Run) -> tuple[tuple[int, float], ...]:
+def end_losses_of(run: Run) -> tuple[tuple[int, float], ...]:
     ends = (run.stats.first_trained, run.stats.last_trained) if "loss" in run.metrics else ()
     losses = [(entry.step, entry.metrics["loss"]) for entry in ends if entry]
     return tuple(
         (step, float(f"{loss:.8g}")) for step, loss in losses if isinstance(loss, float) and math.isfinite(loss)
     )
+
+
+def samples_of_run(run: Run) -> tuple[tuple[int, str, float], ...]:
+    """A value each from the first two training entries and the last, to tell apart runs whose losses are alike."""
+    head = [entry for entry in islice(run.entries, _HEAD_ENTRIES) if not entry.closing]
+    first = [entry for entry in head if training_keys(entry.keys)][:2] or head[:2]
+    samples: dict[int, tuple[int, str, float]] = {}
+    for entry in filter(None, [*first, run.stats.last_trained]):
+        for _, key, value in samples_of(entry):
+            if key != "loss" and key in run.metrics and kind_of(key) is SeriesKind.MEASURED:
+                samples.setdefault(entry.step, (entry.step, key, float(f"{value:.8g}")))
+    return tuple(samples.values())
 
 
 def point_checksum(name: str, step: int, stored_value: Value) -> int:

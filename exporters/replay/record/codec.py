@@ -11,13 +11,14 @@ from typing import Any
 from exporters.backends.contract import Record
 from exporters.errors import TrackerError
 from exporters.precision import EXACT, Precision
-from exporters.replay import format_1
-from exporters.replay.record import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled_counts
+from exporters.replay.record import format_1
+from exporters.replay.record.fields import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled_counts
 from exporters.support.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
 
 VERSION = 2
 HEAD = "record"
 PAGE_CHARACTERS = 1000
+_ROOM_FOR_LENGTHS = 40  # of the fields "notes" and "checksums"
 _POINT_CHECKSUM_BYTES = 3
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, zlib.error)
 
@@ -66,7 +67,7 @@ def _encode_head(record: RunRecord) -> dict[str, Any]:
         "omitted": claim.omitted,
         "tokens": claim.has_tokens,
         "losses": [record.loss_count, _pack(losses, LOSS_CHECKSUM_BYTES)],
-        "landmarks": record.landmarks,
+        "landmarks": record.end_losses,
         "last_step": record.last_step,
         "pieced": record.pieced,
         "progress": [int(part) for part in record.progress],
@@ -82,6 +83,8 @@ def _encode_head(record: RunRecord) -> dict[str, Any]:
         head["revisited"] = record.first_revisited
     if not precision.is_exact:
         head["rough"] = [precision.from_step, precision.absolute, precision.relative, precision.epoch]
+    if record.samples and len(_compact(head | {"samples": record.samples})) <= PAGE_CHARACTERS - _ROOM_FOR_LENGTHS:
+        head["samples"] = record.samples  # they only spare reads, so they never make the head too long
     return head
 
 
@@ -100,7 +103,8 @@ def _decode(head: dict[str, Any], pages: Record) -> RunRecord:
         traits=dict(head["traits"]),
         claim=Claim(entries, head["closings"], head["omitted"], bool(head["tokens"])),
         loss_checksums=losses,
-        landmarks=tuple((int(step), float(loss)) for step, loss in head.get("landmarks", ())),
+        samples=tuple((int(step), str(key), float(value)) for step, key, value in head.get("samples", ())),
+        end_losses=tuple((int(step), float(loss)) for step, loss in head.get("landmarks", ())),
         last_step=int(head["last_step"]),
         first_revisited=head.get("revisited"),
         precision=Precision(*head["rough"]) if "rough" in head else EXACT,

@@ -1,0 +1,132 @@
+"""Reads a run's points back, and says which differences from its source are faults."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from exporters.backends.abilities import WithQuickVerify
+from exporters.backends.contract import Backend, Details
+from exporters.errors import TrackerError
+from exporters.model import SUMMARY_KEYS, Entry, Run
+from exporters.replay.candidates import Families, RecordListing, TrackerRun, find_again
+from exporters.replay.decide import DELETED, Job, Outcome, leaves_room_for_live
+from exporters.replay.difference import Difference, Differences, Fault, describe
+from exporters.replay.identify import Identity, Match, best_of, examine_points, identify, why_another
+from exporters.replay.projection import ProjectedRun
+from exporters.replay.record import claim
+from exporters.replay.record.fields import RunRecord, TrainingProgress
+
+_ABSENT = "the tracker does not have this run"
+
+
+class Verifier:
+    def __init__(self, backend: Backend, listing: RecordListing, follows_exports: bool) -> None:
+        self._backend, self._listing, self._follows_exports = backend, listing, follows_exports
+        self._families = Families(backend)
+
+    def verify(self, job: Job, exported_to: TrackerRun | None = None) -> Outcome:
+        run = job.run
+        if refusal := self._backend.capabilities.append_refusal:
+            raise TrackerError(f"there is nothing to verify against: {refusal}")
+        families = Families(self._backend) if self._follows_exports else self._families  # an export outdates look-ups
+        identity = self._identify(job, families, exported_to)
+        job.notices.extend(identity.notices)
+        match = identity.match
+        live = job.live.best if job.live and leaves_room_for_live(match) else None
+        if live and live.is_whole:
+            return Outcome("verified", live.as_it_is(), live.differences.found)
+        if match:
+            is_deleted = match.target.stored.deleted
+            return Outcome("differs", match.target, error=DELETED) if is_deleted else self._check(match, job.details)
+        closest = families[run.fingerprint.family].closest(run)
+        if closest is None:
+            return Outcome("differs", error=f"live run {live}, holds a part of it" if live else _ABSENT)
+        source = ProjectedRun(run, self._backend, closest.record.names, closest.record.series_prefix)
+        finding = examine_points(source, closest)
+        outcome = self._check(Match(closest, closest.record, source, finding.differences), job.details)
+        reasons = [f"{_ABSENT}: {why_another(run, closest, finding)}", outcome.error]
+        return outcome._replace(status="differs", error="; ".join(filter(None, reasons)))
+
+    def _identify(self, job: Job, families: Families, exported_to: TrackerRun | None) -> Identity:
+        if exported_to and not exported_to.record.live:  # spares each run of a sweep a look-up of all the others
+            identity = best_of(job.run, self._backend, find_again(self._backend, exported_to))
+            if identity.match:
+                return identity
+        return identify(job.run, self._backend, families, None if job.is_companion else self._listing)
+
+    def _check(self, match: Match, wanted: Details) -> Outcome:
+        source, target, differences = match.source, match.target, match.differences
+        faults: Iterable[Fault] = _summary_faults(source.run, target, wanted)
+        points = 0 if differences else self._exactly_held(match)
+        if not points:
+            differences = differences or Differences.of(source, match.record, target.points(self._backend))
+            points, faults = differences.compared, chain(_point_faults(differences, match.record), faults)
+        error = describe(faults)
+        return Outcome("differs" if error else "verified", target, points, error)
+
+    def _exactly_held(self, match: Match) -> int:
+        """How many of the source's own values there are, if the backend finds just those. Otherwise 0."""
+        source = match.source
+        layouts: Counter[tuple[str, ...]] = Counter()
+
+        def counted() -> Iterator[Entry]:
+            for entry in source.entries():
+                if entry.values:
+                    layouts[entry.keys] += 1
+                    yield entry
+
+        backend = self._backend
+        if not (isinstance(backend, WithQuickVerify) and backend.holds_exactly(match.target.stored, counted())):
+            return 0
+        return sum(times * len(set(names) - source.derived) for names, times in layouts.items())
+
+
+def _point_faults(differences: Differences, record: RunRecord) -> Iterator[Fault]:
+    for (name, _), difference in differences.by_series.items():
+        if name in differences.source.wanted:
+            yield from _series_faults(differences, record, name, difference)
+
+
+def _series_faults(differences: Differences, record: RunRecord, name: str, difference: Difference) -> Iterator[Fault]:
+    source = differences.source
+    extra = dict(difference.extra)
+    for step, value in difference.missing_points():
+        if step in extra:
+            yield Fault(step, f"{name} at step {step} is {extra.pop(step)!r:.80}, not {value!r:.80}")
+        else:
+            yield Fault(step, f"{name} at step {step} is missing")
+
+    is_main = name == source.main_series
+    is_only_source = claim.is_the_claim(source.run, record) and not record.pieced
+    # Another row at the same step repeats the axes and may repeat an evaluation, but never the training loss.
+    judges_doubles = is_main or is_only_source or not source.backend.capabilities.keeps_rows
+    if judges_doubles and not record.live:  # the callbacks themselves log some points twice
+        yield from (Fault.doubled(name, step) for step, _ in difference.doubled)
+
+    judged_before = math.inf if is_only_source else _first_step_of_later_training(source.run, record)
+    closing_steps = set() if is_only_source else record.closing_steps
+    # A log and a state file have different entries, though never different losses.
+    others_may_add = record.pieced or not (is_only_source or source.run.precision.is_exact)
+    for step, value in difference.extra:
+        is_judged = step in extra and step < judged_before
+        if is_judged and (is_main or not (others_may_add or step in closing_steps)):
+            yield Fault.extra(name, step, value)
+
+
+def _first_step_of_later_training(run: Run, record: RunRecord) -> float:
+    """From here on, the run may rightly hold what a longer source added."""
+    revisited = math.inf if record.first_revisited is None else record.first_revisited
+    return min(run.stats.last_step, revisited)
+
+
+def _summary_faults(run: Run, target: TrackerRun, wanted: Details) -> Iterator[Fault]:
+    record, held = target.record, target.stored.details.results
+    is_furthest = record.progress == TrainingProgress.of(run)
+    if is_furthest and not record.pieced and claim.is_the_claim(run, record) and run.stats.closing_steps:
+        for key in SUMMARY_KEYS:
+            if key in wanted.results and key in run.metrics and held.get(key) != wanted.results[key]:
+                text = f"{key} in the summary is {held.get(key, 'missing')}, not {wanted.results[key]}"
+                yield Fault(record.progress.final_step, text)
