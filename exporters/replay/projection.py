@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from exporters.backends import numbered, sectioned
 from exporters.backends.contract import Backend, Point
@@ -25,9 +25,12 @@ class ProjectedRun:
         self.axes = {self.names[key] for key in AXIS_KEYS.values() if key in run.metrics}
         self.derived = {self.names[key] for key, origin in run.metrics.items() if not origin}
         self._prefix = prefix
-        trained = [key for key in run.stats.keys if training_keys((key,)) and key not in SUMMARY_KEYS]
-        # Every kind of file has this series, with one value for each logged step.
-        self.main_series = self.names.get("loss" if "loss" in trained else next(iter(trained), ""))
+
+    @cached_property
+    def main_series(self) -> str | None:
+        """One that every kind of file has, with one value for each logged step."""
+        trained = [key for key in self.run.stats.keys if training_keys((key,)) and key not in SUMMARY_KEYS]
+        return self.names.get("loss" if "loss" in trained else next(iter(trained), ""))
 
     def name_of(self, key: str) -> str:
         """The tracker's name for a series, even one that the source lacks."""
