@@ -15,7 +15,7 @@ from exporters.model import Result, Run
 from exporters.options import Options
 from exporters.reader.attachments import with_attachments
 from exporters.reader.runs.filters import apply_filters
-from exporters.reader.runs.observed import with_observed_times
+from exporters.reader.runs.known_times import with_observed_times
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.objects import state_among
 from exporters.runner.choosing import Chooser

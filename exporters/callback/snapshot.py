@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from exporters.reader.formats.side_files import PARAM_FILES
-from exporters.reader.runs.observed import Observations
+from exporters.reader.runs.known_times import Observations
 from exporters.reader.sources.discover import STATE_NAME
 from exporters.reader.sources.objects import as_saved, param_files
 

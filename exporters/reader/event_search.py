@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
-from exporters.errors import SourceError
-from exporters.model import Entry
+from exporters.matching.index import SampleIndex
+from exporters.matching.points import Outline
+from exporters.matching.values import training_keys
+from exporters.reader.formats import event_file
+from exporters.reader.formats.compression import decompressed
 from exporters.reader.formats.contract import HEAD_BYTES
-from exporters.reader.formats.event_file import EventParser
-from exporters.reader.formats.normalize import Normalizer
-from exporters.reader.history import NO_TIME, History
+from exporters.reader.history import History, Scan
 from exporters.reader.limits import EVENT_HEAD_BYTES, EVENT_HEAD_RECORD_BYTES, EVENT_HEAD_RECORDS
 from exporters.reader.loading import load_history
-from exporters.reader.runs.witnesses import Probe
 from exporters.reader.sources.cache import ParseCache, Parsed
 from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.failures import Missing, ReadFailure, reading
@@ -28,16 +28,21 @@ from exporters.support.spool import Spool
 
 
 class _Head(NamedTuple):
-    entries: list[Entry]
-    is_whole_file: bool
-    logging_steps: object = None
+    """What the first records of a file show."""
 
-    def may_belong(self, probe: Probe) -> bool:
-        if steps := [entry.step for entry in self.entries if "loss" in entry.keys]:
-            # One loss shows no interval, so only the arguments can say that it comes late.
-            comes_late = isinstance(self.logging_steps, int | float) and steps[0] > self.logging_steps
-            return probe.may_belong(self.entries, may_be_resumed=len(steps) > 1 or comes_late)
-        return self.is_whole_file and bool(self.entries)  # as a last evaluation is
+    outline: Outline = Outline()
+    is_evaluation: bool = False  # the whole file is one, as after the end of a training
+    is_trainers: bool = False  # it has the Trainer's arguments, and an entry
+
+    def may_continue(self, last_step: int) -> bool:
+        resumed_at = self.outline.first_step - (self.outline.interval or 0)
+        return self.is_evaluation or (self.outline.begins_late and resumed_at <= last_step)
+
+
+class EventFiles(NamedTuple):
+    read: dict[SourceFile, Parsed[History]]
+    trainers: list[SourceFile]  # all that a Trainer wrote, whether or not they were read
+    notices: list[str]
 
 
 class EventSearch:
@@ -47,53 +52,51 @@ class EventSearch:
         self._heads: ParseCache[_Head] = ParseCache()
         self._histories: ParseCache[History] = ParseCache()
 
-    def read(
-        self, files: list[SourceFile], known: Iterable[History], spool: Spool
-    ) -> tuple[dict[SourceFile, Parsed[History]], list[str]]:
-        """The files that may go with a `known` history, and a notice for each that could not be read."""
+    def read(self, files: list[SourceFile], known: list[History], spool: Spool) -> EventFiles:
+        """Reads those that share a value with a `known` history, or that begin where one may have been resumed."""
         for cache in (self._heads, self._histories):
             cache.keep_only({file.location for file in files})
-        if not files:
-            return {}, []
-        probe, useful, notices = Probe(known), {}, []
         files = sorted(files, key=lambda file: file.location.name)  # a name begins with the file's time
         locations = [file.location for file in files]
-        heads = side_by_side(partial(self._heads.get, parse=_read_head), locations, lambda each: each.may_overlap)
-        for file, head in zip(files, heads):
-            content: object = head.content
-            if isinstance(content, _Head) and content.may_belong(probe):
-                parsed = self._histories.get(file.location, partial(load_history, spool=spool, salvage=True))
-                content = parsed.content
-                if isinstance(content, History):
-                    useful[file] = parsed
-                    probe.add(content)
-            if isinstance(content, ReadFailure) and not isinstance(content, Missing):
-                notices.append(f"left out {content}")
-            elif isinstance(content, _Head | SourceError):
-                logger.debug("passed over %s: it is of none of these runs", file.location.label)
-        return useful, notices
+        parsed = side_by_side(partial(self._heads.get, parse=_read_head), locations, lambda each: each.may_overlap)
+        contents: dict[SourceFile, object] = {file: each.content for file, each in zip(files, parsed)}
+        heads = {file: head for file, head in contents.items() if isinstance(head, _Head)}
+        index: SampleIndex[SourceFile] = SampleIndex()
+        for file, head in heads.items():
+            index.add(file, head.outline.samples, event_file.FORMAT.precision)
+        sharing = {file for history in known if heads for file in index.hits(history.in_order(), history.precision)}
+        last_step, read = max(history.last_step for history in known), {}
+        for file, head in heads.items():
+            if file not in sharing and not head.may_continue(last_step):
+                logger.debug("passed over %s: it shares no value with any of these runs", file.location.label)
+                continue
+            whole = self._histories.get(file.location, partial(load_history, spool=spool, salvage=True))
+            contents[file] = whole.content
+            if isinstance(whole.content, History):
+                read[file], last_step = whole, max(last_step, whole.content.last_step)
+        failures = (each for each in contents.values() if isinstance(each, ReadFailure))
+        notices = [f"left out {failure}" for failure in failures if not isinstance(failure, Missing)]
+        return EventFiles(read, [file for file, head in heads.items() if head.is_trainers], notices)
 
 
 def _read_head(location: Location) -> _Head:
     if location.is_stream():  # nobody may ever write to it
-        return _Head([], False)
-    with reading(location), location.open() as file:
-        # Only a local file can be skipped through for free.
+        return _Head()
+    with reading(location), location.open() as stored, decompressed(stored) as file:
+        # Only a plain local file can be skipped through for free.
         chunks = islice(iter(partial(file.read, HEAD_BYTES), b""), EVENT_HEAD_BYTES // HEAD_BYTES)
-        events = _undamaged_events(file if location.is_local else tfevents.as_file(chunks))
-        parser = EventParser(islice(events, EVENT_HEAD_RECORDS))
-        entries = list(_entries(parser))
+        is_plain = location.is_local and location.name == location.plain_name
+        events = _undamaged_events(file if is_plain else tfevents.as_file(chunks))
+        parser = event_file.EventParser(islice(events, EVENT_HEAD_RECORDS))
+        head = History(location, event_file.FORMAT, event_file.FORMAT.precision)
+        head.entries, head.fields = list(Scan(head).entries(parser)), parser.fields
         is_whole_file = next(events, None) is None and not file.read(1)
-    return _Head(entries, is_whole_file, parser.fields.get("arguments", {}).get("logging_steps"))
+    outline = head.points.outline
+    trains = any(training_keys(entry.keys) for entry in head.entries)
+    is_evaluation = is_whole_file and outline.first_step == outline.last_step and not trains
+    return _Head(outline, is_evaluation, "arguments" in head.fields and bool(head))
 
 
 def _undamaged_events(file: IO[bytes]) -> Iterator[Any]:
     with suppress(tfevents.Damaged):
         yield from tfevents.events_in(file, EVENT_HEAD_RECORD_BYTES)
-
-
-def _entries(parser: EventParser) -> Iterator[Entry]:
-    normalize = Normalizer(parser.remarks)
-    for logged in parser:
-        step, _, keys, values, _ = normalize(logged.item)
-        yield Entry(step, NO_TIME, keys, values)

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from exporters.errors import SourceError
+from exporters.matching.points import Outline, Points
 from exporters.model import TOKEN_COUNTERS, Entry, Value, make_entry
 from exporters.precision import Precision
 from exporters.reader.fingerprint import RunningChecksums, closing_checksum
 from exporters.reader.formats.contract import Format, Logged
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.sources.locations import Location
-from exporters.support.spool import Spool
+from exporters.support.spool import Spool, SpooledEntries
+from exporters.support.streams import Stream
 
 NO_TIME = -1  # in a history, an entry's time is the log's elapsed time, or this
 
@@ -31,6 +37,8 @@ class Closing(NamedTuple):
 
 @dataclass(eq=False)
 class History:
+    """Only `Scan` and the loading change one. Everything later makes a new one."""
+
     location: Location
     format: Format
     precision: Precision  # the format's, until another file's entries are joined on
@@ -50,6 +58,7 @@ class History:
     remarks: Counter[str] = field(default_factory=Counter)
     notices: tuple[str, ...] = ()
     resumable: Any = None  # where the loading of a later checkpoint can go on
+    attempts: tuple[History, ...] = ()  # if a secondary source holds several
 
     def __len__(self) -> int:
         return self.checksums.entry_count
@@ -71,6 +80,40 @@ class History:
             yield entry
             if position in closings:
                 yield from closings[position]
+
+    def since(self, step: int) -> Iterable[Entry]:
+        """By step, with the closing entries. Earlier steps may be among them."""
+        entries = self.entries.since(step) if isinstance(self.entries, SpooledEntries) else self.entries
+        closings = [closing.entry for closing in self.closings]
+        return heapq.merge(entries, closings, key=attrgetter("step")) if closings else entries
+
+    @cached_property
+    def points(self) -> Points:
+        settings = self.fields.get("arguments", {}) if self.format.is_secondary else self.fields
+        outline, stated = Outline.of(self.in_order()), settings.get("logging_steps")
+        if outline.interval is None and isinstance(stated, int | float) and 1 <= stated < 2**53:
+            outline = replace(outline, interval=int(stated))
+        return Points(self.since, self.precision, outline, has_every_entry=self.precision.is_exact)
+
+    def followed_by(self, entries: Iterable[Entry], sources: Sequence[History]) -> History:
+        """With later entries, which other files gave."""
+        history = replace(self, entries=Stream(lambda: chain(self.entries, entries)), checksums=self.checksums.copy())
+        normalize, is_coarse = Normalizer(Counter()), any(each.precision.is_coarse for each in sources)
+        for entry in entries:
+            step, metrics, _, _, packed = normalize({**entry.metrics, "step": entry.step})
+            history.add(step, metrics, packed, is_coarse)
+        history.origins, history.only_closings = normalize.origins | self.origins, False
+        history.remarks = sum((each.remarks for each in sources), self.remarks)
+        history.counts_tokens |= len(history) > len(self) and any(each.counts_tokens for each in sources)
+        return history
+
+    def with_closing(self, entry: Entry, position: int, follows: bool = False) -> History:
+        """With one more closing entry. The checksum of one that `follows` a summary carries on from the last."""
+        normalize = Normalizer(Counter())
+        packed = normalize({**entry.metrics, "step": entry.step})[-1]
+        previous = self.closings[-1].checksum if follows and self.closings and not entry.summary else 0
+        closing = Closing(position, closing_checksum(packed, previous), entry)
+        return replace(self, closings=[*self.closings, closing], origins=normalize.origins | self.origins)
 
 
 class Scan:
@@ -119,12 +162,19 @@ class Scan:
         history.closings.append(Closing(len(history), checksum, entry))
 
 
-def rebuilt(blank: History, logged: Iterable[Logged], spool: Spool) -> History:
-    """Fills a history with entries that were parsed before."""
-    blank.entries = spool.store(Scan(blank).entries(logged))
-    if not blank:
-        promote_closings(blank)
-    return blank
+def part_of(whole: History, entries: Iterable[Entry], spool: Spool, **changes: Any) -> History:
+    """A history of some entries of a file that was parsed before."""
+
+    def as_logged(entry: Entry) -> Logged:
+        elapsed = None if entry.time_ms == NO_TIME else entry.time_ms / 1000
+        return Logged({**entry.metrics, "step": entry.step}, elapsed, entry.summary)
+
+    part = replace(History(whole.location, whole.format, whole.precision, fields=whole.fields), **changes)
+    part.entries = spool.store(Scan(part).entries(map(as_logged, entries)))
+    part.origins = {key: whole.origins.get(key, key) for key in part.origins}
+    if part.closings and not part:
+        promote_closings(part)
+    return part
 
 
 def _is_summary(metrics: Mapping[str, Value], seen_train_loss: bool) -> bool:

@@ -5,24 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from exporters.errors import SourceError
-from exporters.model import Entry
-from exporters.reader.branches import LastBranch
 from exporters.reader.formats import format_of, is_namesake
 from exporters.reader.formats.compression import decompressed
-from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged
+from exporters.reader.formats.contract import BEGAN_MS, EARLIER_FIELDS, HEAD_BYTES, Format, Logged
 from exporters.reader.formats.normalize import with_numbers
 from exporters.reader.formats.state_bytes import Differs, HistoryBytes, StateBytes
 from exporters.reader.formats.text import refuse_lookalikes
-from exporters.reader.history import NO_TIME, History, Scan, UnrelatedFile, promote_closings
+from exporters.reader.history import History, Scan, UnrelatedFile, part_of, promote_closings
 from exporters.reader.limits import CutShort, Malformed
 from exporters.reader.sources.failures import open_consistently, reading
+from exporters.reader.restarts import Restart, find_restarts, last_branch
 from exporters.reader.sources.locations import Location
 from exporters.support.log import logger
 from exporters.support.spool import Spool, SpooledEntries
-from exporters.support.streams import Stream
 from exporters.support.wording import count
 
 
@@ -36,8 +35,8 @@ def load_history(location: Location, spool: Spool, salvage: bool, earlier: Histo
     """If the file begins with the history of an `earlier` checkpoint, only the rest is parsed."""
     with reading(location):
         history = _parse_the_rest(location, spool, earlier) or _parse(location, spool, salvage, None)
-        if history.format.is_appended:
-            history = _on_last_branch(history, spool)
+        if restarts := find_restarts(history.in_order()) if history.format.is_appended else []:
+            history = (_with_attempts if history.format.is_secondary else _on_last_branch)(history, restarts, spool)
     if history.cut_short and not history and not history.closings:
         raise SourceError(location.label, "it is cut short before its first whole entry")
     if not history.origins:  # entries without a value make no run
@@ -89,19 +88,20 @@ def _salvaged(logged: Iterable[Logged], history: History) -> Iterator[Logged]:
         history.cut_short = True
 
 
-def _on_last_branch(whole: History, spool: Spool) -> History:
-    kept = LastBranch(Stream(whole.in_order))
-    if kept.is_whole_file:
-        return whole
-    branch = History(whole.location, whole.format, whole.precision, fields=whole.fields, cut_short=whole.cut_short)
-    branch.entries = spool.store(Scan(branch).entries(map(_as_logged, kept)))
-    branch.origins = {key: whole.origins.get(key, key) for key in branch.origins}
-    branch.remarks = whole.remarks
+def _on_last_branch(whole: History, restarts: list[Restart], spool: Spool) -> History:
+    branch = part_of(whole, last_branch(whole.in_order(), restarts), spool, cut_short=whole.cut_short)
     lost = len(whole) + len(whole.closings) - len(branch) - len(branch.closings)
-    branch.notices = (f"left out {count(lost, 'line')} of {whole.location.name} whose steps were trained again",)
-    return branch
+    notice = f"left out {count(lost, 'line')} of {whole.location.name} whose steps were trained again"
+    return replace(branch, remarks=whole.remarks, notices=(notice,))
 
 
-def _as_logged(entry: Entry) -> Logged:
-    elapsed = None if entry.time_ms == NO_TIME else entry.time_ms / 1000
-    return Logged({**entry.metrics, "step": entry.step}, elapsed, entry.summary)
+def _with_attempts(whole: History, restarts: list[Restart], spool: Spool) -> History:
+    """Each has the arguments that were stated last before it, as the trials of a search differ in them."""
+    entries, attempts = whole.in_order(), []
+    for start, end in pairwise([0, *(each.position for each in restarts), len(whole) + len(whole.closings)]):
+        first = next(entries)
+        stated = [each for each in whole.fields.get(EARLIER_FIELDS, ()) if each[BEGAN_MS] <= first.time_ms]
+        own = chain([first], islice(entries, end - start - 1))
+        attempts.append(part_of(whole, own, spool, fields=stated[-1] if stated else whole.fields))
+    last = replace(attempts.pop(), cut_short=whole.cut_short, remarks=whole.remarks)
+    return replace(whole, attempts=(*attempts, last))

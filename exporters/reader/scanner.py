@@ -1,4 +1,4 @@
-"""From sources to runs: discover, parse, group, name, assemble."""
+"""From sources to runs: find, parse, group, add the side files, assemble. No step changes an earlier one's result."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ from dataclasses import dataclass, field, replace
 
 from exporters.errors import SourceError
 from exporters.model import Run
-from exporters.reader.event_search import EventSearch
+from exporters.reader.event_search import EventFiles, EventSearch
 from exporters.reader.formats import LOG_NAMES, console
 from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side_files
 from exporters.reader.histories import Histories
 from exporters.reader.history import History
 from exporters.reader.runs.assemble import assemble
-from exporters.reader.runs.barren import barren_notices
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.files import ParsedFile, RunFiles
-from exporters.reader.runs.folders import attach_folder_files, version_of, without_idle
+from exporters.reader.runs.folders import Broken, upwards, version_of, with_folder_files, without_a_run
 from exporters.reader.runs.group import group
 from exporters.reader.runs.naming import name_runs
 from exporters.reader.sources.cache import Parsed
 from exporters.reader.sources.connections import Connections
 from exporters.reader.sources.discover import (
+    LOOKS_LIKE_OUTPUT,
     STATE_NAME,
     Found,
     SourceFile,
@@ -36,6 +36,7 @@ from exporters.reader.sources.locations import Location, StandardInput
 from exporters.reader.sources.overlap import side_by_side
 from exporters.support.log import logger
 from exporters.support.spool import Spool
+from exporters.support.wording import short_list
 
 Progress = Callable[[int, int], None]
 Scan = tuple[list[Run], list[SourceError]]
@@ -48,17 +49,19 @@ class _Look:
     files: dict[SourceFile, Parsed[History]] = field(default_factory=dict)
     logs_beside: dict[SourceFile, Parsed[History]] = field(default_factory=dict)  # of files that were named directly
     unread: list[Unread] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
+    event_files: EventFiles = field(default_factory=lambda: EventFiles({}, [], []))  # those that a search found
+    attempts: dict[SourceFile, list[History]] = field(default_factory=dict)  # of console output, with their steps
+    unplaced: list[SourceError] = field(default_factory=list)  # console output whose steps cannot be known
     trainer_folders: set[Location] = field(default_factory=set)
 
     @property
-    def broken(self) -> list[tuple[SourceFile, SourceError]]:
+    def broken(self) -> Broken:
         return [(file, each.content) for file, each in self.files.items() if isinstance(each.content, SourceError)]
 
     @property
     def versions(self) -> object:
         files = [(file, parsed.version) for file, parsed in (self.files | self.logs_beside).items()]
-        return files, [str(each.error) for each in self.unread], self.trainer_folders, self.notices
+        return files, [str(each.error) for each in self.unread], self.trainer_folders, self.event_files[1:]
 
     @property
     def saved_checkpoints(self) -> set[Location]:
@@ -67,6 +70,14 @@ class _Look:
         found = (file.location for file in states if file.root and not file.location.is_local)
         folders = (location.parent for location in found if location.plain_name == STATE_NAME)
         return {folder for folder in folders if checkpoint_step(folder) is not None}
+
+    @property
+    def histories(self) -> dict[SourceFile, History]:
+        parsed = (self.files | self.logs_beside).items()
+        return {file: each.content for file, each in parsed if isinstance(each.content, History)}
+
+    def parts_of(self, file: SourceFile, history: History) -> Sequence[History]:
+        return self.attempts.get(file, history.attempts or [history])
 
     def add(self, file: SourceFile, parsed: Parsed[History], is_guess: bool) -> None:
         if is_guess and isinstance(parsed.content, Missing | Refused):
@@ -159,27 +170,23 @@ class Scanner:
                 progress(len(loaded), len(files))
         for file in files:
             look.add(file, loaded[file], is_guess=file.location in guesses)
-        self._add_event_files(look, event_files, Spool())
+        if any(history.format is console.FORMAT for history in look.histories.values()):
+            from exporters.reader.formats.console.placing import place_printed  # other sources need not wait for it
+
+            look.attempts, look.unplaced = place_printed(look.histories, self._params)
+        if known := [part for file, history in look.histories.items() for part in look.parts_of(file, history)]:
+            look.event_files = self._event_search.read(event_files, known, Spool())
+        if look.event_files.read:
+            look.files |= look.event_files.read
+            look.unread = [each for each in look.unread if not each.has_event_files]
         return look
 
-    def _add_event_files(self, look: _Look, files: list[SourceFile], spool: Spool) -> None:
-        contents = (parsed.content for parsed in (look.files | look.logs_beside).values())
-        histories = [each for each in contents if isinstance(each, History)]
-        if histories:
-            useful, look.notices = self._event_search.read(files, histories, spool)
-            look.files |= useful
-            if useful:
-                look.unread = [each for each in look.unread if not each.has_event_files]
-
     def _runs(self, look: _Look) -> Scan:
-        sides = read_side_files(_listings_beside(look.files | look.logs_beside))
-        files, unplaced = _with_steps(_with_side_files(look.files, sides), self._params)
-        logs_beside = _with_side_files(look.logs_beside, sides)
-        groups = without_idle(group(files, logs_beside))
+        sides = read_side_files(_listings_beside(look.histories))
+        groups = group(_with_side_files(look, look.files, sides), _with_side_files(look, look.logs_beside, sides))
         groups.sort(key=lambda each: (each.head.found.output_folder.path, each.head.found.location.path))
-        errors = [_with_consequence(each, groups) for each in look.unread]
-        errors += unplaced
-        errors += attach_folder_files(groups, look.broken)
+        groups, broken = with_folder_files(groups, look.broken)
+        errors = [*(_with_consequence(each, groups) for each in look.unread), *look.unplaced, *broken]
         all_sides = [*sides.values(), *(each.folder_side for each in groups if each.folder_side)]
         errors += [failure for side in all_sides for failure in side.failures]
         runs = []
@@ -193,17 +200,21 @@ class Scanner:
             except SourceError as error:
                 errors.append(error)
         if runs:  # a notice needs a run to carry it
-            barren = barren_notices(look.trainer_folders, _accounted_for(look, groups))
-            carried = (*barren, *look.notices)
+            carried = (*_notices_of_trainings_without_a_run(look, groups), *look.event_files.notices)
             runs[0] = replace(runs[0], notices=(*runs[0].notices, *carried), carried_notices=carried)
         return runs, errors
 
 
-def _accounted_for(look: _Look, groups: list[RunFiles]) -> list[Location]:
-    used = [file.found for each in groups for file in (*each.members, *each.logs, *each.witnesses)]
-    files = [*used, *(file for file, _ in look.broken)]
-    unread = [each.location for each in look.unread if each.location]
-    return [*(file.output_folder for file in files), *unread]
+def _notices_of_trainings_without_a_run(look: _Look, groups: list[RunFiles]) -> Iterator[str]:
+    used = {file.found for each in groups for file in each.files}
+    accounted_for = [file.output_folder for file in (*used, *(file for file, _ in look.broken))]
+    folders = without_a_run(
+        look.trainer_folders, accounted_for + [each.location for each in look.unread if each.location]
+    )
+    yield from (f"{label} {LOOKS_LIKE_OUTPUT}" for label in sorted(folder.label for folder in folders))
+    unused = (file.location for file in look.event_files.trainers if file not in used)
+    if labels := sorted({each.parent.label for each in unused if folders.isdisjoint(upwards(each))}):
+        yield f"event files that are of none of these runs lie in {short_list(labels)}; name them to export them"
 
 
 def _guess_logs(found: dict[Location, SourceFile]) -> dict[Location, SourceFile]:
@@ -215,32 +226,24 @@ def _guess_logs(found: dict[Location, SourceFile]) -> dict[Location, SourceFile]
     return {log: SourceFile(log, None) for log in logs if log not in found}
 
 
-def _listings_beside(files: dict[SourceFile, Parsed[History]]) -> dict[Location, frozenset[str] | None]:
-    """By folder, for the files whose content is good."""
+def _listings_beside(files: Collection[SourceFile]) -> dict[Location, frozenset[str] | None]:
     listings: dict[Location, frozenset[str] | None] = {}
-    for file, parsed in files.items():
-        if isinstance(parsed.content, History):
-            names = frozenset() if isinstance(file.location, StandardInput) else file.neighbours
-            listings.setdefault(file.location.parent, names)
+    for file in files:
+        names = frozenset() if isinstance(file.location, StandardInput) else file.neighbours
+        listings.setdefault(file.location.parent, names)
     return listings
 
 
-def _with_side_files(files: dict[SourceFile, Parsed[History]], sides: dict[Location, SideFiles]) -> list[ParsedFile]:
+def _with_side_files(
+    look: _Look, files: dict[SourceFile, Parsed[History]], sides: dict[Location, SideFiles]
+) -> list[ParsedFile]:
     """The files whose content is good."""
     return [
-        ParsedFile(file, parsed.content, sides[file.location.parent], parsed.modified)
+        ParsedFile(file, part, sides[file.location.parent], parsed.modified)
         for file, parsed in files.items()
         if isinstance(parsed.content, History)
+        for part in look.parts_of(file, parsed.content)
     ]
-
-
-def _with_steps(files: list[ParsedFile], params: Mapping[str, object]) -> tuple[list[ParsedFile], list[SourceError]]:
-    """Only console output lacks them, so other sources need not wait for the import."""
-    if not any(file.history.format is console.FORMAT for file in files):
-        return files, []
-    from exporters.reader.runs.placing import place_printed
-
-    return place_printed(files, params)
 
 
 def _may_go_further(unread: Unread, run: RunFiles) -> bool:

@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import IO, Any, NamedTuple
 
 from exporters.model import Entry, make_entry
@@ -80,6 +81,7 @@ class SpooledEntries:
         self._spool = spool
         self._kept = kept
         self._before = before
+        self._highest_steps: dict[int, int] = {}  # of the chunks that `since` has read
 
     def followed_by(self, entries: Iterable[Entry]) -> SpooledEntries:
         """Shares what is stored already."""
@@ -88,6 +90,14 @@ class SpooledEntries:
     def __iter__(self) -> Iterator[Entry]:
         for chunk in self._all_kept():
             yield from map(make_entry, marshal.loads(self._spool.load(chunk)))
+
+    def since(self, step: int) -> Iterator[Entry]:
+        """Skips the chunks that are known to end before this step."""
+        for number, chunk in enumerate(self._all_kept()):
+            if self._highest_steps.get(number, step) >= step:
+                batch = marshal.loads(self._spool.load(chunk))
+                self._highest_steps[number] = max(map(itemgetter(0), batch))
+                yield from map(make_entry, batch)
 
     def _all_kept(self) -> list[bytes | _Extent]:
         parts = [self]

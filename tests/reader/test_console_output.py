@@ -4,9 +4,9 @@ import re
 import pytest
 
 from exporters.reader import scanner
-from exporters.reader.runs import placing
+from exporters.reader.formats.console import placing
 from exporters.reader.runs.clock import Anchor
-from exporters.reader.runs.placing import place_printed
+from exporters.reader.formats.console.placing import place_printed
 
 
 @pytest.fixture
@@ -18,11 +18,7 @@ def place(monkeypatch):
 
         def recording(files, params):
             placed, errors = place_printed(files, params)
-            jobs.extend(
-                list(each.history.in_order())
-                for each in placed
-                if each.history.precision.is_coarse and each.found.root is None
-            )
+            jobs.extend(list(attempt.in_order()) for attempts in placed.values() for attempt in attempts)
             return placed, errors
 
         monkeypatch.setattr(placing, "place_printed", recording)

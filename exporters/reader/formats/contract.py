@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, Protocol
 from exporters.precision import Precision
 
 HEAD_BYTES = 1 << 16  # how much of a file a format sees before it is chosen
+BEGAN_MS = "began_ms"  # the field for when `train()` was called, since the Unix epoch
+EARLIER_FIELDS = "earlier_fields"  # the fields as they were each time that an attempt stated them, each with BEGAN_MS
 
 
 class Logged(NamedTuple):
     item: Any  # as in a state's `log_history`: the metrics and "step"
-    elapsed_seconds: float | None = None  # since this leg of training began
+    elapsed_seconds: float | None = None  # since this attempt began
     summary: bool = False  # known to be the closing summary, though its metrics may not show it
 
 
@@ -38,6 +40,8 @@ class Format:
     is_appended: bool
     # The Trainer saves it together with the side files, so those in its folder are of its run.
     owns_side_files: bool
+    # It holds single attempts, with values that may be rounded, and lies anywhere. It joins a run by its values.
+    is_secondary: bool = False
     # Its `elapsed_seconds` count from the Unix epoch, so they are true times.
     has_wall_clock: bool = False
     # By its head, a file with one of `file_names` has nothing to do with training. A search passes it over.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 
 from exporters.model import TOKEN_COUNTERS, Value
 from exporters.precision import FLOAT32, Precision
-from exporters.reader.formats.contract import Format, Logged
+from exporters.reader.formats.contract import BEGAN_MS, EARLIER_FIELDS, Format, Logged
 from exporters.reader.formats.side_files import to_strict_json
 from exporters.reader.limits import MAX_ENTRY_BYTES, MAX_SERIES, TOO_MANY_SERIES, CutShort, Malformed
 from exporters.support import tfevents
@@ -22,6 +21,7 @@ _PREFIXES = {"train": "", "eval": "eval_", "test": "test_"}
 _SETTINGS = {"args": "arguments", "model_config": "model_config"}  # the callback's texts, and the field for each
 # `Trainer.log` puts the epoch after the metrics that it was given, and only these after the epoch.
 _AFTER_EPOCH = ("num_input_tokens_seen", "train_runtime", "train_tokens_per_second")
+_MOST_SETTINGS = 1000  # that are remembered; a search over hyper-parameters writes two for each trial
 _SUMMARY_BEGINNING = ("train_runtime", "train_samples_per_second")
 
 NOT_A_METRIC = "records of the event file hold images or the like, and were passed over"
@@ -66,26 +66,26 @@ class EventParser:
                 if not event.ListFields():  # too large to be read
                     self.remarks[NOT_A_METRIC] += 1
                 for value in event.summary.value:
-                    if (named := self._key_and_value(value)) is not None:
+                    if (named := self._key_and_value(value, event.wall_time)) is not None:
                         yield _Metric(*named, event.step, event.wall_time)
         except tfevents.Damaged:
             self._is_damaged = True
 
-    def _key_and_value(self, value: Any) -> tuple[str, Value] | None:
+    def _key_and_value(self, value: Any, wall_time: float) -> tuple[str, Value] | None:
         if (number := tfevents.scalar_of(value)) is not None:
             key = _key(value.tag)
             return key, int(number) if key in TOKEN_COUNTERS and number.is_integer() else number
         tag = value.tag.removesuffix(tfevents.TEXT_SUFFIX)
         text = tfevents.text_of(value) if tag != value.tag else None
         if text is not None and tag in _SETTINGS:
-            self._note_settings(_SETTINGS[tag], text)
+            self._note_settings(_SETTINGS[tag], text, wall_time)
         elif text is not None and _key(tag) != tag:
             return _key(tag), text
         else:
             self.remarks[NOT_A_METRIC] += 1
         return None
 
-    def _note_settings(self, field: str, text: str) -> None:
+    def _note_settings(self, field: str, text: str, wall_time: float) -> None:
         with suppress(ValueError, RecursionError):  # other programs write texts of these names too, in any form
             if isinstance(settings := json.loads(text), dict):
                 # The Trainer writes <HUB_TOKEN> and the like for each token, whether or not it was set.
@@ -94,6 +94,14 @@ class EventParser:
         planned = self.fields.get("arguments", {}).get("max_steps")
         if isinstance(planned, int) and planned > 0:  # -1 leaves it to the number of epochs
             self.fields["max_steps"] = planned
+        if _is_time(wall_time):
+            self.fields[BEGAN_MS] = round(wall_time * 1000)
+            earlier = self.fields.pop(EARLIER_FIELDS, [])
+            self.fields[EARLIER_FIELDS] = [*earlier[-_MOST_SETTINGS:], dict(self.fields)]
+
+
+def _is_time(wall_time: float) -> bool:
+    return 0 < wall_time < 2**32
 
 
 def _key(tag: str) -> str:
@@ -114,8 +122,9 @@ def _continues(call: dict[str, _Metric], metric: _Metric, following: _Metric) ->
 def _as_logged(call: dict[str, _Metric]) -> Logged:
     first = next(iter(call.values()))
     item = {key: metric.value for key, metric in call.items()} | {"step": first.step}
-    has_time = math.isfinite(first.wall_time) and 0 < first.wall_time < 2**32
-    return Logged(item, first.wall_time if has_time else None, "train_loss" in call and "train_runtime" in call)
+    return Logged(
+        item, first.wall_time if _is_time(first.wall_time) else None, "train_loss" in call and "train_runtime" in call
+    )
 
 
 FORMAT = Format(
@@ -125,5 +134,6 @@ FORMAT = Format(
     precision=Precision(relative=FLOAT32),
     is_appended=True,
     owns_side_files=False,
+    is_secondary=True,
     has_wall_clock=True,
 )

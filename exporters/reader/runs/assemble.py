@@ -10,11 +10,11 @@ from exporters.model import SUMMARY_KEYS, TOKENS, HistoryStats, Run
 from exporters.reader.formats.side_files import to_strict_json, traits
 from exporters.reader.history import History
 from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
+from exporters.reader.runs.chain import merged_history
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.dates import date_entries
 from exporters.reader.runs.files import RunFiles
-from exporters.reader.runs.final_results import add_final_results
-from exporters.reader.runs.merge import merged_history
+from exporters.reader.runs.final_results import with_final_results
 from exporters.reader.runs.naming import RunName
 from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis
 from exporters.support.redact import without_secrets
@@ -26,10 +26,9 @@ _OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "
 
 def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     head, side = group.head, group.side
-    notices = [*group.notices, *side.problems.values()]
-    history = merged_history(group)
-    notices += history.notices
-    later_results = add_final_results(history, side.results, _final_step(history), notices) if history else {}
+    merged = merged_history(group)
+    history, later_results, of_results = with_final_results(merged, side.results, _final_step(merged))
+    notices = [*group.notices, *side.problems.values(), *history.notices, *of_results]
     if len(history.origins) > MAX_SERIES:
         raise Malformed(TOO_MANY_SERIES)
 
@@ -46,7 +45,7 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     found = dates.stats
 
     withheld = [field for fields in side.withheld.values() for field in fields]
-    withheld += group.lent_fields.get("withheld", [])
+    withheld += group.logged_settings.get("withheld", [])
     results = _outcome(history, summary, axis.total, later_results)
     results["finite"] = not found.non_finite_since
     results["clock"] = dates.description

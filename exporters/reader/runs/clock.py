@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from exporters.matching.values import training_keys
 from exporters.model import Entry, make_entry
 from exporters.reader.history import NO_TIME, History
 
@@ -33,7 +34,7 @@ class Anchor:
 @dataclass(frozen=True)
 class Clock:
     evidence: str | None = None
-    reading: Callable[[Entry], float | None] = lambda entry: None  # seconds since this leg of training began
+    reading: Callable[[Entry], float | None] = lambda entry: None  # seconds since this attempt began
     pace: Callable[[Entry], float | None] = lambda entry: 1.0  # seconds a step
     is_measured: bool = False  # stretch by stretch, and not by one pace for the whole run
 
@@ -59,7 +60,7 @@ class Clock:
                     pace = (reading - (last_reading or 0)) / (entry.step - read_step)
                 seconds, last_reading, read_step = carried + reading, reading, entry.step
             step, _, keys, values, summary, closing = entry
-            trained = trained or "loss" in keys
+            trained = trained or bool(training_keys(keys))
             time_ms = max(round(seconds * 1000), time_ms + 1)
             yield make_entry((step, time_ms, keys, values, summary, closing))
 
@@ -85,14 +86,14 @@ def choose_clock(
 
 
 def _covers_whole_run(history: History, summary: Mapping[str, Any]) -> bool:
-    """After a resume the summary describes the last leg only, and nothing in the file says so outright."""
+    """After a resume the summary describes the last attempt only, and nothing in the file says so outright."""
     steps, planned = summary["step"], history.fields.get("max_steps")
     if isinstance(planned, int) and 0 < planned < steps:
         return False
     rate, train_loss = summary.get("train_steps_per_second"), summary.get("train_loss")
     if isinstance(rate, int | float) and (rate + 0.001) * summary["train_runtime"] < 0.9 * steps:
         return False
-    # Older Trainers divide the last leg's loss by all the steps.
+    # Older Trainers divide the last attempt's loss by all the steps.
     return not (isinstance(train_loss, int | float) and abs(train_loss) < 0.75 * abs(history.loss_area) / steps - 1e-4)
 
 
@@ -118,18 +119,18 @@ def _is_duration(value: object) -> bool:
 class Timetable:
     """The elapsed time of each entry, kept from one pass so that the later ones need no clock."""
 
-    def __init__(self, timed: Iterable[Entry] = ()) -> None:
-        self._elapsed_ms = array("d", (entry.time_ms for entry in timed))
+    def __init__(self, elapsed_ms: Iterable[float] = ()) -> None:
+        self.elapsed_ms = array("d", elapsed_ms)
 
     def noting(self, timed: Iterable[Entry]) -> Iterator[Entry]:
         for entry in timed:
-            self._elapsed_ms.append(entry.time_ms)
+            self.elapsed_ms.append(entry.time_ms)
             yield entry
 
     def dates(self, start_ms: int, scale: float) -> Iterator[int]:
         """Each is later than the one before."""
         time_ms = start_ms
-        for elapsed_ms in self._elapsed_ms:
+        for elapsed_ms in self.elapsed_ms:
             due_ms = start_ms + round(elapsed_ms * scale)
             time_ms = due_ms if due_ms > time_ms else time_ms + 1
             yield time_ms

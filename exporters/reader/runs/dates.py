@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import heapq
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile, tee
+from operator import attrgetter
 from typing import Any
 
+from exporters.matching.compare import entries_agree
+from exporters.matching.points import by_step
 from exporters.model import Dating, Entry, HistoryStats, Run
-from exporters.precision import EIGHT_DECIMALS, FLOAT32, FOUR_DIGITS, Precision
+from exporters.precision import FLOAT32, Precision
+from exporters.reader.formats.contract import BEGAN_MS
 from exporters.reader.history import NO_TIME, History
 from exporters.reader.runs.clock import Anchor, Clock, Timetable, choose_clock, is_date
-from exporters.reader.runs.files import ParsedFile, RunFiles
-from exporters.reader.runs.pins import Pin, PinnedClock, noting
+from exporters.reader.runs.files import Attempt, ParsedFile, RunFiles
+from exporters.reader.runs.known_times import CorrectedClock, KnownTimes
 from exporters.support.streams import Stream, history_stats
 
 _COPIED = (
@@ -24,9 +27,6 @@ _COPIED = (
 _OVERRULED = "its event files have the true times, so --start-time and --end-time do not move it"
 _QUICKEST_TRAINING_MS = 1000  # from the first checkpoint to the last
 _LEAST_SHARE = 0.1  # of the estimated time; a runtime may include a long start-up
-
-# The values that were logged at a step under a name, each with its time.
-_Sightings = Mapping[tuple[int, str], list[tuple[float, int]]]
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ def date_entries(
     anchor: Anchor,
 ) -> Dates:
     lent = _logged_times(group)
-    if jobs := [file for file in (group.head, *group.witnesses) if file.history.format.has_wall_clock]:
+    if attempts := _surviving_steps(group):
         # Without the summary, whose arrival must not move the entries that were dated before it.
         clock = choose_clock(history, lent, {}, resumed)
-        if pins := _logged_pins(entries, clock, _sightings(jobs), history.precision):
-            return _true_dates(entries, clock, pins, anchor)
+        if dates := _true_dates(entries, history.precision, clock, attempts):
+            return replace(dates, notices=(_OVERRULED,) if anchor else ())
     return _estimated_dates(group, history, entries, choose_clock(history, lent, summary, resumed), anchor)
 
 
@@ -71,12 +71,68 @@ def with_shared_time_noticed(runs: list[Run]) -> list[Run]:
     return [replace(run, notices=(*run.notices, notice)) if run.dating == "given" else run for run in runs]
 
 
-def _true_dates(entries: Iterable[Entry], clock: Clock, pins: list[Pin], anchor: Anchor) -> Dates:
-    pinned = PinnedClock(pins, clock.is_measured)
-    start_ms = pinned.time_ms(0)
-    timetable = Timetable(pinned.elapsed(clock.elapsed(entries)))
+def _surviving_steps(group: RunFiles) -> dict[ParsedFile, float]:
+    """The attempts that have true times, oldest first, each with the step from which it was trained again."""
+    saved_step = -1 if group.head.history.format.is_secondary else group.head.history.last_step
+    attempts: list[Attempt] = []
+    for attempt in (each for each in group.attempts if each.file.history.format.has_wall_clock):
+        # An attempt that was killed before it came as far as the state did not write that state.
+        is_outdone = attempt.file.outline.last_step < saved_step and any(
+            each.abandoned_at is None and each.file.outline.last_step >= saved_step for each in attempts
+        )
+        if not is_outdone and attempt.abandoned_at != attempt.file.outline.first_step:
+            attempts.append(attempt)
+    ends, end = {}, float("inf")
+    for attempt in reversed(attempts):
+        ends[attempt.file] = min(end, float("inf") if attempt.abandoned_at is None else attempt.abandoned_at)
+        end = end if attempt.is_last_evaluation else min(end, attempt.file.outline.first_step)
+    return dict(reversed(ends.items()))
+
+
+def _true_dates(
+    entries: Iterable[Entry], precision: Precision, clock: Clock, attempts: Mapping[ParsedFile, float]
+) -> Dates | None:
+    """None if no attempt logged any of the entries."""
+    known, estimates = KnownTimes(), Timetable()
+    ours, to_estimate = tee(entries)
+    logged_ms = _logged_ms(ours, attempts, precision.coarsest(Precision(relative=FLOAT32)))
+    for time_ms, entry in zip(logged_ms, estimates.noting(clock.elapsed(to_estimate))):
+        if len(estimates.elapsed_ms) == 1 and 0 < (began_ms := _began_ms(attempts)) <= time_ms:
+            known.add(0, 0, began_ms)
+        if is_date(time_ms) and (not known or time_ms >= known.times_ms[-1]):
+            known.add(entry.step, entry.time_ms, time_ms)
+    if not known:
+        return None
+    corrected = CorrectedClock(known, clock.is_measured)
+    timetable, start_ms = corrected.corrected(estimates.elapsed_ms), corrected.start_ms
     dated = Stream(lambda: timetable.anchored(entries, start_ms, 1.0))
-    return Dates(dated, history_stats(dated), start_ms, "event files", "true", (_OVERRULED,) if anchor else ())
+    return Dates(dated, history_stats(dated), start_ms, "event files", "true")
+
+
+def _began_ms(attempts: Mapping[ParsedFile, float]) -> int:
+    """When the training's first attempt began, or 0."""
+    first = next((file for file, end in attempts.items() if file.outline.first_step < end), None)
+    return int(first.history.fields.get(BEGAN_MS, 0)) if first and not first.outline.begins_late else 0
+
+
+def _logged_ms(entries: Iterable[Entry], attempts: Mapping[ParsedFile, float], precision: Precision) -> Iterator[int]:
+    """For each entry, when an attempt logged it. Otherwise the time that it has."""
+
+    def surviving(file: ParsedFile) -> Iterator[Entry]:
+        return takewhile(lambda entry: entry.step < attempts[file], file.history.since(0))
+
+    logged = by_step(heapq.merge(*map(surviving, attempts), key=attrgetter("step")))
+    step: float = -1
+    at_step: list[Entry] = []
+    for entry in entries:
+        while step < entry.step:
+            step, at_step = next(logged, (float("inf"), []))
+        for position, other in enumerate(at_step if step == entry.step else ()):
+            if entries_agree(entry, other, precision):
+                yield at_step.pop(position).time_ms
+                break
+        else:
+            yield entry.time_ms
 
 
 def _estimated_dates(
@@ -86,21 +142,23 @@ def _estimated_dates(
     last_entries: dict[int, Entry] = {}
     timetable = Timetable()
     elapsed = timetable.noting(clock.elapsed(entries))
-    stats = history_stats(noting(elapsed, saves, last_entries) if len(saves) > 1 else elapsed)
-    pins = [Pin(entry.step, entry.time_ms, _file_ms(saves[count])) for count, entry in last_entries.items()]
-    is_copy = len(pins) > 1 and not (all(map(_has_time, saves.values())) and _could_be_trained(pins, clock))
+    stats = history_stats(_noting_last_entries(elapsed, saves, last_entries) if len(saves) > 1 else elapsed)
+    known = KnownTimes()
+    for count, entry in last_entries.items():
+        known.add(entry.step, entry.time_ms, _file_ms(saves[count]))
+    is_copy = len(known) > 1 and not (all(map(_has_time, saves.values())) and _could_be_trained(known, clock))
 
     evidence, duration_ms, end_ms = clock.evidence, stats.end_ms, _file_ms(_last_written(group, history))
-    uses_pins = len(pins) > 1 and not is_copy and evidence != "elapsed_time"
-    if uses_pins:
-        pinned = PinnedClock(pins, clock.is_measured)
-        timetable = Timetable(pinned.elapsed(clock.elapsed(entries)))
-        evidence, end_ms = "the checkpoints' file times", pinned.time_ms(stats.end_ms)
-        duration_ms = end_ms - pinned.time_ms(0)
+    uses_checkpoints = len(known) > 1 and not is_copy and evidence != "elapsed_time"
+    if uses_checkpoints:
+        corrected = CorrectedClock(known, clock.is_measured)
+        timetable = corrected.corrected(timetable.elapsed_ms)
+        evidence, end_ms = "the checkpoints' file times", corrected.time_ms(stats.end_ms)
+        duration_ms = end_ms - corrected.start_ms
     start_ms, scale = anchor.place(duration_ms, end_ms)
     dated = Stream(lambda: timetable.anchored(entries, start_ms, scale))
-    is_bent = uses_pins or scale != 1
-    stats.end_ms = max(timetable.dates(start_ms, scale)) if is_bent and stats.entries else start_ms + duration_ms
+    is_stretched = uses_checkpoints or scale != 1
+    stats.end_ms = max(timetable.dates(start_ms, scale)) if is_stretched and stats.entries else start_ms + duration_ms
     notices = (_COPIED,) if is_copy and not anchor else ()
     return Dates(dated, stats, start_ms, evidence, "given" if anchor else "estimated", notices)
 
@@ -112,43 +170,15 @@ def _logged_times(group: RunFiles) -> dict[int, int]:
     return {entry.step: entry.time_ms for history in timed for entry in history.in_order() if entry.time_ms != NO_TIME}
 
 
-def _sightings(jobs: Iterable[ParsedFile]) -> _Sightings:
-    sightings = defaultdict(list)
-    for job in jobs:
-        for entry in job.history.in_order():
-            if is_date(entry.time_ms):
-                for key, value in _losses(entry):
-                    sightings[entry.step, key].append((value, entry.time_ms))
-    return sightings
-
-
-def _losses(entry: Entry) -> Iterator[tuple[str, float]]:
-    """By these an entry is known in another file: `loss`, `eval_loss`, `train_loss` and their like."""
-    pairs = zip(entry.keys, entry.values)
-    return ((key, value) for key, value in pairs if key.endswith("loss") and not isinstance(value, str))
-
-
-def _logged_pins(entries: Iterable[Entry], clock: Clock, sightings: _Sightings, precision: Precision) -> list[Pin]:
-    """Each entry at the latest time at which a job logged it, short of the time of the entry after it."""
-    candidates = []
-    for entry, estimated in zip(entries, clock.elapsed(entries)):
-        times = [entry.time_ms] if is_date(entry.time_ms) else []
-        for key, value in _losses(entry):
-            seen = sightings.get((entry.step, key), ())
-            times += [time_ms for other, time_ms in seen if _agree(value, other, precision.is_rough_at(entry.step))]
-        if times:
-            candidates.append((entry.step, estimated.time_ms, times))
-    pins: list[Pin] = []
-    for step, elapsed_ms, times in reversed(candidates):
-        if in_time := [time_ms for time_ms in times if not pins or time_ms <= pins[-1].time_ms]:
-            pins.append(Pin(step, elapsed_ms, max(in_time)))
-    return pins[::-1]
-
-
-def _agree(value: float, logged: float, is_rough: bool) -> bool:
-    if value != value:
-        return logged != logged
-    return math.isclose(value, logged, rel_tol=FOUR_DIGITS if is_rough else 2 * FLOAT32, abs_tol=EIGHT_DECIMALS)
+def _noting_last_entries(entries: Iterable[Entry], counts: Collection[int], noted: dict[int, Entry]) -> Iterator[Entry]:
+    """Notes the last entry of each history that has one of these `counts` of entries, closing ones aside."""
+    count = 0
+    for entry in entries:
+        if not entry.closing:
+            count += 1
+            if count in counts:
+                noted[count] = entry
+        yield entry
 
 
 def _checkpoints(group: RunFiles) -> dict[int, ParsedFile]:
@@ -157,18 +187,18 @@ def _checkpoints(group: RunFiles) -> dict[int, ParsedFile]:
     return {len(file.history): file for file in sorted(snapshots, key=_file_ms, reverse=True)}
 
 
-def _could_be_trained(pins: list[Pin], clock: Clock) -> bool:
-    if any(after.time_ms < before.time_ms for before, after in pairwise(pins)):
+def _could_be_trained(saves: KnownTimes, clock: Clock) -> bool:
+    if any(after < before for before, after in pairwise(saves.times_ms)):
         return False
-    estimated_ms = pins[-1].elapsed_ms - pins[0].elapsed_ms
+    estimated_ms = saves.elapsed_ms[-1] - saves.elapsed_ms[0]
     least_ms = _LEAST_SHARE * estimated_ms if clock.evidence else _QUICKEST_TRAINING_MS
-    return pins[-1].time_ms - pins[0].time_ms >= least_ms
+    return saves.times_ms[-1] - saves.times_ms[0] >= least_ms
 
 
 def _last_written(group: RunFiles, history: History) -> ParsedFile:
     """The file that has the history's last entry."""
-    continuations = [*group.logs, *reversed(group.witnesses)] if len(history) > len(group.head.history) else []
-    return max(continuations, key=lambda file: file.history.last_step, default=group.head)
+    later = [*group.logs, *(attempt.file for attempt in reversed(group.attempts))]
+    return max(later, key=lambda file: file.history.last_step) if len(history) > len(group.head.history) else group.head
 
 
 def _has_time(file: ParsedFile) -> bool:

@@ -2,26 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import filterfalse
-from typing import Any
+from typing import Any, NamedTuple
 
-from exporters.reader.fingerprint import loss_signature
+from exporters.matching.points import Outline
 from exporters.reader.formats.side_files import ARGUMENTS, SIDE_FILES, SideFiles, to_strict_json, traits
 from exporters.reader.history import History
-from exporters.reader.runs.trails import Trail
 from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.locations import Location
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class ParsedFile:
+    """A file that holds several attempts gives one of these for each."""
+
     found: SourceFile
     history: History
     side: SideFiles
     modified: float
+
+    @property
+    def label(self) -> str:
+        return self.found.location.label
+
+    @property
+    def is_named(self) -> bool:
+        return self.found.root is None
+
+    @property
+    def outline(self) -> Outline:
+        return self.history.points.outline
 
     @cached_property
     def trial_params(self) -> Mapping[str, object]:
@@ -29,38 +42,20 @@ class ParsedFile:
         return to_strict_json(params) if isinstance(params, dict) else {}
 
     @cached_property
+    def params(self) -> dict[str, Any]:
+        if self.history.format.is_secondary:  # it may lie anywhere, so the side files there say nothing of it
+            return dict(self.history.fields.get("arguments", {}))
+        return {**self.side.params, **self.trial_params}
+
+    @cached_property
     def traits(self) -> dict[str, int]:
-        if self.history.precision.is_coarse:  # it may lie anywhere, so the side files there say nothing of it
-            return traits(self.arguments)
-        return traits({**self.side.params, **self.trial_params})
-
-    @property
-    def is_named(self) -> bool:
-        return self.found.root is None
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """The training arguments that the file itself holds."""
-        arguments = self.history.fields.get("arguments")
-        return arguments if isinstance(arguments, dict) else {}
-
-    @property
-    def output_dir(self) -> str:
-        return str(self.arguments.get("output_dir") or "")
+        return traits(self.params)
 
     @cached_property
-    def trail(self) -> Trail:
-        return Trail(self.history.in_order(), self.history.precision)
-
-    @cached_property
-    def began_ms(self) -> int:
+    def first_time_ms(self) -> int:
         """0 unless the file has true times."""
         first = next(self.history.in_order(), None) if self.history.format.has_wall_clock else None
         return max(first.time_ms, 0) if first else 0
-
-    @cached_property
-    def loss_signatures(self) -> dict[int, bytes]:
-        return dict(loss_signatures_of(self.history))
 
     @property
     def progress(self) -> tuple[int, int, int, float]:
@@ -68,18 +63,37 @@ class ParsedFile:
         return len(self.history), step if isinstance(step, int) else 0, len(self.history.closings), self.modified
 
 
-@dataclass(eq=False)
+class Attempt(NamedTuple):
+    """What an event file or console output holds of one call of `train()`."""
+
+    file: ParsedFile
+    abandoned_at: int | None = None  # the first step at which it differs from the run's state or log
+    is_last_evaluation: bool = False  # no training, only what was evaluated after an attempt had finished
+
+
+@dataclass(frozen=True, eq=False)
 class RunFiles:
-    members: list[ParsedFile]  # furthest first
-    traits: dict[str, int]
-    logs: list[ParsedFile] = field(default_factory=list)  # appended files that go with the snapshots, furthest first
-    witnesses: list[ParsedFile] = field(default_factory=list)  # coarse files of this training's jobs, oldest first
+    members: tuple[ParsedFile, ...]  # its states, furthest first; without any, its logs, or else its first attempt
+    logs: tuple[ParsedFile, ...] = ()  # that go with the states, furthest first
+    attempts: tuple[Attempt, ...] = ()  # oldest first
     folder_side: SideFiles | None = None  # from an output folder that has no state file of its own
-    notices: list[str] = field(default_factory=list)
+    notices: tuple[str, ...] = ()
 
     @property
     def head(self) -> ParsedFile:
         return self.members[0]
+
+    @property
+    def files(self) -> list[ParsedFile]:
+        return [*self.members, *self.logs, *(attempt.file for attempt in self.attempts)]
+
+    @property
+    def folders(self) -> set[Location]:
+        return {member.found.output_folder for member in self.members}
+
+    @cached_property
+    def traits(self) -> dict[str, int]:
+        return {name: value for member in self.members[::-1] for name, value in member.traits.items()}
 
     @cached_property
     def side(self) -> SideFiles:
@@ -96,27 +110,14 @@ class RunFiles:
         return merged
 
     @property
-    def lent_fields(self) -> dict[str, Any]:
-        """Without a training_args.bin, those of the newest file that holds the training arguments itself."""
+    def logged_settings(self) -> dict[str, Any]:
+        """Without a training_args.bin, the fields of the newest attempt that holds the training arguments itself."""
         if ARGUMENTS in self.side.contents:
             return {}
-        return next((file.history.fields for file in reversed([self.head, *self.witnesses]) if _lends(file)), {})
+        return next((each.file.history.fields for each in reversed(self.attempts) if each.file.params), {})
 
     @property
     def params(self) -> dict[str, Any]:
-        lent = self.lent_fields
-        model = {key: value for key, value in lent.get("model_config", {}).items() if not key.startswith("_")}
-        return {**model, **self.side.params, **lent.get("arguments", {})}
-
-    @property
-    def folders(self) -> set[Location]:
-        return {member.found.output_folder for member in self.members}
-
-
-def _lends(file: ParsedFile) -> bool:
-    return file.history.precision.is_coarse and bool(file.arguments)
-
-
-def loss_signatures_of(history: History) -> Iterator[tuple[int, bytes]]:
-    trained = (entry for entry in history.entries if "loss" in entry.keys)
-    return ((entry.step, loss_signature(entry.step, entry.metrics)) for entry in trained)
+        logged = self.logged_settings
+        model = {key: value for key, value in logged.get("model_config", {}).items() if not key.startswith("_")}
+        return {**model, **self.side.params, **logged.get("arguments", {})}

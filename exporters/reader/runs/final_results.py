@@ -5,67 +5,55 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+from exporters.matching.values import agree
 from exporters.model import Entry, Value
-from exporters.precision import EXACT, Precision
-from exporters.reader.fingerprint import closing_checksum
+from exporters.precision import Precision
 from exporters.reader.formats.normalize import Normalizer
-from exporters.reader.history import NO_TIME, Closing, History
-from exporters.reader.runs.trails import agree
-from exporters.support.streams import comparable
+from exporters.reader.history import NO_TIME, History
 
 _ROUNDING = 0.01  # older Trainers, and the logs, round the epoch to two decimals
 
 
-def add_final_results(
-    history: History, files: Mapping[str, Mapping[str, Any]], step: int, notices: list[str]
-) -> dict[str, Any]:
-    """Adds what only a results file has as a closing entry. Returns the results that belong to no known step."""
-    later: dict[str, Any] = {}
-    for name, results in files.items():
-        later |= _add_file(history, name, results, step, notices)
-    return later
+class WithResults(NamedTuple):
+    history: History
+    unplaced: dict[str, Any]  # the results that belong to no known step
+    notices: tuple[str, ...]
 
 
-def _add_file(history: History, name: str, results: Mapping[str, Any], step: int, notices: list[str]) -> dict[str, Any]:
-    normalize = Normalizer(Counter())
-    metrics = normalize({**results, "step": step})[1]
-    # Strict JSON spelled these as text.
-    metrics |= {key: float(value) for key, value in metrics.items() if value in ("NaN", "Infinity", "-Infinity")}
-    at_end = [entry for entry in history.in_order() if entry.step == step]
-    ahead = _epochs_ahead(metrics.pop("epoch", None), history, at_end, step)
-    rounding = history.precision if history.precision.is_rough_at(step) else EXACT
-    new = {key: value for key, value in metrics.items() if not _is_held(key, value, at_end, rounding)}
-    is_foreign = ahead < 0 or (ahead > 0 and history.format.is_appended)
-    if is_foreign or _is_of_another_leg(new.get("train_loss"), history, step):
-        notices.append(f"left out {name}: it is from other training than this history's last")
-    elif ahead:
-        notices.append(f"{name} is not known to be of step {step}, so its values are results, not points")
-        return dict(results)
-    elif new:
-        _, _, keys, values, packed = normalize({**new, "step": step})
-        entry = Entry(step, NO_TIME, keys, values, "train_loss" in new, True)
-        history.closings.append(Closing(len(history), closing_checksum(packed), entry))
-        history.origins = normalize.origins | history.origins
-    return {}
+def with_final_results(history: History, files: Mapping[str, Mapping[str, Any]], step: int) -> WithResults:
+    """What only a results file has becomes a closing entry."""
+    unplaced: dict[str, Any] = {}
+    notices = []
+    for name, results in files.items() if history else ():
+        normalize = Normalizer(Counter())
+        metrics = normalize({**results, "step": step})[1]
+        # Strict JSON spelled these as text.
+        metrics |= {key: float(value) for key, value in metrics.items() if value in ("NaN", "Infinity", "-Infinity")}
+        at_end = [entry for entry in history.in_order() if entry.step == step]
+        ahead = _epochs_ahead(metrics.pop("epoch", None), history, at_end, step)
+        new = {key: value for key, value in metrics.items() if not _is_held(key, value, at_end, history.precision)}
+        is_foreign = ahead < 0 or (ahead > 0 and history.format.is_appended)
+        if is_foreign or _is_of_another_attempt(new.get("train_loss"), history, step):
+            notices.append(f"left out {name}: it is from other training than this history's last")
+        elif ahead:
+            notices.append(f"{name} is not known to be of step {step}, so its values are results, not points")
+            unplaced |= results
+        elif new:
+            _, _, keys, values, _ = normalize({**new, "step": step})
+            closed = history.with_closing(Entry(step, NO_TIME, keys, values, "train_loss" in new, True), len(history))
+            history = replace(closed, origins=normalize.origins | history.origins)
+    return WithResults(history, unplaced, tuple(notices))
 
 
-def _is_held(key: str, value: Value, entries: list[Entry], rounding: Precision) -> bool:
-    held = (entry.metrics[key] for entry in entries if key in entry.keys)
-    return any(_is_same(value, other, rounding) for other in held)
+def _is_held(key: str, value: Value, entries: list[Entry], precision: Precision) -> bool:
+    return any(agree(key, value, each.metrics[key], precision.at(each.step)) for each in entries if key in each.keys)
 
 
-def _is_same(value: Value, other: Value, rounding: Precision) -> bool:
-    if comparable(value) == comparable(other):
-        return True
-    if rounding.is_coarse:
-        return agree("", value, other, rounding)
-    return isinstance(value, float) and isinstance(other, float) and abs(value - other) <= rounding.absolute
-
-
-def _is_of_another_leg(new_train_loss: Value | None, history: History, step: int) -> bool:
-    """The last leg has a summary with another loss, or an earlier leg has one with this loss."""
+def _is_of_another_attempt(new_train_loss: Value | None, history: History, step: int) -> bool:
+    """The last attempt has a summary with another loss, or an earlier one has a summary with this loss."""
     if new_train_loss is None:
         return False
     summaries = (each.entry for each in history.closings if each.entry.summary and "train_loss" in each.entry.keys)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from exporters.errors import SourceError
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import SideFiles, read_side_files
 from exporters.reader.history import UnrelatedFile
-from exporters.reader.runs.files import RunFiles
-from exporters.reader.sources.discover import STATE_NAME, SourceFile
+from exporters.reader.runs.files import ParsedFile, RunFiles
+from exporters.reader.sources.discover import STATE_NAME, SourceFile, output_folder_of
 from exporters.reader.sources.failures import reading
 from exporters.reader.sources.locations import Location
 from exporters.support.log import logger
 from exporters.support.wording import short_list
+
+Broken = list[tuple[SourceFile, SourceError]]
 
 
 def version_of(location: Location) -> object:
@@ -25,48 +28,37 @@ def version_of(location: Location) -> object:
     return None
 
 
-def without_idle(groups: list[RunFiles]) -> list[RunFiles]:
-    """A checkpoint saved before anything was logged is no run of its own, unless its folder has no other."""
-    busy = {folder for each in groups if each.head.history for folder in each.folders}
-    idle = {
-        member.found.output_folder if member.found.root else member.found.location: RunFiles([member], {})
-        for each in groups
-        if not each.head.history
-        for member in each.members
-        if member.found.root is None or member.found.output_folder not in busy
-    }
-    return [each for each in groups if each.head.history] + list(idle.values())
-
-
-def attach_folder_files(groups: list[RunFiles], broken: list[tuple[SourceFile, SourceError]]) -> list[SourceError]:
-    """Gives each run what else its output folder holds. Returns the broken files that no run can stand in for."""
+def with_folder_files(runs: list[RunFiles], broken: Broken) -> tuple[list[RunFiles], list[SourceError]]:
+    """Each run with what else its output folder holds, and the broken files that no run can stand in for."""
     living: defaultdict[Location, list[RunFiles]] = defaultdict(list)
-    for run in groups:
+    notices: dict[RunFiles, list[str]] = {run: [*run.notices] for run in runs}
+    for run in runs:
         for folder in run.folders:
             living[folder].append(run)
         if others := run.folders - {run.head.found.output_folder}:
-            run.notices.append(f"the same run is also in {short_list(sorted(folder.label for folder in others))}")
-    _take_side_files_of_folders([run for run in groups if len(living[run.head.found.output_folder]) == 1])
-    for run in groups:
-        _disown_doubtful_side_files(run, living)
-    fruitful = {file.found.root for run in groups for file in (*run.members, *run.logs, *run.witnesses)} - {None}
+            notices[run].append(f"the same run is also in {short_list(sorted(folder.label for folder in others))}")
+    members = {run: tuple(_with_own_side_files(each, living, notices[run]) for each in run.members) for run in runs}
+    fruitful = {file.found.root for run in runs for file in run.files} - {None}
     errors = []
     for found, error in broken:
         if stand_ins := [run for run in living[found.output_folder] if _can_stand_in(run, found)]:
             for run in stand_ins:
-                run.notices.append(f"fell back to {run.head.found.location.label}, leaving out {error}")
+                notices[run].append(f"fell back to {run.head.label}, leaving out {error}")
         elif isinstance(error, UnrelatedFile) and found.root in fruitful:
             logger.info("passed over %s", error)
         else:
             errors.append(error)
-    return errors
+    sides = _side_files_of_folders([run for run in runs if len(living[run.head.found.output_folder]) == 1])
+    completed = [
+        replace(run, members=members[run], folder_side=sides.get(run), notices=(*notices[run],)) for run in runs
+    ]
+    return completed, errors
 
 
-def _take_side_files_of_folders(runs: list[RunFiles]) -> None:
+def _side_files_of_folders(runs: list[RunFiles]) -> dict[RunFiles, SideFiles]:
     heads = {run: run.head.found for run in runs if _has_unread_folder(run)}
     sides = read_side_files({head.output_folder: head.output_names for head in heads.values()})
-    for run, head in heads.items():
-        run.folder_side = sides[head.output_folder]
+    return {run: sides[head.output_folder] for run, head in heads.items()}
 
 
 def _has_unread_folder(run: RunFiles) -> bool:
@@ -77,13 +69,13 @@ def _has_unread_folder(run: RunFiles) -> bool:
     return was_searched and all(member.found.location.parent != folder for member in run.members)
 
 
-def _disown_doubtful_side_files(run: RunFiles, living: Mapping[Location, list[RunFiles]]) -> None:
-    for member in run.members:
-        if member.history.format.owns_side_files or not member.side.contents:
-            continue
-        if len(living[member.found.output_folder]) > 1 or version_of(member.found.location.parent.child(STATE_NAME)):
-            run.notices.append(f"left out {short_list(member.side.contents)}, which may be of a state file's run")
-            member.side = SideFiles()
+def _with_own_side_files(file: ParsedFile, living: Mapping[Location, list[RunFiles]], notices: list[str]) -> ParsedFile:
+    if file.history.format.owns_side_files or not file.side.contents:
+        return file
+    if len(living[file.found.output_folder]) > 1 or version_of(file.found.location.parent.child(STATE_NAME)):
+        notices.append(f"left out {short_list(file.side.contents)}, which may be of a state file's run")
+        return replace(file, side=SideFiles())
+    return file
 
 
 def _can_stand_in(run: RunFiles, broken: SourceFile) -> bool:
@@ -95,3 +87,18 @@ def _can_stand_in(run: RunFiles, broken: SourceFile) -> bool:
         return True
     # Two states side by side in an output folder need not be of one run.
     return any(location.parent != broken.output_folder for location in (broken.location, run.head.found.location))
+
+
+def without_a_run(trainer_folders: Iterable[Location], accounted_for: Iterable[Location]) -> set[Location]:
+    """`accounted_for` are the output folders of the runs, and of the files that have an error of their own."""
+    used = set(accounted_for)
+    holding = {above for folder in used for above in upwards(folder)}
+    # A model or results that were saved in a run's subfolder are no training of their own.
+    return {folder for folder in trainer_folders if output_folder_of(folder.parent) not in used} - holding
+
+
+def upwards(folder: Location) -> Iterator[Location]:
+    yield folder
+    while len(folder.parent.path) < len(folder.path):
+        folder = folder.parent
+        yield folder

@@ -43,7 +43,7 @@ def _natural_name(group: RunFiles) -> tuple[str, Location]:
     run_name = params.get("run_name")
     if isinstance(run_name, str) and run_name and run_name != params.get("output_dir"):  # the Trainer's default
         return run_name, folder
-    if group.head.history.precision.is_coarse and (trained_in := PurePosixPath(str(params.get("output_dir", ""))).name):
+    if group.head.history.format.is_secondary and (trained_in := PurePosixPath(str(params.get("output_dir", ""))).name):
         return trained_in, folder
     if isinstance(found.location, StandardInput):
         return found.location.plain_name, folder

@@ -1,4 +1,4 @@
-"""Streams what the Trainer printed. It prints no steps: this gathers the clues, and `runs/placing.py` weighs them."""
+"""Streams what the Trainer printed. It prints no steps: this gathers the clues, and `placing.py` weighs them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any
 
 from exporters.precision import FLOAT32, FOUR_DIGITS, TWO_DECIMALS, Precision
-from exporters.reader.formats.console_lines import BAR, Bar, Printed, Setting, findings
+from exporters.reader.formats.console.lines import BAR, Bar, Printed, Setting, findings
 from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged
 from exporters.reader.formats.text import head_text
 from exporters.reader.limits import Malformed
@@ -50,14 +50,13 @@ class Clue:
     bar_after: int | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     """One call of `train()`."""
 
     clues: list[Clue] = field(default_factory=list)
     settings: dict[str, int] = field(default_factory=dict)
     total: int | None = None  # of its training bar
-    first_loss: dict[str, Any] = field(default_factory=dict)
     is_quoted: bool = False
     has_tensor: bool = False
 
@@ -77,21 +76,21 @@ class _Repeats:
         self._ranks = 1
         self._has_copied_losses = False
 
-    def has_seen(self, printed: Printed, metrics: dict[str, Any]) -> bool:
+    def has_seen(self, printed: Printed, metrics: dict[str, Any], trains: bool) -> bool:
         key = repr([item for item in metrics.items() if not item[0].endswith(_TIMINGS)])
         number, rank, copies = self._seen.get(key, (-_REMEMBERED, printed.rank, 0))
         if rank != printed.rank:
             return True
         # A training that broke down prints the same line step after step.
-        is_stuck = "loss" in metrics and not abs(_number(metrics["loss"]) or 0) > 0
+        is_stuck = trains and not any(abs(_number(metrics[key]) or 0) > 0 for key in metrics if key.endswith("loss"))
         # With one rank, an evaluation that comes again after another entry is a new one with the same result.
-        reach = _NEARBY if "loss" in metrics or self._has_copied_losses else 1
+        reach = _NEARBY if trains or self._has_copied_losses else 1
         is_repeat = self._count - number < reach and not (is_stuck and copies % self._ranks == 0)
         if not is_repeat:
             self._count += 1
             number, copies = self._count, 0
         self._seen[key] = number, rank, copies + 1
-        if "loss" in metrics and not is_stuck:
+        if trains and not is_stuck:
             self._ranks = copies + 1
             self._has_copied_losses |= is_repeat
         if len(self._seen) > _REMEMBERED:
@@ -190,15 +189,15 @@ class ConsoleParser:
         if kind is None or epoch is None or not 0 <= epoch < math.inf or is_scripts:
             self.remarks[OTHER_DICTS] += 1
             return None
-        if self._repeats.has_seen(printed, metrics):
+        if self._repeats.has_seen(printed, metrics, kind is Kind.LOSS):
             self.remarks[RANKS] += 1
             return None
         clue = Clue(kind, epoch)
         self._bars.note(clue, printed.wiped_bar)
-        self._add(clue, printed, metrics)
+        self._add(clue, printed)
         return metrics
 
-    def _add(self, clue: Clue, printed: Printed, metrics: dict[str, Any]) -> None:
+    def _add(self, clue: Clue, printed: Printed) -> None:
         if self._begins_job(clue):
             self._jobs.append(Job())
             self._last_loss, self._has_ended = None, False
@@ -210,7 +209,7 @@ class ConsoleParser:
         self._settings = {}
         self._has_ended |= clue.kind is Kind.SUMMARY
         if clue.kind is Kind.LOSS:
-            job.total, job.first_loss, self._last_loss = self._bars.total, job.first_loss or metrics, clue
+            job.total, self._last_loss = self._bars.total, clue
 
     def _begins_job(self, clue: Clue) -> bool:
         job, last = self._jobs[-1], self._last_loss
@@ -231,8 +230,8 @@ class ConsoleParser:
 def _kind(metrics: dict[str, Any]) -> Kind | None:
     if "step" in metrics or "total_flos" in metrics:  # the Trainer prints neither
         return None
-    if "loss" in metrics:
-        return Kind.LOSS if "learning_rate" in metrics else None
+    if "learning_rate" in metrics and any(key.endswith("loss") and not key.startswith("eval_") for key in metrics):
+        return Kind.LOSS
     if any(key.startswith("eval_") and key.endswith(("_loss", "_runtime")) for key in metrics):
         return Kind.EVALUATION
     return Kind.SUMMARY if "train_runtime" in metrics else None
@@ -277,4 +276,5 @@ FORMAT = Format(
     precision=Precision(relative=FOUR_DIGITS, epoch=TWO_DECIMALS),  # until each job gets its own
     is_appended=True,
     owns_side_files=False,
+    is_secondary=True,
 )

@@ -9,7 +9,8 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 import exporters
-from exporters.reader.runs.trails import Overlap
+from exporters.matching.compare import compare
+from exporters.reader.runs import attempts, chain
 
 BEGAN = 1_700_000_000
 
@@ -136,8 +137,8 @@ def test_no_coarse_value_stands_beside_a_finer_one(tmp_path):
 
 def test_a_sweep_is_not_compared_in_pairs(tmp_path, monkeypatch):
     compared = []
-    compare = Overlap.of
-    monkeypatch.setattr(Overlap, "of", lambda *trails: compared.append(1) or compare(*trails))
+    for module in (attempts, chain):
+        monkeypatch.setattr(module, "compare", lambda *sides: compared.append(1) or compare(*sides))
     for trial in range(60):
         entries = job(5, 5) + job(10, 30, shift=trial / 10, ends=True)
         save(tmp_path / f"trial-{trial}", entries[:4])

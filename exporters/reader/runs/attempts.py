@@ -1,0 +1,260 @@
+"""Gives each attempt, from an event file or console output, to its training. `matching.rules` decides."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from exporters.matching.arguments import Arguments, Folder
+from exporters.matching.compare import ENOUGH_STEPS, Timing, compare
+from exporters.matching.index import SampleIndex
+from exporters.matching.rules import Checkpoint, Evidence, Judgement, Verdict, judge
+from exporters.reader.runs.chain import Chain, oldest_first
+from exporters.reader.runs.files import Attempt, ParsedFile, RunFiles
+from exporters.reader.sources.locations import Location
+from exporters.support.wording import short_list
+
+_WRITER = re.compile(r"tfevents\.\d+\.(?P<host_and_process>.+\.\d+)\.\d+(\.gz)?$")
+_MOST_CANDIDATES = 4  # of those that the index finds
+
+
+class _Training:
+    """A run, while its attempts are being gathered."""
+
+    def __init__(self, run: RunFiles) -> None:
+        self.run = run
+        self.chain = Chain(run)
+        self.params = {**run.side.params, **run.head.trial_params} if self.chain.saved else run.head.params
+        self.arguments = Arguments(self.params)
+        self.attempts: list[Attempt] = []
+        self.candidates: list[ParsedFile] = []  # the attempts that share a value with its state
+        self.notices: list[str] = []
+
+    def add(self, attempt: Attempt) -> None:
+        self.attempts.append(attempt)
+        self.chain.add(attempt)
+        if attempt.file.params:
+            self.params = attempt.file.params | self.params
+            self.arguments = Arguments(self.params)
+
+    @property
+    def resumed_steps(self) -> list[int]:
+        """The first steps of the attempts that are known to be its own."""
+        return [*self._agreeing_first_steps, *(each.file.outline.first_step for each in self.attempts)]
+
+    @cached_property
+    def _agreeing_first_steps(self) -> list[int]:
+        """Of the later attempts, which have not had their turn yet."""
+        saved = self.chain.saved.points
+        later = (file for file in self.candidates if file.outline.first_step > saved.outline.first_step)
+        agreements = ((file.outline.first_step, compare(saved, file.history.points)) for file in later)
+        return [step for step, each in agreements if each.informative_steps and each.differs_at != step]
+
+    def checkpoint_before(self, file: ParsedFile, folder: Folder) -> Checkpoint:
+        ours, theirs = self.chain.outline, file.outline
+        interval = theirs.interval or ours.interval or ours.first_step
+        reach = max([ours.last_step, *(each.file.outline.last_step for each in self.attempts)])
+        if not interval + 1 < theirs.first_step <= reach + interval:
+            return Checkpoint.NONE
+        if folder is Folder.SAME:
+            return Checkpoint.KNOWN
+        planned = {each.history.fields.get("max_steps") for each in (self.run.head, file)}
+        if len(planned - {None}) > 1 or any(self._went_past(each, theirs.first_step) for each in self.attempts):
+            return Checkpoint.NONE
+        is_saved = theirs.first_step <= self.chain.saved.last_step
+        is_known = theirs.first_step in self.resumed_steps if is_saved else None not in planned
+        return Checkpoint.KNOWN if is_known else Checkpoint.POSSIBLE
+
+    def _went_past(self, attempt: Attempt, step: int) -> bool:
+        """Whether it trained this step and the one before, and those were not trained again."""
+        outline = attempt.file.outline
+        stands = outline.finished_at is not None or step <= self.chain.saved.last_step
+        survives = attempt.abandoned_at is None and step not in self.resumed_steps
+        return outline.first_step < step <= outline.last_step and stands and survives
+
+    def finished(self) -> RunFiles:
+        return replace(self.run, attempts=oldest_first(self.attempts), notices=(*self.run.notices, *self.notices))
+
+
+Judgements = dict[_Training, Judgement]
+
+
+class _Trainings:
+    def __init__(self, runs: Iterable[RunFiles], files: list[ParsedFile]) -> None:
+        self.all = [_Training(run) for run in runs]
+        self._homes: dict[ParsedFile, _Training] = {}
+        self._finished: dict[object, _Training] = {}  # by the process that finished it
+        self._in_folder: defaultdict[Location, list[_Training]] = defaultdict(list)
+        # For each file, how many values it shares with each training's state and with each other file.
+        self._hits: defaultdict[ParsedFile, Counter[_Training | ParsedFile]] = defaultdict(Counter)
+        index: SampleIndex[ParsedFile] = SampleIndex()
+        for file in files:
+            index.add(file, file.outline.samples, file.history.precision)
+        for training in self.all:
+            for folder in training.run.folders:
+                self._in_folder[folder].append(training)
+            saved = training.chain.saved
+            for file, hits in index.hits(saved.in_order(), saved.precision).items():
+                self._hits[file][training] = hits
+                training.candidates.append(file)
+        for other in files if len(files) > 1 else ():
+            for file, hits in index.hits(other.history.in_order(), other.history.precision).items():
+                self._hits[file][other] = self._hits[other][file] = max(hits, self._hits[file][other])
+
+    def place(self, file: ParsedFile) -> None:
+        outline = file.outline
+        if outline.first_step == outline.last_step and (ended := self._finished.get(_process_and_end(file))):
+            ended.add(Attempt(file, is_last_evaluation=True))
+            return
+        judged = self._judge(file, self._candidates(file))
+        if all(each.verdict <= Verdict.PROBABLY_SAME for each in judged.values()):
+            judged |= self._judge_as_resume(file)
+        home = _choose(file, judged)
+        if home is not None:
+            evidence = judged[home].evidence
+            home.add(Attempt(file, evidence.agreement.differs_at if evidence.differs_from_saved else None))
+        elif file.is_named:
+            home = self._begin_training(file, judged)
+        else:
+            for training, doubt in _doubts(judged).items():
+                training.notices.append(f"left out {file.label}, which may be of this training: {doubt}")
+            return
+        self._homes[file] = home
+        if outline.finished_at is not None and _WRITER.search(file.found.location.name):
+            self._finished[_process_and_end(file)] = home
+
+    def _begin_training(self, file: ParsedFile, judged: Judgements) -> _Training:
+        training = _Training(RunFiles((file,)))
+        if doubts := _doubts(judged):
+            others = short_list(each.run.head.label for each in doubts)
+            doubt = next(iter(doubts.values()))
+            training.notices.append(f"a separate run, though it may be of the training in {others}: {doubt}")
+        elif file.outline.begins_late and self.all:
+            training.notices.append(f"a separate run from step {file.outline.first_step}: no source leads up to it")
+        training.add(Attempt(file))
+        self.all.append(training)
+        return training
+
+    def _candidates(self, file: ParsedFile) -> list[_Training]:
+        hits: Counter[_Training] = Counter()
+        for owner, count in self._hits[file].items():
+            if training := owner if isinstance(owner, _Training) else self._homes.get(owner):
+                hits[training] = max(hits[training], count)
+        likeliest = [training for training, _ in hits.most_common(_MOST_CANDIDATES)]
+        return list(dict.fromkeys([*likeliest, *self._in_folder.get(_output_folder(file), ())]))
+
+    def _judge(self, file: ParsedFile, trainings: Iterable[_Training]) -> Judgements:
+        return {each: judge(self._evidence(each, file), each.run.head.label, file.label) for each in trainings}
+
+    def _judge_as_resume(self, file: ParsedFile) -> Judgements:
+        """An attempt that shares no value with any training may still have begun at a checkpoint of one."""
+        judged = {}
+        is_fresh_start = file.outline.interval is not None and not file.outline.begins_late
+        for training in () if is_fresh_start else self.all:
+            if (checkpoint := training.checkpoint_before(file, self._folder(training, file))) is not Checkpoint.NONE:
+                evidence = replace(self._evidence(training, file), checkpoint=checkpoint)
+                judged[training] = judge(evidence, training.run.head.label, file.label)
+        return judged
+
+    def _evidence(self, training: _Training, file: ParsedFile) -> Evidence:
+        agreement = compare(training.chain.points, file.history.points)
+        return Evidence(
+            agreement,
+            training.chain.outline,
+            file.outline,
+            training.arguments.differing(Arguments(file.params)),
+            self._folder(training, file),
+            saved_step=training.chain.saved.last_step,
+            resumed_steps=() if agreement.differs_at is None else training.resumed_steps,
+        )
+
+    def _folder(self, training: _Training, file: ParsedFile) -> Folder:
+        """Where an event file really lies says more than the text of `output_dir`, which many runs share."""
+        if file.history.format.has_wall_clock:
+            if any(each.found.location == file.found.location for each in training.run.files):
+                return Folder.SAME
+            folders, own = training.run.folders if training.chain.saved else (), _output_folder(file)
+            if any(_lies_in(file.found.location, folder) for folder in folders):
+                return Folder.SAME
+            if own in self._in_folder and folders and not any(_lies_in(folder, own) for folder in folders):
+                return Folder.DIFFERENT
+        return training.arguments.folder(Arguments(file.params))
+
+
+def with_attempts(runs: list[RunFiles], files: list[ParsedFile]) -> list[RunFiles]:
+    """A file that the user named, and that is of no run, makes a run of its own."""
+    idle = [RunFiles((file,)) for file in files if not file.history and file.is_named]
+    files = [file for file in files if file.history]
+    if not files:
+        return runs + idle
+    trainings = _Trainings(runs, files)
+    for file in sorted(files, key=_order_of_placing):
+        trainings.place(file)
+    return [each.finished() for each in trainings.all] + idle
+
+
+def _order_of_placing(file: ParsedFile) -> tuple[object, ...]:
+    """Each attempt after the one that it resumes. Of the copies of one attempt, the first names the run."""
+    outline, digits = file.outline, file.history.precision.relative
+    is_finished, age = outline.finished_at is not None, file.first_time_ms or file.modified
+    return outline.first_step, outline.interval is None, not file.is_named, digits, is_finished, age, file.label
+
+
+def _choose(file: ParsedFile, judged: Judgements) -> _Training | None:
+    """The best candidate. None if there is a rival, unless the choice between them changes no point."""
+
+    def rank(training: _Training) -> tuple[object, ...]:
+        verdict, evidence = judged[training].verdict, judged[training].evidence
+        is_same_process, informative = evidence.agreement.timing is Timing.SAME, evidence.agreement.informative_steps
+        return verdict, is_same_process, informative, evidence.folder is Folder.SAME, _closeness(file, training)
+
+    best = max(judged, key=rank, default=None)
+    if best is None or judged[best].verdict <= Verdict.PROBABLY_SAME:
+        return None
+    evidence = judged[best].evidence
+    rivals = [each for each in judged if each is not best and rank(each) == rank(best)]
+    if not evidence.agreement.informative_steps and evidence.folder is not Folder.SAME:
+        rivals = [each for each in judged if each is not best and judged[each].verdict is not Verdict.OTHER]
+    is_abandoned = all(judged[each].evidence.differs_from_saved for each in (best, *rivals))
+    # Two branches of a training share the attempt that they began with.
+    return best if not rivals or is_abandoned or evidence.agreement.timing is Timing.SAME else None
+
+
+def _doubts(judged: Judgements) -> dict[_Training, str]:
+    """The trainings that a file may be of, though it joined none, each with the reason."""
+    fitting = [each for each in judged if judged[each].verdict > Verdict.PROBABLY_SAME]
+    if fitting:
+        return dict.fromkeys(fitting, "it fits several trainings, and nothing says which")
+    return {
+        training: each.reason
+        for training, each in judged.items()
+        if each.verdict is Verdict.PROBABLY_SAME
+        or (each.rule.name == "diverges" and each.evidence.agreement.informative_steps >= ENOUGH_STEPS)
+    }
+
+
+def _closeness(file: ParsedFile, training: _Training) -> int:
+    """How many folders an event file's path shares with the training's. Console output is saved anywhere."""
+    paths = [file.found.location.path.split("/"), training.run.head.found.location.path.split("/")]
+    return len(os.path.commonprefix(paths)) if file.history.format.has_wall_clock else 0
+
+
+def _output_folder(file: ParsedFile) -> Location:
+    """By default the Trainer writes an event file to `output_dir/runs/DATE_HOST`."""
+    folder = file.found.location.parent
+    return next((each.parent for each in (folder, folder.parent) if each.name == "runs"), folder)
+
+
+def _lies_in(location: Location, folder: Location) -> bool:
+    return location.path.startswith((f"{folder.path}/", f"{folder.path}{os.sep}"))
+
+
+def _process_and_end(file: ParsedFile) -> object:
+    """The callback closes its file when training ends, so the same process opens another for a last evaluation."""
+    location = file.found.location
+    writer = _WRITER.search(location.name)
+    return location.parent, writer and writer["host_and_process"], file.outline.last_step
