@@ -31,7 +31,7 @@ class Agreement:
     first_step: int | None = None  # the first and the last at which a measured value agrees, even a 0
     last_step: int | None = None
     informative_steps: int = 0  # at which such a value is finite, not 0 and not stuck; counted up to ENOUGH_STEPS
-    has_exact_pair: bool = False  # past step 1, two values of many digits agree at one step
+    has_exact_pair: bool = False  # past step 1, two such values agree at one step, one of them of many digits
     diverges_at: int | None = None  # the first step at which a value other than a timing differs
     schedule_differs: bool = False  # the epoch or the learning rate is among those values
     timing: Timing = Timing.UNKNOWN  # at the first step where both have one
@@ -128,8 +128,9 @@ def _compare_step(
         if found.informative_steps < ENOUGH_STEPS:
             new = [pair for pair in measured.items() if is_informative(pair[1]) and pair not in seen]
             seen.update(new)
+            values = {value for _, value in new}
             found.informative_steps += bool(new)
-            found.has_exact_pair |= step > 1 and len({value for _, value in new if has_many_digits(value)}) > 1
+            found.has_exact_pair |= step > 1 and len(values) > 1 and any(map(has_many_digits, values))
     runtimes = [agree("", one, two, precision) for one in _runtimes(mine) for two in _runtimes(other)]
     found.summaries_differ |= bool(runtimes) and not any(runtimes)
     if SeriesKind.TIMING in differing and found.timing_differs_at is None:

@@ -93,7 +93,7 @@ def _read_head(location: Location) -> _Head:
         is_whole_file = next(events, None) is None and not file.read(1)
     outline = head.points.outline
     trains = any(training_keys(entry.keys) for entry in head.entries)
-    is_evaluation = is_whole_file and outline.first_step == outline.last_step and not trains
+    is_evaluation = is_whole_file and outline.first_step == outline.last_step >= 0 and not trains
     return _Head(outline, is_evaluation, "arguments" in head.fields and bool(head))
 
 

@@ -17,8 +17,8 @@ from exporters.reader.formats.state_bytes import Differs, HistoryBytes, StateByt
 from exporters.reader.formats.text import refuse_lookalikes
 from exporters.reader.history import History, Scan, UnrelatedFile, part_of, promote_closings
 from exporters.reader.limits import CutShort, Malformed
-from exporters.reader.sources.failures import open_consistently, reading
 from exporters.reader.restarts import Restart, find_restarts, last_branch
+from exporters.reader.sources.failures import open_consistently, reading
 from exporters.reader.sources.locations import Location
 from exporters.support.log import logger
 from exporters.support.spool import Spool, SpooledEntries

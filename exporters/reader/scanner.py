@@ -170,16 +170,21 @@ class Scanner:
                 progress(len(loaded), len(files))
         for file in files:
             look.add(file, loaded[file], is_guess=file.location in guesses)
+        return self._with_secondary_sources(look, event_files)
+
+    def _with_secondary_sources(self, look: _Look, event_files: list[SourceFile]) -> _Look:
+        """Console output needs the checkpoints for its steps, and the search for event files needs both."""
         if any(history.format is console.FORMAT for history in look.histories.values()):
             from exporters.reader.formats.console.placing import place_printed  # other sources need not wait for it
 
-            look.attempts, look.unplaced = place_printed(look.histories, self._params)
-        if known := [part for file, history in look.histories.items() for part in look.parts_of(file, history)]:
-            look.event_files = self._event_search.read(event_files, known, Spool())
-        if look.event_files.read:
-            look.files |= look.event_files.read
-            look.unread = [each for each in look.unread if not each.has_event_files]
-        return look
+            attempts, unplaced = place_printed(look.histories, self._params)
+            look = replace(look, attempts=attempts, unplaced=unplaced)
+        known = [part for file, history in look.histories.items() for part in look.parts_of(file, history)]
+        if not known:
+            return look
+        found = self._event_search.read(event_files, known, Spool())
+        unread = [each for each in look.unread if not (each.has_event_files and found.read)]
+        return replace(look, files=look.files | found.read, unread=unread, event_files=found)
 
     def _runs(self, look: _Look) -> Scan:
         sides = read_side_files(_listings_beside(look.histories))

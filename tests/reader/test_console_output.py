@@ -5,8 +5,8 @@ import pytest
 
 from exporters.reader import scanner
 from exporters.reader.formats.console import placing
-from exporters.reader.runs.clock import Anchor
 from exporters.reader.formats.console.placing import place_printed
+from exporters.reader.runs.clock import Anchor
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -15,6 +14,7 @@ from exporters.matching.index import SampleIndex
 from exporters.matching.rules import Checkpoint, Evidence, Judgement, Verdict, judge
 from exporters.reader.runs.chain import Chain, oldest_first
 from exporters.reader.runs.files import Attempt, ParsedFile, RunFiles
+from exporters.reader.runs.folders import upwards
 from exporters.reader.sources.locations import Location
 from exporters.support.wording import short_list
 
@@ -58,8 +58,10 @@ class _Training:
         ours, theirs = self.chain.outline, file.outline
         interval = theirs.interval or ours.interval or ours.first_step
         reach = max([ours.last_step, *(each.file.outline.last_step for each in self.attempts)])
-        if not interval + 1 < theirs.first_step <= reach + interval:
+        if theirs.first_step <= interval + 1:
             return Checkpoint.NONE
+        if theirs.first_step > reach + interval:
+            return Checkpoint.KNOWN if self._lost_steps_before(file, folder) else Checkpoint.NONE
         if folder is Folder.SAME:
             return Checkpoint.KNOWN
         planned = {each.history.fields.get("max_steps") for each in (self.run.head, file)}
@@ -69,11 +71,17 @@ class _Training:
         is_known = theirs.first_step in self.resumed_steps if is_saved else None not in planned
         return Checkpoint.KNOWN if is_known else Checkpoint.POSSIBLE
 
+    def _lost_steps_before(self, file: ParsedFile, folder: Folder) -> bool:
+        """Whether a logger died, and this later attempt wrote to the very same output folder."""
+        earlier = (each.file for each in self.attempts if 0 < each.file.first_time_ms < file.first_time_ms)
+        is_beside = any(_output_folder(each) == _output_folder(file) for each in earlier)
+        return is_beside and folder is Folder.SAME and self.chain.outline.finished_at is None
+
     def _went_past(self, attempt: Attempt, step: int) -> bool:
         """Whether it trained this step and the one before, and those were not trained again."""
         outline = attempt.file.outline
         stands = outline.finished_at is not None or step <= self.chain.saved.last_step
-        survives = attempt.abandoned_at is None and step not in self.resumed_steps
+        survives = (attempt.abandoned_at is None or step < attempt.abandoned_at) and step not in self.resumed_steps
         return outline.first_step < step <= outline.last_step and stands and survives
 
     def finished(self) -> RunFiles:
@@ -177,10 +185,10 @@ class _Trainings:
         if file.history.format.has_wall_clock:
             if any(each.found.location == file.found.location for each in training.run.files):
                 return Folder.SAME
-            folders, own = training.run.folders if training.chain.saved else (), _output_folder(file)
-            if any(_lies_in(file.found.location, folder) for folder in folders):
+            folders, own = training.run.folders if training.chain.saved else set(), _output_folder(file)
+            if not folders.isdisjoint(upwards(file.found.location)):
                 return Folder.SAME
-            if own in self._in_folder and folders and not any(_lies_in(folder, own) for folder in folders):
+            if own in self._in_folder and folders and not any(own in upwards(folder) for folder in folders):
                 return Folder.DIFFERENT
         return training.arguments.folder(Arguments(file.params))
 
@@ -239,18 +247,14 @@ def _doubts(judged: Judgements) -> dict[_Training, str]:
 
 def _closeness(file: ParsedFile, training: _Training) -> int:
     """How many folders an event file's path shares with the training's. Console output is saved anywhere."""
-    paths = [file.found.location.path.split("/"), training.run.head.found.location.path.split("/")]
-    return len(os.path.commonprefix(paths)) if file.history.format.has_wall_clock else 0
+    shared = set(upwards(file.found.location)) & set(upwards(training.run.head.found.location))
+    return len(shared) if file.history.format.has_wall_clock else 0
 
 
 def _output_folder(file: ParsedFile) -> Location:
     """By default the Trainer writes an event file to `output_dir/runs/DATE_HOST`."""
     folder = file.found.location.parent
     return next((each.parent for each in (folder, folder.parent) if each.name == "runs"), folder)
-
-
-def _lies_in(location: Location, folder: Location) -> bool:
-    return location.path.startswith((f"{folder.path}/", f"{folder.path}{os.sep}"))
 
 
 def _process_and_end(file: ParsedFile) -> object:

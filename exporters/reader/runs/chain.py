@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
-from itertools import chain
+from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any
 
@@ -214,9 +214,14 @@ class Chain:
     def _notices(self, history: History, files: list[ParsedFile], left_out: Counter[str]) -> Iterator[str]:
         saved, names = self.saved, short_list(dict.fromkeys(file.found.location.name for file in files))
         if saved and files:
-            yield f"{count(len(history) - len(saved), 'entry', 'entries')} after step {saved.last_step} came from {names}"
+            added = count(len(history) - len(saved), "entry", "entries")
+            yield f"{added} after step {saved.last_step} came from {names}"
         elif len(files) > 1:
             yield f"its entries came from {names}"
+        for earlier, later in pairwise(sorted([saved.last_step, *self._sources])):
+            interval = self._sources[later].outline.interval
+            if earlier >= 0 and interval and later == self._sources[later].outline.first_step > earlier + interval:
+                yield f"no file has its entries between steps {earlier} and {later}"
         if self._trained_again:
             yield f"left out the steps of {short_list(self._trained_again)} that were trained again"
         for label, entries in left_out.items():
