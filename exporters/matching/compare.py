@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import compress
+from typing import Any
 
 from exporters.matching.points import Points, by_step
 from exporters.matching.values import SeriesKind, agree, has_many_digits, is_informative, kind_of, training_keys
@@ -72,7 +73,8 @@ def entries_agree(one: Entry, other: Entry, precision: Precision) -> bool:
     keys, in_one, in_other, kinds = _shared(one.keys, other.keys)
     if not kinds & {SeriesKind.MEASURED, SeriesKind.TIMING}:
         return False
-    ours, theirs = list(compress(one.values, in_one)), list(compress(other.values, in_other))
+    ours: list[Any] = list(compress(one.values, in_one))
+    theirs: list[Any] = list(compress(other.values, in_other))
     try:  # `agree` would say the same of an event file's values, one at a time
         if ours == theirs or (not precision.is_exact and array("f", ours) == array("f", theirs)):
             return True
@@ -145,7 +147,7 @@ def _compare_step(
 
 def _numbers(entries: list[Entry]) -> dict[str, list[Value]]:
     """Without the summary and the evaluations after it, which are gone if a run is trained further."""
-    numbers = defaultdict(list)
+    numbers: defaultdict[str, list[Value]] = defaultdict(list)
     for entry in entries:
         for key, value in zip(entry.keys, entry.values) if not (entry.closing or entry.summary) else ():
             if not isinstance(value, str):

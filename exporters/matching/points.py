@@ -83,7 +83,8 @@ class Points:
 
 def by_step(entries: Iterable[Entry], first_step: int = 0) -> Iterator[tuple[int, list[Entry]]]:
     """The steps rise: where a history goes back, its entries are passed over until it is further than before."""
-    step, group = first_step, []
+    step = first_step
+    group: list[Entry] = []
     for entry in entries:
         if entry.step > step:
             if group:

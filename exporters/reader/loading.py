@@ -73,7 +73,7 @@ def _parse(location: Location, spool: Spool, salvage: bool, known: _Resumable | 
 
 
 def _format(location: Location, head: bytes) -> Format:
-    format = format_of(head)
+    format = format_of(head, location.plain_name)
     if not format.recognises(head):
         refuse_lookalikes(head)
         if is_namesake(location.plain_name, head):

@@ -1,5 +1,7 @@
 """The formats that a history comes in. To add one, write a module with a `Format` and list it here."""
 
+import re
+
 from exporters.reader.formats import console, event_file, history_lines, log_file, state_file
 from exporters.reader.formats.contract import Format
 
@@ -11,11 +13,13 @@ FORMATS = (
     console.FORMAT,
 )  # asked in this order
 LOG_NAMES = tuple(name for each in FORMATS if each.is_appended for name in each.file_names)
+_JOB_OUTPUT = re.compile(r"\.(out|err|log|[oe]\d+|\d+)$")  # as Slurm, PBS and LSF name it
 
 
-def format_of(head: bytes) -> Format:
-    """A file that no format recognises goes to the state file's parser, which says what is wrong with it."""
-    return next((each for each in FORMATS if each.recognises(head)), state_file.FORMAT)
+def format_of(head: bytes, name: str) -> Format:
+    """A file that no format recognises goes by its name to a parser, which says what is wrong with it."""
+    by_name = console.FORMAT if _JOB_OUTPUT.search(name) else state_file.FORMAT
+    return next((each for each in FORMATS if each.recognises(head)), by_name)
 
 
 def is_namesake(name: str, head: bytes) -> bool:

@@ -67,7 +67,7 @@ def _begins(file: ParsedFile, members: list[ParsedFile]) -> bool:
 
 def _runtimes(history: History) -> dict[int, set[object]]:
     """Of its summaries, by step."""
-    runtimes = defaultdict(set)
+    runtimes: defaultdict[int, set[object]] = defaultdict(set)
     for entry in (closing.entry for closing in history.closings if closing.entry.summary):
         runtimes[entry.step].add(entry.metrics.get("train_runtime"))
     return dict(runtimes)

@@ -163,11 +163,6 @@ class ConsoleParser:
             elif metrics := self._entry(found):
                 number += 1
                 yield Logged({**metrics, "step": number})
-        if not number:
-            raise Malformed(
-                "it is no Trainer state, and as console output it holds no entry such as {'loss': ...};"
-                " the Trainer prints those to standard output, which may be in another file"
-            )
 
     def _see_bar(self, bar: Bar) -> None:
         if bar == (0, self._bars.total):

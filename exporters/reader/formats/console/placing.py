@@ -24,6 +24,11 @@ from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.failures import reading
 from exporters.support.spool import Spool
 
+_NO_ENTRY = (
+    "it is no Trainer state, and as console output it holds no entry such as {'loss': ...}: the job may have ended"
+    " before its first, or its standard output may be in another file"
+)
+
 
 class _Checkpoint:
     def __init__(self, history: History) -> None:
@@ -78,6 +83,12 @@ def place_printed(
     for file, whole in printed.items():
         if file.root is not None:
             errors.append(SourceError(file.location.label, "it holds console output, which is read only when named"))
+            continue
+        if not whole and any(files.values()):  # a job that was killed before its first entry
+            placed[file].append(whole)
+            continue
+        if not whole:
+            errors.append(SourceError(file.location.label, _NO_ENTRY))
             continue
         jobs, entries = whole.fields[JOBS], whole.in_order()
         for number, job in enumerate(jobs, 1):
