@@ -133,7 +133,7 @@ def _left_by_another_writer(differences: Differences, sent: Iterable[Entry]) -> 
 
 
 def _with_other_writer(ours: RunRecord, theirs: RunRecord) -> RunRecord:
-    """Incomplete, since the other export may not end well: the next one reads the points."""
+    """A record that covers both exports. It is incomplete, since the other may fail, so the next reads the points."""
     return replace(
         ours,
         complete=False,

@@ -115,7 +115,7 @@ class _RunFiles:
         return digest.hexdigest()
 
     def _send(self, file: Attachment) -> None:
-        """From a copy, so that what is checked, what is sent and what is noted are the same bytes."""
+        """Uploads a copy of the file, so that what is checked, what is sent and what is noted are the same bytes."""
         copy, digest = self._scratch / file.name.rpartition("/")[2], hashlib.sha256()
         try:
             with copy.open("wb") as writer:

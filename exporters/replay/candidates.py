@@ -130,7 +130,7 @@ class Family:
             return iter(list(self._filed))
 
     def file(self, run: TrackerRun) -> None:
-        """Again whenever its record or its name has changed."""
+        """Adds a run to the indexes. Call it again whenever its record or its name has changed."""
         id_prefix = run.record.id_prefix or run.stored.id[:ID_PREFIX_DIGITS]
         name = None if run.stored.deleted else run.stored.name
         with self._lock:

@@ -19,7 +19,7 @@ def companion_name(run_name: str, axis: str) -> str:
 
 
 def companion(run: Run, axis: str, name: str, copy: int, own_charts: bool) -> Run:
-    """Its steps must not depend on which file gave an entry, so entries that a log cannot place are left out."""
+    """The run with `axis` for its steps. Entries whose place a log has rounded are left out until a state has them."""
     trusts_logs = not run.precision.is_coarse and (axis != "epoch" or not _has_rounded_epochs(run))
 
     def along_axis(entries: Iterable[Entry]) -> Iterator[Entry]:

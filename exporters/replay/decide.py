@@ -115,14 +115,14 @@ def _append(job: Job, match: Match, backend: Backend) -> Decision | Outcome:
 
 
 def _doubles_left(match: Match) -> str | None:
-    """An interrupted run that two writers spoilt is never called complete, so a retry cannot hide that."""
+    """A sentence on the points that an incomplete run has twice. A retry must not call such a run complete."""
     is_in_doubt = not (match.record.complete or match.record.live)  # the callbacks themselves log some points twice
     slots = match.differences.doubled_slots() if match.differences and is_in_doubt else ()
     return describe(Fault.doubled(name, step) for name, step in slots)
 
 
 def _is_logged_to_again(job: Job, match: Match) -> bool:
-    """As when a repaired training is resumed."""
+    """Whether a repaired run's own logger is writing to it, as when its training is resumed."""
     record = match.record
     live = job.live.listing.behind(match.target.stored) if job.live and record.live else None
     if live is None or not is_being_written(live, record.claim.entry_count):

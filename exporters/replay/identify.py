@@ -57,7 +57,7 @@ class Match:
 
     @property
     def is_doubtful(self) -> bool:
-        """The run went on without the source's last loss, and no checksum shows that the loss is the run's."""
+        """Whether the source may be another branch: the run went on without its last loss, which no checksum covers."""
         differences = self.differences
         if not (differences and (losses := differences.main_series)):
             return False

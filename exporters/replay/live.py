@@ -44,54 +44,46 @@ def is_being_written(live: LiveRun, entry_count: int) -> bool:
     return time.time() * 1000 - last_ms < quiet_ms
 
 
-class _Index:
-    """Live runs by what came with the listing, so that a source is held against few of them."""
-
-    def __init__(self, runs: list[LiveRun]) -> None:
-        self.arguments = {live: Arguments(live.stored.details.params) for live in runs}
-        self.last_steps = {live: max((point.step for point in live.samples), default=-1) for live in runs}
-        self.by_name: defaultdict[str, list[LiveRun]] = defaultdict(list)
-        self.by_folder: defaultdict[str, list[LiveRun]] = defaultdict(list)
-        self.by_sample: SampleIndex[LiveRun] = SampleIndex()
-        for live in runs:
-            self.by_name[live.stored.name].append(live)
-            self.by_folder[self.arguments[live].output_dir].append(live)
-            # At any step, since not every tracker tells the step of a series' last value.
-            samples = [Sample(None, each.name, float(each.value)) for each in _informative_samples(live)]
-            self.by_sample.add(live, samples[:_MOST_SAMPLES], LOGGED_LIVE)
-
-
 def _informative_samples(live: LiveRun) -> list[Point]:
-    """The losses first, since a filter or a short log is least likely to lack them."""
+    """The samples that other trainings are unlikely to share. Losses first, since even the briefest log has those."""
     found = [each for each in live.samples if kind_of(each.name) is SeriesKind.MEASURED and is_informative(each.value)]
     return sorted(found, key=lambda each: (not each.name.endswith("loss"), not has_many_digits(each.value)))
 
 
 class LiveListing:
-    """A tracker's live runs, listed once a command. Safe for threads."""
+    """A tracker's live runs, indexed by what their listing shows so that a source is held against few of them.
+
+    Listed once a command, when `all` is first called. Safe for threads.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.arguments: dict[LiveRun, Arguments] = {}
+        self.last_steps: dict[LiveRun, int] = {}
+        self.by_name: defaultdict[str, list[LiveRun]] = defaultdict(list)
+        self.by_folder: defaultdict[str, list[LiveRun]] = defaultdict(list)
+        self.by_sample: SampleIndex[LiveRun] = SampleIndex()
         self._lock = threading.Lock()
         self._series: dict[tuple[LiveRun, str], Series] = {}
-
-    @cached_property
-    def _runs(self) -> list[LiveRun] | None:
-        offered = self.backend.live_runs() if isinstance(self.backend, WithLiveRuns) else None
-        return None if offered is None else list(offered)
-
-    @cached_property
-    def _index(self) -> _Index:
-        return _Index(self._runs or [])
 
     def all(self) -> list[LiveRun] | None:
         """None if the backend cannot see them."""
         with self._lock:
             return self._runs
 
-    def index(self) -> _Index:
-        with self._lock:
-            return self._index
+    @cached_property
+    def _runs(self) -> list[LiveRun] | None:
+        offered = self.backend.live_runs() if isinstance(self.backend, WithLiveRuns) else None
+        runs = None if offered is None else list(offered)
+        for live in runs or ():
+            self.arguments[live] = Arguments(live.stored.details.params)
+            self.last_steps[live] = max((point.step for point in live.samples), default=-1)
+            self.by_name[live.stored.name].append(live)
+            self.by_folder[self.arguments[live].output_dir].append(live)
+            # At any step, since not every tracker tells the step of a series' last value.
+            samples = [Sample(None, each.name, float(each.value)) for each in _informative_samples(live)]
+            self.by_sample.add(live, samples[:_MOST_SAMPLES], LOGGED_LIVE)
+        return runs
 
     def behind(self, stored: StoredRun) -> LiveRun | None:
         return next((live for live in self.all() or () if live.stored.id == stored.id), None)
@@ -274,23 +266,23 @@ class LiveSearch:
         """Those that are worth a request, the likeliest first."""
         if not (listed := self.listing.all()):
             return {}
-        run, index, folder = self._run, self.listing.index(), self._arguments.output_dir
-        hits = index.by_sample.hits(self._source.unfiltered_entries(), run.precision)
-        near = [*hits, *index.by_name.get(run.name, ()), *(index.by_folder.get(folder, ()) if folder else ())]
+        run, listing, folder = self._run, self.listing, self._arguments.output_dir
+        hits = listing.by_sample.hits(self._source.unfiltered_entries(), run.precision)
+        near = [*hits, *listing.by_name.get(run.name, ()), *(listing.by_folder.get(folder, ()) if folder else ())]
         if not run.finished:  # one that goes further may have none of its last values in the source
-            unplaced = index.by_folder.get("", []) if folder else listed
-            near += [live for live in unplaced if index.last_steps[live] > run.stats.last_step]
-        found = [(live, signs) for live in dict.fromkeys(near) if (signs := self._signs(live, hits[live], index))]
+            unplaced = listing.by_folder.get("", []) if folder else listed
+            near += [live for live in unplaced if listing.last_steps[live] > run.stats.last_step]
+        found = [(live, signs) for live in dict.fromkeys(near) if (signs := self._signs(live, hits[live]))]
         return dict(sorted(found, key=lambda pair: (pair[1], -abs(pair[0].start_ms - run.start_ms)), reverse=True))
 
-    def _signs(self, live: LiveRun, hits: int, index: _Index) -> _Signs | None:
-        run, folder = self._run, self._arguments.folder(index.arguments[live])
+    def _signs(self, live: LiveRun, hits: int) -> _Signs | None:
+        run, folder = self._run, self._arguments.folder(self.listing.arguments[live])
         steps = [point.step for point in live.samples if point.name in self._measured_keys]
         has_our_name = folder is Folder.UNKNOWN and live.stored.name == run.name
         goes_further = folder is not Folder.DIFFERENT and max(steps, default=-1) > run.stats.last_step
         if not (steps and (hits or folder is Folder.SAME or has_our_name or (goes_further and not run.finished))):
             return None
-        if differing := self._arguments.differing(index.arguments[live]):
+        if differing := self._arguments.differing(self.listing.arguments[live]):
             judge(Evidence(Agreement(), Outline(), Outline(), differing), run.name, f"live run {live.stored.id}")
             return None
         summary_name = self._source.name_of("train_loss")
@@ -321,6 +313,6 @@ class LiveSearch:
             agreement,
             ours.outline,
             theirs.outline,
-            folder=self._arguments.folder(self.listing.index().arguments[live]),
+            folder=self._arguments.folder(self.listing.arguments[live]),
             is_superseded=bool(latest and agreement.differs_at is None and compare(ours, latest).diverges_at),
         )

@@ -157,14 +157,14 @@ def _date_notices(run: Run, held: RunRecord, record: RunRecord) -> list[str]:
 
 
 def _with_held_clock(details: Details, held: Details) -> Details:
-    """Points keep their times, so what those rest on stays too."""
+    """Keeps the result `clock`, which says where the run's times came from, since its points keep those times."""
     if "clock" not in held.results:
         return details
     return replace(details, results={**details.results, "clock": held.results["clock"]})
 
 
 def _without_needless_results(details: Details, match: Match, appends: bool) -> Details:
-    """The first release stored no `finite` and took an early stop for unfinished. Its runs get only what is news."""
+    """Rewrites no run of the first release only because that stored no `finite`, or called an early stop unfinished."""
     run, held = match.source.run, match.target.stored.details.results
     is_newest = TrainingProgress.of(run) >= match.record.progress
     is_frozen = bool(match.source.backend.capabilities.append_refusal)
@@ -188,7 +188,7 @@ def _merge_details(held: Details, wanted: Details, is_newest: bool, notices: lis
 
 
 def _add_details(held: Details, wanted: Details, has_gone_further: bool, notices: list[str]) -> Details:
-    """A live run keeps what it has. Its logger spelled the params in its own way, so no difference there is news."""
+    """A live run keeps what it has. Its logger spelled the params in its own way, so those differ without a notice."""
     if kept := [key for key, value in wanted.tags.items() if held.tags.get(key, value) != value]:
         notices.append(f"a run that was logged live keeps its tag {short_list(kept)}")
     results = {**held.results, **wanted.results} if has_gone_further else {**wanted.results, **held.results}
@@ -196,7 +196,7 @@ def _add_details(held: Details, wanted: Details, has_gone_further: bool, notices
 
 
 def _with_room(held: Details, wanted: Details, capabilities: Capabilities, notices: list[str]) -> Details:
-    """What a live run has already counts against the tracker's limits."""
+    """As many of the wanted details as the tracker's limits allow, beside those that a live run has already."""
     left_out: list[str] = []
 
     def fitting(fields: Mapping[str, Any], there: Mapping[str, Any], most: int | None, used: int) -> dict[str, Any]:

@@ -60,7 +60,7 @@ class ProjectedRun:
         return self._project(self.run.entries)
 
     def unfiltered_entries(self) -> Iterator[Entry]:
-        """What a filter keeps out of the tracker can still show that a run there is another one."""
+        """With the series that a filter keeps out, since those can still show that a tracker's run is another one."""
         return self._project(self.run.unfiltered or self.run.entries)
 
     def closing_points(self) -> Iterator[Point]:
@@ -85,7 +85,7 @@ class ProjectedRun:
 
 
 def unusual_names(names: Mapping[str, str]) -> dict[str, str]:
-    """Those that the record has to remember."""
+    """The names that differ from the tracker's usual ones, which the record has to remember."""
     return {key: name for key, name in names.items() if HIDDEN in key or not _is_plain(key, name)}
 
 

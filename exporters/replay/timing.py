@@ -69,7 +69,7 @@ def _own_clock(run: Run, from_step: int) -> ClockSpan:
 
 
 def _ending_at(run: Run, record: RunRecord) -> ClockSpan:
-    """For a record that says only when its last step was."""
+    """A clock by which the run's last held step falls at its end, for a record that has no clock."""
     held_until_ms = max((entry.time_ms for entry in run.entries if entry.step <= record.last_step), default=0)
     return _own_clock(run, 0)._replace(origin_ms=record.end_ms - max(held_until_ms - run.start_ms, 0))
 
