@@ -13,6 +13,7 @@ import zipfile
 from pathlib import Path
 
 import google_crc32c
+import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.types_pb2 import DT_STRING
 
@@ -75,6 +76,16 @@ def summary(step, runtime=612.3456):
 
 def curve(history, key):
     return [(step, metrics[key]) for step, metrics in history if key in metrics]
+
+
+def approximate_curve(history, key):
+    """Equal to one that was stored as float32."""
+    return [(step, pytest.approx(value)) for step, value in curve(history, key)]
+
+
+def days_late(runs):
+    """0 for each run that an event file from START dates. The others are dated by their files, which are new."""
+    return [round((run.start_ms / 1000 - START) / DAY) for run in runs]
 
 
 def training_args(**changed):

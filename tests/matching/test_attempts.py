@@ -1,0 +1,72 @@
+"""A training is a chain of attempts, and a later one overrides the earlier ones from its first step."""
+
+from helpers import series, statuses
+from trainer_files import (
+    DAY,
+    START,
+    approximate_curve,
+    attempt,
+    days_late,
+    summary,
+    unrelated,
+    write_console,
+    write_events,
+    write_state,
+)
+
+import exporters
+
+
+def assert_exported_as_one_run(tensorboard, sources, history):
+    assert statuses(tensorboard.export(sources)) == ["created"]
+    assert tensorboard.only_run().series["train/loss"] == approximate_curve(history, "loss")
+
+
+def test_a_preempted_job_whose_last_steps_were_trained_again(tensorboard):
+    first, second = attempt(0, 70), attempt(50, 100, variant=1) + summary(100)
+    write_state("out", first[:5] + second)
+    outputs = [write_console("slurm-1.out", first), write_console("slurm-2.out", second)]
+    assert_exported_as_one_run(tensorboard, ["out", *outputs], first[:5] + second)
+
+
+def test_a_job_that_begins_after_the_last_checkpoint(tensorboard):
+    write_state("out/checkpoint-50", attempt(0, 50))
+    outputs = [write_console("slurm-1.out", attempt(0, 50)), write_console("slurm-2.out", attempt(50, 90))]
+    assert_exported_as_one_run(tensorboard, ["out", *outputs], attempt(0, 90))
+
+
+def test_two_resumes_from_one_checkpoint(tensorboard):
+    attempts = [attempt(0, 50), attempt(50, 80, variant=1), attempt(50, 100, variant=2) + summary(100)]
+    files = [write_events(f"out/runs/{number}", each, START + number * DAY) for number, each in enumerate(attempts)]
+    assert_exported_as_one_run(tensorboard, files, attempts[0] + attempts[2])
+
+
+def test_a_last_job_with_one_entry(tensorboard):
+    first, second = attempt(0, 90), attempt(90, 100) + summary(100)
+    write_state("out/checkpoint-100", first + second[:1])
+    files = [write_events("out/runs/a", first), write_events("out/runs/b", second, START + DAY)]
+    assert_exported_as_one_run(tensorboard, ["out", *files], first + second)
+
+
+def test_a_run_from_console_output_is_dated_by_its_event_file():
+    write_state("all/other", attempt(0, 30, variant=99), output_dir="other")
+    write_events("all/out/runs/a", attempt(0, 70))
+    runs = exporters.read(["all", write_console("slurm-1.out", attempt(0, 70))])
+    assert days_late(run for run in runs if len(series(run, "loss")) == 7) == [0]
+
+
+# After a pruned trial, a hyper-parameter search logs the next one to the same event file.
+PRUNED_TRIAL, WHOLE_TRIAL = attempt(0, 50, unrelated(1)), attempt(0, 100, unrelated(2))
+
+
+def test_two_trials_in_one_event_file_are_two_runs():
+    runs = exporters.read(write_events("out/runs/a", PRUNED_TRIAL + WHOLE_TRIAL + summary(100)))
+    curves = sorted((series(run, "loss") for run in runs), key=len)
+    assert curves == [approximate_curve(trial, "loss") for trial in (PRUNED_TRIAL, WHOLE_TRIAL)]
+
+
+def test_one_event_file_dates_two_trials():
+    write_events("out/runs/a", PRUNED_TRIAL + WHOLE_TRIAL + summary(100))
+    write_state("out/run-0/checkpoint-50", PRUNED_TRIAL)
+    write_state("out/run-1/checkpoint-100", WHOLE_TRIAL)
+    assert days_late(exporters.read("out")) == [0, 0]

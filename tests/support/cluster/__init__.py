@@ -1,0 +1,1 @@
+"""A seeded simulator of preempted trainings, and an oracle for what an export of their files must give."""
