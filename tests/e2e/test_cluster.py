@@ -50,7 +50,8 @@ def test_each_training_gets_one_true_run(seed, prepare):
     live_files = contents(scenario.destination) if "repair" in scenario.options else {}
 
     results = scenario.export()
-    assert [*faults(scenario, results), *needless_errors(scenario, results)] == []
+    found = [*faults(scenario, results), *needless_errors(scenario, results)]
+    assert not found, "\n".join(found)
     exported = contents(scenario.destination)
     assert [path for path, content in live_files.items() if exported[path] != content] == []
 

@@ -1,11 +1,11 @@
-"""Where the files cannot show the truth. There a run may be split or incomplete, if the user is told.
+"""Where the files cannot show the truth. There a run may be split, incomplete or misdated, if the user is told.
 
 No limit excuses a doubled point, or a point of another training.
 """
 
 from cluster.oracle import Symptom
 
-SPLIT_OR_INCOMPLETE = {Symptom.NO_RUN, Symptom.SEVERAL_RUNS, Symptom.LOST_POINTS, Symptom.ABANDONED_POINTS}
+EXCUSABLE = {Symptom.NO_RUN, Symptom.SEVERAL_RUNS, Symptom.LOST_POINTS, Symptom.ABANDONED_POINTS, Symptom.WRONG_DATE}
 
 
 def unsaved_attempts(scenario, training):
@@ -63,4 +63,4 @@ LIMITS = [
 def limit_behind(symptom, scenario, training):
     """Its name, or None if the files show enough."""
     applying = (limit.__name__ for limit in LIMITS if limit(scenario, training))
-    return next(applying, None) if symptom in SPLIT_OR_INCOMPLETE else None
+    return next(applying, None) if symptom in EXCUSABLE else None
