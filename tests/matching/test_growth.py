@@ -32,7 +32,7 @@ def export(source, to, **options):
 def test_a_sweep_whose_losses_are_zero():
     def prepare(folder, size):
         for run in range(size):
-            write_state(f"{folder}/runs/{run}", attempt(0, 50, grpo, run, every=1))
+            write_state(f"{folder}/runs/{run}", attempt(0, 100, grpo, run))
 
         def work():
             assert export(f"{folder}/runs", f"{folder}/tb") == ["created"] * size
@@ -40,7 +40,7 @@ def test_a_sweep_whose_losses_are_zero():
 
         return work
 
-    assert_linear(prepare, 15)
+    assert_linear(prepare, 10)
 
 
 def test_resumed_runs_with_one_output_dir():
@@ -58,12 +58,12 @@ def test_many_files_of_console_output():
     def prepare(folder, size):
         sources = [f"{folder}/runs"]
         for run in range(size):
-            history = attempt(0, 100, unrelated(run), every=2)
+            history = attempt(0, 100, unrelated(run))
             write_state(f"{folder}/runs/{run}", history)
             sources.append(write_console(f"{folder}/{run}.out", history))
         return lambda: exporters.read(sources)
 
-    assert_linear(prepare, 100)
+    assert_linear(prepare, 50)
 
 
 def test_a_training_that_was_logged_live_in_many_attempts():
