@@ -18,7 +18,7 @@ IN_TURN = [scenarios.console_output, scenarios.only_event_files, scenarios.after
 
 def is_about(result, training, runs):
     if result.ok:
-        return Path(result.location).resolve() in [run.folder.resolve() for run in runs]
+        return result.location and Path(result.location).resolve() in [run.folder.resolve() for run in runs]
     return any(attempt.console.name in result.source for attempt in training.attempts)
 
 
