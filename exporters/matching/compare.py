@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from array import array
+import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
-from itertools import compress
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from exporters.matching.points import Points, by_step
 from exporters.matching.values import SeriesKind, agree, has_many_digits, is_informative, kind_of, training_keys
@@ -17,6 +17,7 @@ from exporters.model import Entry, Value
 from exporters.precision import Precision
 
 ENOUGH_STEPS = 3  # so many steps with informative values do not agree by chance
+_EVIDENCE = frozenset((SeriesKind.MEASURED, SeriesKind.TIMING))
 
 
 class Timing(Enum):
@@ -70,27 +71,38 @@ def compare(ours: Points, theirs: Points) -> Agreement:
 
 def entries_agree(one: Entry, other: Entry, precision: Precision) -> bool:
     """Whether they are one log call: both have a measured value or a timing, and no number that both have differs."""
-    keys, in_one, in_other, kinds = _shared(one.keys, other.keys)
-    if not kinds & {SeriesKind.MEASURED, SeriesKind.TIMING}:
+    keys, pick_ours, pick_theirs, kinds, as_float32 = _shared(one.keys, other.keys)
+    if kinds.isdisjoint(_EVIDENCE):
         return False
-    ours: list[Any] = list(compress(one.values, in_one))
-    theirs: list[Any] = list(compress(other.values, in_other))
+    ours, theirs = pick_ours(one.values), pick_theirs(other.values)
     try:  # `agree` would say the same of an event file's values, one at a time
-        if ours == theirs or (not precision.is_exact and array("f", ours) == array("f", theirs)):
+        if ours == theirs or (not precision.is_exact and as_float32(*ours) == as_float32(*theirs)):
             return True
-    except TypeError:
+    except (struct.error, OverflowError):  # text, or a huge number
         pass
     pairs = zip(keys, ours, theirs)
     return all(isinstance(a, str) or isinstance(b, str) or agree(key, a, b, precision) for key, a, b in pairs)
 
 
+class _Shared(NamedTuple):
+    """The keys that two entries both have, and how to pick their values from each."""
+
+    keys: list[str]
+    pick_ours: Callable[[Any], Any]
+    pick_theirs: Callable[[Any], Any]
+    kinds: set[SeriesKind]
+    as_float32: Callable[..., bytes]
+
+
 @lru_cache(256)
-def _shared(
-    ours: tuple[str, ...], theirs: tuple[str, ...]
-) -> tuple[list[str], list[bool], list[bool], set[SeriesKind]]:
-    """The keys of both, a mask of them for each side, and their kinds. An entry's keys are sorted."""
-    keys = {key for key in set(ours) & set(theirs) if kind_of(key) is not SeriesKind.IGNORED}
-    return sorted(keys), [key in keys for key in ours], [key in keys for key in theirs], set(map(kind_of, keys))
+def _shared(ours: tuple[str, ...], theirs: tuple[str, ...]) -> _Shared:
+    keys = [key for key in set(ours) & set(theirs) if kind_of(key) is not SeriesKind.IGNORED]
+
+    def picker(own: tuple[str, ...]) -> Callable[[Any], Any]:
+        places = list(map({key: place for place, key in enumerate(own)}.__getitem__, keys))
+        return itemgetter(*places) if len(places) > 1 else lambda values: [values[place] for place in places]
+
+    return _Shared(keys, picker(ours), picker(theirs), set(map(kind_of, keys)), struct.Struct(f"{len(keys)}f").pack)
 
 
 def _adds_nothing(found: Agreement, mine: list[Entry], other: list[Entry], precision: Precision) -> bool:
@@ -98,7 +110,7 @@ def _adds_nothing(found: Agreement, mine: list[Entry], other: list[Entry], preci
     if found.informative_steps < ENOUGH_STEPS or len(mine) != len(other):
         return False
     for one, two in zip(mine, other):
-        if found.timing is Timing.UNKNOWN and SeriesKind.TIMING in _shared(one.keys, two.keys)[3]:
+        if found.timing is Timing.UNKNOWN and SeriesKind.TIMING in _shared(one.keys, two.keys).kinds:
             return False
         if not entries_agree(one, two, precision):
             return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from array import array
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 
 from exporters.model import EPOCH, TOKENS, Value
@@ -14,7 +14,7 @@ from exporters.precision import FLOAT32, Precision
 _FLOAT32_MARGIN = 2e-7  # two values that round alike in a file can still round apart in a tracker
 
 
-class SeriesKind(Enum):
+class SeriesKind(IntEnum):
     MEASURED = auto()  # a loss, a reward, a gradient norm: only one training has these values
     SCHEDULED = auto()  # the epoch and the learning rate: unrelated trainings share them
     COUNTER = auto()  # of tokens or episodes: shared too, and a resume may start it again

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from exporters.matching.index import SampleIndex
 from exporters.matching.points import Outline
@@ -86,17 +86,17 @@ def _read_head(location: Location) -> _Head:
         # Only a plain local file can be skipped through for free.
         chunks = islice(iter(partial(file.read, HEAD_BYTES), b""), EVENT_HEAD_BYTES // HEAD_BYTES)
         is_plain = location.is_local and location.name == location.plain_name
-        events = _undamaged_events(file if is_plain else tfevents.as_file(chunks))
-        parser = event_file.EventParser(islice(events, EVENT_HEAD_RECORDS))
+        records = _undamaged_records(file if is_plain else tfevents.as_file(chunks))
+        parser = event_file.EventParser(islice(records, EVENT_HEAD_RECORDS))
         head = History(location, event_file.FORMAT, event_file.FORMAT.precision)
         head.entries, head.fields = list(Scan(head).entries(parser)), parser.fields
-        is_whole_file = next(events, None) is None and not file.read(1)
+        is_whole_file = next(records, None) is None and not file.read(1)
     outline = head.points.outline
     trains = any(training_keys(entry.keys) for entry in head.entries)
     is_evaluation = is_whole_file and outline.first_step == outline.last_step >= 0 and not trains
     return _Head(outline, is_evaluation, "arguments" in head.fields and bool(head))
 
 
-def _undamaged_events(file: IO[bytes]) -> Iterator[Any]:
+def _undamaged_records(file: IO[bytes]) -> Iterator[bytes]:
     with suppress(tfevents.Damaged):
-        yield from tfevents.events_in(file, EVENT_HEAD_RECORD_BYTES)
+        yield from tfevents.records_in(file, EVENT_HEAD_RECORD_BYTES)

@@ -21,6 +21,7 @@ OUR_FILE = re.compile(r"(?P<beginning>.*)\.(?P<stamp>\d{10})(\.[0-9a-f]{8})?\.(t
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM_BYTES = 4
+_pack_checksum = struct.Struct("<I").pack
 _LARGEST_RECORD_BYTES = 1 << 31  # protobuf's limit
 _CHUNK_BYTES = 1 << 16
 # For each of TensorFlow's DataType numbers: the field that has a tensor's values, and their layout if they are packed.
@@ -42,11 +43,18 @@ def is_foreign(file_name: str) -> bool:
 
 
 def frame(data: bytes) -> bytes:
-    return _header(len(data)) + data + _checksum(data).to_bytes(_CHECKSUM_BYTES, "little")
+    return _header(len(data)) + data + _pack_checksum(_checksum(data))
 
 
 def unframe(framed: bytes) -> bytes:
     return framed[_HEADER.size : -_CHECKSUM_BYTES]
+
+
+@lru_cache(256)
+def _length(header: bytes) -> int | None:
+    """None unless this is a record's header."""
+    length = int.from_bytes(header[:8], "little")
+    return length if length <= _LARGEST_RECORD_BYTES and header == _header(length) else None
 
 
 @lru_cache(256)
@@ -72,12 +80,11 @@ def read_events(path: Path, largest_bytes: float = math.inf) -> Iterator[Any]:
 def read_records(path: Path) -> Iterator[bytes]:
     """Stops at a damaged one."""
     with path.open("rb") as file, suppress(Damaged):
-        yield from _records_in(file, math.inf)
+        yield from records_in(file, math.inf)
 
 
 def events_in(file: IO[bytes], largest_bytes: float) -> Iterator[Any]:
-    """A record that is too large goes unread, and gives an empty event. A last one that is not whole gives none."""
-    return map(parse_event, _records_in(file, largest_bytes))
+    return map(parse_event, records_in(file, largest_bytes))
 
 
 def parse_event(record: bytes) -> Any:
@@ -96,17 +103,16 @@ def _protobuf() -> tuple[Any, type[Exception]]:
     return Event, DecodeError
 
 
-def _records_in(file: IO[bytes], largest_bytes: float) -> Iterator[bytes]:
-    while len(header := file.read(_HEADER.size)) == _HEADER.size:
-        length, _ = _HEADER.unpack(header)
-        if header != _header(length) or length > _LARGEST_RECORD_BYTES:
-            break
+def records_in(file: IO[bytes], largest_bytes: float) -> Iterator[bytes]:
+    """A record that is too large goes unread, and is empty. A last one that is not whole gives none."""
+    read = file.read
+    while (length := _length(read(_HEADER.size))) is not None:
         if length > largest_bytes:
             _skip(file, length + _CHECKSUM_BYTES)
             yield b""
             continue
-        data = file.read(length)
-        if file.read(_CHECKSUM_BYTES) != _checksum(data).to_bytes(_CHECKSUM_BYTES, "little"):
+        data = read(length)
+        if read(_CHECKSUM_BYTES) != _pack_checksum(_checksum(data)):
             break
         yield data
     if file.read(_CHUNK_BYTES).strip(b"\0"):  # a crash can leave zeros in the place of the last records

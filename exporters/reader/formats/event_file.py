@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 from exporters.model import TOKEN_COUNTERS, Value
 from exporters.precision import FLOAT32, Precision
@@ -22,59 +23,73 @@ _SETTINGS = {"args": "arguments", "model_config": "model_config"}  # the callbac
 # `Trainer.log` puts the epoch after the metrics that it was given, and only these after the epoch.
 _AFTER_EPOCH = ("num_input_tokens_seen", "train_runtime", "train_tokens_per_second")
 _MOST_SETTINGS = 1000  # that are remembered; a search over hyper-parameters writes two for each trial
-_SUMMARY_BEGINNING = ("train_runtime", "train_samples_per_second")
+_SPEED = "train_samples_per_second"  # the second metric of the summary
+_time_and_value = struct.Struct("<xdf").unpack
 
 NOT_A_METRIC = "records of the event file hold images or the like, and were passed over"
 DAMAGED = "one of its records is damaged; --salvage exports the entries before it"
 
 
-class _Metric(NamedTuple):
-    key: str
-    value: Value
-    step: int
-    wall_time: float
-
-
-_END = _Metric("", 0, -1, 0)
-
-
 class EventParser:
-    def __init__(self, events: Iterable[Any]) -> None:
-        self._events = events
+    def __init__(self, records: Iterable[bytes]) -> None:
+        self._records = records
         self._is_damaged = False
         self.fields: dict[str, Any] = {}
         self.remarks: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Logged]:
         """The callback writes an event for each metric of a log call. This puts the calls together again."""
-        call: dict[str, _Metric] = {}
-        for metric, following in pairwise(chain(self._metrics(), [_END])):
-            if call and not _continues(call, metric, following):
-                yield _as_logged(call)
-                call = {}
-            call[metric.key] = metric
-            if len(call) > MAX_SERIES:
+        call: dict[str, Value] = {}
+        call_step, call_time, is_past_epoch = 0, 0.0, False
+        for key, value, step, wall_time in self._metrics():
+            # A runtime before the speed was the summary's first metric, though it can also be an entry's last.
+            begins_summary = key == _SPEED and step == call_step and next(reversed(call), "") == "train_runtime"
+            is_another = step != call_step or key in call or (is_past_epoch and key not in _AFTER_EPOCH)
+            if begins_summary or is_another or not call:
+                carried = dict([call.popitem()]) if begins_summary else {}
+                if call:
+                    yield _as_logged(call, call_step, call_time)
+                call, call_step, call_time, is_past_epoch = carried, step, wall_time, False
+            elif key == "epoch":
+                is_past_epoch = True
+            elif len(call) >= MAX_SERIES:
                 raise Malformed(TOO_MANY_SERIES)
+            call[key] = value
         if call:
-            yield _as_logged(call)
+            yield _as_logged(call, call_step, call_time)
         if self._is_damaged:
             raise CutShort(DAMAGED)
 
-    def _metrics(self) -> Iterator[_Metric]:
+    def _metrics(self) -> Iterator[tuple[str, Value, int, float]]:
+        """Each with its step and time. Protobuf is slow, so it decodes only a record of a new step or a new tag.
+
+        A plain scalar's record is its time in 9 bytes, its step, its tag, and its value in 4 bytes.
+        """
+        keys: dict[bytes, str] = {}  # by the bytes between the step and the value
+        step, step_bytes, tag_start = 0, b"?", 0
         try:
-            for event in self._events:
-                if not event.ListFields():  # too large to be read
+            for record in self._records:
+                if record.startswith(step_bytes, 9) and (key := keys.get(record[tag_start:-4])):
+                    wall_time, number = _time_and_value(record[:9] + record[-4:])
+                    yield key, number, step, wall_time
+                    continue
+                event = tfevents.parse_event(record)
+                if not record:  # too large to be read
                     self.remarks[NOT_A_METRIC] += 1
                 for value in event.summary.value:
-                    if (named := self._key_and_value(value, event.wall_time)) is not None:
-                        yield _Metric(*named, event.step, event.wall_time)
+                    if (named := self._key_and_value(value, event.wall_time)) is None:
+                        continue
+                    yield *named, event.step, event.wall_time
+                    if _is_plain_scalar(record, event.summary) and len(keys) < MAX_SERIES:
+                        step, tag_start = event.step, len(record) - event.summary.ByteSize() - 2
+                        step_bytes = record[9:tag_start]
+                        keys[record[tag_start:-4]] = named[0]
         except tfevents.Damaged:
             self._is_damaged = True
 
     def _key_and_value(self, value: Any, wall_time: float) -> tuple[str, Value] | None:
         if (number := tfevents.scalar_of(value)) is not None:
-            key = _key(value.tag)
-            return key, int(number) if key in TOKEN_COUNTERS and number.is_integer() else number
+            return _key(value.tag), number
         tag = value.tag.removesuffix(tfevents.TEXT_SUFFIX)
         text = tfevents.text_of(value) if tag != value.tag else None
         if text is not None and tag in _SETTINGS:
@@ -104,6 +119,7 @@ def _is_time(wall_time: float) -> bool:
     return 0 < wall_time < 2**32
 
 
+@lru_cache(1024)
 def _key(tag: str) -> str:
     """The name that the metric was logged under. A tag that is not the callback's stays as it is."""
     section, _, name = tag.partition("/")
@@ -111,26 +127,24 @@ def _key(tag: str) -> str:
     return "train/step" if key == "step" else key  # an entry has that name for its own step
 
 
-def _continues(call: dict[str, _Metric], metric: _Metric, following: _Metric) -> bool:
-    first = next(iter(call.values()))
-    if metric.step != first.step or metric.key in call or (metric.key, following.key) == _SUMMARY_BEGINNING:
+def _is_plain_scalar(record: bytes, summary: Any) -> bool:
+    if len(summary.value) != 1 or not summary.value[0].HasField("simple_value") or summary.ByteSize() >= 128:
         return False
-    is_past_epoch = "epoch" in call and first.key != "epoch"
-    return metric.key in _AFTER_EPOCH or not is_past_epoch
+    return record[0] == 9 and record.endswith(b"\x15" + struct.pack("<f", summary.value[0].simple_value))
 
 
-def _as_logged(call: dict[str, _Metric]) -> Logged:
-    first = next(iter(call.values()))
-    item = {key: metric.value for key, metric in call.items()} | {"step": first.step}
-    return Logged(
-        item, first.wall_time if _is_time(first.wall_time) else None, "train_loss" in call and "train_runtime" in call
-    )
+def _as_logged(call: dict[str, Value], step: int, wall_time: float) -> Logged:
+    for key in TOKEN_COUNTERS:
+        if isinstance(count := call.get(key), float) and count.is_integer():
+            call[key] = int(count)
+    is_summary = "train_loss" in call and "train_runtime" in call
+    return Logged(call | {"step": step}, wall_time if _is_time(wall_time) else None, is_summary)
 
 
 FORMAT = Format(
     file_names=(),  # each has a name of its own
     recognises=tfevents.begins_with_record,
-    parse=lambda chunks: EventParser(tfevents.events_in(tfevents.as_file(chunks), MAX_ENTRY_BYTES)),
+    parse=lambda chunks: EventParser(tfevents.records_in(tfevents.as_file(chunks), MAX_ENTRY_BYTES)),
     precision=Precision(relative=FLOAT32),
     is_appended=True,
     owns_side_files=False,
