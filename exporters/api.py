@@ -54,7 +54,7 @@ def export(
         timeout: Give up on a tracker that makes no progress for this many seconds.
         options: Options of single backends, as {"BACKEND.KEY": "VALUE"}.
         new_run: Export afresh even if the tracker has, or once had, this run.
-        repair: Add to a run that was logged live what it lacks, and mark its abandoned legs.
+        repair: Add to a run that was logged live what it lacks, and file its abandoned attempts under it.
         attach: Store the files of the run's output folder that match this glob or these globs.
         dry_run: Say what would happen, and write nothing.
         verify: Then read every point back and compare it.

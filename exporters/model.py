@@ -175,7 +175,7 @@ class Result:
     view: str | None = None  # a command that opens the tracker, where `location` is not a URL
     live: bool = False  # the tracker's run was logged live
     finite: bool | None = None
-    legs: tuple[str, ...] = ()  # the live runs that --repair marked as its legs, or would
+    legs: tuple[str, ...] = ()  # the live runs that --repair marked as its attempts, or would
 
     @property
     def ok(self) -> bool:

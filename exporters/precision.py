@@ -21,21 +21,21 @@ class Precision:
         return self.from_step == _NEVER
 
     @property
-    def is_coarse(self) -> bool:
+    def has_few_digits(self) -> bool:
         """Only some digits are right, as in console output or an event file, so no checksum can compare a loss."""
         return self.relative > 0
 
     @property
-    def is_coarse_throughout(self) -> bool:
-        return self.is_coarse and self.from_step == 0
+    def has_few_digits_throughout(self) -> bool:
+        return self.has_few_digits and self.from_step == 0
 
-    def is_rough_at(self, step: int) -> bool:
+    def is_rounded_at(self, step: int) -> bool:
         return step >= self.from_step
 
     def at(self, step: int) -> Precision:
         return self if step >= self.from_step else EXACT
 
-    def coarsest(self, other: Precision) -> Precision:
+    def least_exact(self, other: Precision) -> Precision:
         return Precision(
             min(self.from_step, other.from_step),
             max(self.absolute, other.absolute),

@@ -157,7 +157,7 @@ def main() -> None:
 @main.command()
 @_replaying
 @click.option("--new-run", is_flag=True, help="Export afresh even if the tracker has, or once had, this run.")
-@click.option("--repair", is_flag=True, help="Add what a run that was logged live lacks, and mark its abandoned legs.")
+@click.option("--repair", is_flag=True, help="Add what a live run lacks, and mark its abandoned attempts.")
 @click.option("--attach", metavar="GLOB", multiple=True, help="Store these files of the output folder. Repeatable.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option("--verify", is_flag=True, help="Then read every point back and compare it.")

@@ -119,7 +119,7 @@ class Report:
         status = f"{self._status(result)} ({remark})" if remark else self._status(result)
         yield _Row(result.run or result.source, result.backend, status, f"{result.points:,}", where)
         for leg in result.legs:
-            yield _Row(leg, result.backend, "leg of the above", "", "")
+            yield _Row(leg, result.backend, "attempt of the above", "", "")
 
     def _status(self, result: Result) -> str:
         """A dry run of a repair is a plan, and has a plan's words."""
@@ -136,7 +136,7 @@ class Report:
             say_wrapped("This was a dry run: nothing was written.")
         statuses = ", ".join(f"{n:,} {status}" for status, n in Counter(map(self._status, results)).items())
         legs = sum(len(result.legs) for result in results)
-        marked = f"; {count(legs, 'leg')} {'to be marked' if self.dry_run else 'marked'}" if legs else ""
+        marked = f"; {count(legs, 'attempt')} {'to be marked' if self.dry_run else 'marked'}" if legs else ""
         say_wrapped(f"{count(len(results), 'result')}: {statuses}{marked}")
 
 

@@ -52,7 +52,7 @@ class Agreement:
 
 def compare(ours: Points, theirs: Points) -> Agreement:
     """An evaluation before an attempt's first training entry is left aside, since a resume may repeat it."""
-    precision = ours.precision.coarsest(theirs.precision)
+    precision = ours.precision.least_exact(theirs.precision)
     start = max(ours.outline.first_step, theirs.outline.first_step)
     found = Agreement()
     seen: set[tuple[str, Value]] = set()

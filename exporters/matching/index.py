@@ -26,14 +26,14 @@ class SampleIndex(Generic[Owner]):
         self._precision = EXACT
 
     def add(self, owner: Owner, samples: Iterable[Sample], precision: Precision) -> None:
-        self._precision = self._precision.coarsest(precision)
+        self._precision = self._precision.least_exact(precision)
         for step, key, value in samples:
             if math.isfinite(value):
                 insort(self._samples.setdefault(step, defaultdict(list))[key], (value, owner), key=_value)
 
     def hits(self, entries: Iterable[Entry], precision: Precision) -> Counter[Owner]:
         """For each owner, how many of its samples are close to a value of these entries."""
-        precision = precision.coarsest(self._precision)
+        precision = precision.least_exact(self._precision)
         found: Counter[Owner] = Counter()
         at_any_step = self._samples.get(None)
         for entry in entries if self._samples else ():

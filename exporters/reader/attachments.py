@@ -86,19 +86,19 @@ class _Search:
                 break
         return found
 
-    def _matches(self, folder: Location, trail: tuple[str, ...], parts: list[str]) -> Iterator[_File]:
+    def _matches(self, folder: Location, above: tuple[str, ...], parts: list[str]) -> Iterator[_File]:
         part, *rest = parts or ["**"]  # a folder stands for all that is in it
         try:
-            children = self._children(folder) if len(trail) < _MOST_DEPTH else []
+            children = self._children(folder) if len(above) < _MOST_DEPTH else []
         except SourceError as error:
-            yield _File("/".join(trail) or "the files", "", f"the folder cannot be listed: {error.cause}", folder)
+            yield _File("/".join(above) or "the files", "", f"the folder cannot be listed: {error.cause}", folder)
             return
         if part == "**" and rest:
-            yield from self._matches(folder, trail, rest)
+            yield from self._matches(folder, above, rest)
         for child, is_folder in children:
             if not _fits(child.name, part):
                 continue
-            names = (*trail, child.name)
+            names = (*above, child.name)
             if not is_folder:
                 yield from [] if rest else [self._file("/".join(names), child)]
             elif part == "**":

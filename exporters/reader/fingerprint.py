@@ -49,12 +49,12 @@ class RunningChecksums:
     def _own_losses(self) -> bytearray:
         return self._losses[: self._ends[1]] if self._ends else self._losses
 
-    def add(self, step: int, metrics: Mapping[str, Value], packed: bytes, is_coarse: bool) -> None:
+    def add(self, step: int, metrics: Mapping[str, Value], packed: bytes, has_few_digits: bool) -> None:
         if not self._entries:
             self.family = _digest(loss_signature(step, metrics) + _rounded(metrics.get("eval_loss")))
         self._entry_crc = zlib.crc32(packed, self._entry_crc)
         self._entries += self._entry_crc.to_bytes(ENTRY_CHECKSUM_BYTES, "big")
-        if not is_coarse and isinstance(metrics.get("loss"), (int, float)):
+        if not has_few_digits and isinstance(metrics.get("loss"), (int, float)):
             self._loss_crc = zlib.crc32(loss_signature(step, metrics), self._loss_crc)
             self._losses += (self._loss_crc & 0xFFFF).to_bytes(LOSS_CHECKSUM_BYTES, "big")
 

@@ -63,8 +63,8 @@ class History:
     def __len__(self) -> int:
         return self.checksums.entry_count
 
-    def add(self, step: int, metrics: Mapping[str, Value], packed: bytes, is_coarse: bool) -> None:
-        self.checksums.add(step, metrics, packed, is_coarse)
+    def add(self, step: int, metrics: Mapping[str, Value], packed: bytes, has_few_digits: bool) -> None:
+        self.checksums.add(step, metrics, packed, has_few_digits)
         self.last_step = step
         if isinstance(loss := metrics.get("loss"), (int, float)):
             self.loss_area += loss * float(step - self.last_loss_step)
@@ -98,10 +98,10 @@ class History:
     def followed_by(self, entries: Iterable[Entry], sources: Sequence[History]) -> History:
         """With later entries, which other files gave."""
         history = replace(self, entries=Stream(lambda: chain(self.entries, entries)), checksums=self.checksums.copy())
-        normalize, is_coarse = Normalizer(Counter()), any(each.precision.is_coarse for each in sources)
+        normalize, has_few_digits = Normalizer(Counter()), any(each.precision.has_few_digits for each in sources)
         for entry in entries:
             step, metrics, _, _, packed = normalize({**entry.metrics, "step": entry.step})
-            history.add(step, metrics, packed, is_coarse)
+            history.add(step, metrics, packed, has_few_digits)
         history.origins, history.only_closings = normalize.origins | self.origins, False
         history.remarks = sum((each.remarks for each in sources), self.remarks)
         history.counts_tokens |= len(history) > len(self) and any(each.counts_tokens for each in sources)
@@ -137,7 +137,7 @@ class Scan:
     def entries(self, logged: Iterable[Logged]) -> Iterator[Entry]:
         """Yields those that are not closing ones, and notes everything else in the history."""
         history, normalize = self.history, self._normalize
-        is_coarse = history.precision.is_coarse
+        has_few_digits = history.precision.has_few_digits
         for item, elapsed, known_summary in logged:
             step, metrics, keys, values, packed = normalize(item)
             time_ms = NO_TIME if elapsed is None else round(elapsed * 1000)
@@ -150,7 +150,7 @@ class Scan:
                 self._close(Entry(step, time_ms, keys, values, summary, True), packed)
                 continue
             self._closing_step = None
-            history.add(step, metrics, packed, is_coarse)
+            history.add(step, metrics, packed, has_few_digits)
             yield make_entry((step, time_ms, keys, values, False, False))
 
     def _close(self, entry: Entry, packed: bytes) -> None:

@@ -139,6 +139,6 @@ def _with_other_writer(ours: RunRecord, theirs: RunRecord) -> RunRecord:
         complete=False,
         pieced=True,
         last_step=max(ours.last_step, theirs.last_step),
-        precision=ours.precision.coarsest(theirs.precision),
+        precision=ours.precision.least_exact(theirs.precision),
         notes=theirs.noting(ours.names, ours.closing_points),
     )

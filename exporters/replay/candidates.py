@@ -225,7 +225,7 @@ class RecordListing:
     def other_families(self, run: Run) -> tuple[list[str], int]:
         """Those that are worth reading, the likeliest first, and how many more lay past the limit."""
         with self._lock:
-            listed = self._records if run.precision.is_coarse_throughout else self._rounded_records
+            listed = self._records if run.precision.has_few_digits_throughout else self._rounded_records
         others = [(family, record) for family, record in listed if family != run.fingerprint.family]
         others = [(family, record) for family, record in others if not claim.checksums_differ(run, record)]
         others.sort(key=lambda pair: not was_named_as(pair[1], run))
@@ -252,7 +252,7 @@ class RecordListing:
 
     @cached_property
     def _rounded_records(self) -> list[tuple[str, RunRecord]]:
-        return [(family, record) for family, record in self._records if record.precision.is_coarse_throughout]
+        return [(family, record) for family, record in self._records if record.precision.has_few_digits_throughout]
 
 
 def _may_overlap(run: Run, record: RunRecord) -> bool:

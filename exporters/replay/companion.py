@@ -20,13 +20,13 @@ def companion_name(run_name: str, axis: str) -> str:
 
 def companion(run: Run, axis: str, name: str, copy: int, own_charts: bool) -> Run:
     """The run with `axis` for its steps. Entries whose place a log has rounded are left out until a state has them."""
-    trusts_logs = not run.precision.is_coarse and (axis != "epoch" or not _has_rounded_epochs(run))
+    trusts_logs = not run.precision.has_few_digits and (axis != "epoch" or not _has_rounded_epochs(run))
 
     def along_axis(entries: Iterable[Entry]) -> Iterator[Entry]:
         step = None
         for entry in entries:
             own_step = _step_on_axis(entry, axis)
-            if run.precision.is_rough_at(entry.step):
+            if run.precision.is_rounded_at(entry.step):
                 step = own_step if trusts_logs else None
             elif own_step is not None:
                 step = own_step
@@ -64,5 +64,5 @@ def _step_on_axis(entry: Entry, axis: str) -> int | None:
 def _has_rounded_epochs(run: Run) -> bool:
     if run.precision.is_exact:
         return False
-    epochs = (entry.metrics.get(EPOCH) for entry in run.entries if run.precision.is_rough_at(entry.step))
+    epochs = (entry.metrics.get(EPOCH) for entry in run.entries if run.precision.is_rounded_at(entry.step))
     return all(each == round(each, 2) for each in epochs if isinstance(each, float))

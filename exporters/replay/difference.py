@@ -45,7 +45,7 @@ class Differences:
     def __init__(self, wanted: SourceHistory, held: TrackerHistory, record: RunRecord) -> None:
         self.source, self.last_held_step = wanted.source, held.last_step
         self._wanted, self._closing_positions, self._held = wanted.series, wanted.closing_positions, held.series
-        self._precision = self.source.run.precision.coarsest(record.precision)
+        self._precision = self.source.run.precision.least_exact(record.precision)
         self._is_live, self._closing_points = record.live, record.closing_points
         self.by_series = {
             key: self._difference(key) for key, series in self._wanted.items() if not _same(series, self._held.get(key))
@@ -161,7 +161,7 @@ class Differences:
         if not precision.is_exact and name in self.source.derived:  # from counters that a log may not show
             return True
         key = EPOCH if name == self.source.names.get(EPOCH) else ""
-        return agree(key, one, other, precision.coarsest(LOGGED_LIVE) if self._is_live else precision)
+        return agree(key, one, other, precision.least_exact(LOGGED_LIVE) if self._is_live else precision)
 
     def _is_closing(self, name: str, step: int, value: Value) -> bool:
         return point_checksum(name, step, value) in self._closing_points

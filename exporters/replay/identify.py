@@ -221,11 +221,11 @@ def examine_points(source: ProjectedRun, candidate: TrackerRun) -> Finding:
     run, record = source.run, candidate.record
     if record.complete and not record.live and claim.was_extended_by_others(record, candidate.stored):
         logged_live = replace(LOGGED_LIVE, from_step=record.last_step + 1)
-        record = replace(record, precision=record.precision.coarsest(logged_live), pieced=True)
+        record = replace(record, precision=record.precision.least_exact(logged_live), pieced=True)
     wanted, held = SourceHistory(source, record.closing_steps), TrackerHistory(source, candidate.points(source.backend))
     differences = Differences(wanted, held, record)
     theirs = held.points(
-        record.precision.coarsest(LOGGED_LIVE) if record.live else record.precision, differences.excused
+        record.precision.least_exact(LOGGED_LIVE) if record.live else record.precision, differences.excused
     )
     ours, theirs = _as_whole_histories(wanted.points, theirs, differences, candidate)
     agreement = compare(ours, theirs)
@@ -248,7 +248,7 @@ def _as_whole_histories(
     losses = run.fingerprint.loss_checksums
     has_checked_every_loss = claim.common_losses(run, record).agreeing == len(losses) > 0
     each_has_its_own = bool(main and main.extra and any(main.missing)) and not has_checked_every_loss
-    may_have_gaps = not record.complete or candidate.stored.damaged or record.precision.is_coarse_throughout
+    may_have_gaps = not record.complete or candidate.stored.damaged or record.precision.has_few_digits_throughout
     return (
         replace(ours, outline=replace(ours.outline, first_step=0), has_every_entry=each_has_its_own),
         replace(

@@ -208,7 +208,7 @@ class LiveSearch:
         return self._found[1]
 
     def mark_attempts(self, whole: StoredRun, dry_run: bool, notices: list[str]) -> tuple[str, ...]:
-        """Files the partial and abandoned live runs under the whole run, as its legs. Returns their names."""
+        """Files the partial and abandoned live runs under the whole run, as its attempts. Returns their names."""
         marked = []
         unmarked = [live for live in self._candidates if live.can_be_marked and live.stored.id != whole.id]
         for each in self._read(unmarked)[0]:
@@ -216,12 +216,12 @@ class LiveSearch:
             if not (verdict is Verdict.ATTEMPT or (verdict is Verdict.SAME and not (goes_further or each.is_whole))):
                 continue
             if each.is_being_written:
-                notices.append(f"live run {each}, {STILL_WRITTEN}, so it is not marked as a leg")
+                notices.append(f"live run {each}, {STILL_WRITTEN}, so it is not marked as an attempt")
                 continue
             each.live.can_be_marked = False
             if not dry_run:
                 each.live.mark_as_leg_of(whole)
-            notices.append(f"live run {each}, {'would be' if dry_run else 'is now'} marked as a leg of it")
+            notices.append(f"live run {each}, {'would be' if dry_run else 'is now'} marked as an attempt of it")
             marked.append(each.live.stored.name)
         return tuple(marked)
 

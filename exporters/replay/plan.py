@@ -96,7 +96,7 @@ def _claimed(match: Match) -> RunRecord:
         held,
         last_step=max(match.last_held_step, run.stats.highest_step),
         first_revisited=min(revisited, default=None),
-        precision=held.precision.coarsest(run.precision),
+        precision=held.precision.least_exact(run.precision),
         pieced=held.pieced or not _plainly_continues(run, held),
         clock=clock,
         end_ms=end_ms,

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import compress
 from typing import Any
 
-from exporters.divergence import note_divergence, zero_may_hide_nan
+from exporters.support.finiteness import note_non_finite, zero_may_hide_nan
 from exporters.model import Entry, HistoryStats, Value
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that rounds to infinity
@@ -73,7 +73,7 @@ def history_stats(entries: Iterable[Entry]) -> HistoryStats:
             found.first_trained = found.first_trained or (entry if trains else None)
         is_ordinary = _note_odd_values(entry, found)
         if not is_ordinary or found.non_finite_since or (doubts_zero and 0 in values):
-            note_divergence(entry, found)
+            note_non_finite(entry, found)
         if trains:
             found.last_trained = entry
         if first_at_step is not None and first_at_step.step == step:

@@ -92,8 +92,8 @@ def test_a_plan_lists_the_legs_below_their_run(mixed):
         "--dry-run",
         "--repair",
     )
-    assert lines[-1] == "11 results: 7 new, 2 whole, 2 to be filled; 2 legs to be marked"
-    assert ["leg of the above" in line for line in lines if line.startswith("live-resumed")] == [False, True, True]
+    assert lines[-1] == "11 results: 7 new, 2 whole, 2 to be filled; 2 attempts to be marked"
+    assert ["attempt of the above" in line for line in lines if line.startswith("live-resumed")] == [False, True, True]
 
 
 def test_what_writing_costs_is_said_only_when_something_is_written():

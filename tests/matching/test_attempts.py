@@ -6,6 +6,7 @@ from trainer_files import (
     START,
     approximate_curve,
     attempt,
+    curve,
     days_late,
     summary,
     unrelated,
@@ -70,3 +71,32 @@ def test_one_event_file_dates_two_trials():
     write_state("out/run-0/checkpoint-50", PRUNED_TRIAL)
     write_state("out/run-1/checkpoint-100", WHOLE_TRIAL)
     assert days_late(exporters.read("out")) == [0, 0]
+
+
+def test_event_files_join_across_the_steps_that_a_dead_logger_lost():
+    first, second = attempt(0, 20), attempt(50, 100) + summary(100)
+    [run] = exporters.read([write_events("out/runs/a", first), write_events("out/runs/b", second, START + DAY)])
+    assert series(run, "loss") == approximate_curve(first + second, "loss")
+    assert "no file has its entries between steps 20 and 60" in run.notices
+
+
+def test_a_job_that_fits_two_trainings_joins_neither_and_says_so():
+    for number in (1, 2):
+        write_state(f"all/{number}/checkpoint-50", attempt(0, 50, unrelated(number)))
+    *_, alone = exporters.read(["all", write_console("slurm/job.out", attempt(50, 90))])
+    assert series(alone, "loss") == curve(attempt(50, 90), "loss")
+    assert any("fits several trainings" in notice and "all/2" in notice for notice in alone.notices)
+
+
+def test_a_found_file_that_shows_too_little_is_left_out_with_the_reason():
+    write_state("all/out", attempt(0, 100))
+    write_events("all/tb", attempt(0, 100), output_dir="elsewhere")
+    [run] = exporters.read("all")
+    assert run.dating == "estimated" and any("another output_dir" in notice for notice in run.notices)
+
+
+def test_states_that_finished_in_two_folders_are_two_trainings():
+    for number in (1, 2):
+        write_state(f"all/{number}", attempt(0, 100) + summary(100, 60.5 + number), output_dir=str(number))
+    for expected in ("created", "unchanged"):
+        assert [each.status for each in exporters.export("all")] == [expected] * 2

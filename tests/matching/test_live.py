@@ -113,7 +113,7 @@ def test_the_furthest_leg_is_filled_and_the_others_are_marked(tracker):
     assert (result.status, result.run, result.points) == ("appended", "third", planned.points)
     assert [run.leg_of for run in tracker.runs.values()] == ["third", "third", None]
     assert curve(tracker.runs["third"]) == losses(entries)
-    assert not noticed(tracker.export(entries, repair=True), "leg")
+    assert not noticed(tracker.export(entries, repair=True), "attempt")
 
 
 def test_where_arrival_orders_the_chart_a_part_without_its_beginning_is_not_filled():

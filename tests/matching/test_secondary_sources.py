@@ -84,7 +84,7 @@ def test_named_legs_are_chained_and_the_last_branch_wins(tmp_path):
     assert (run.name, run.params["output_dir"]) == ("out", "out")
 
     joined, saved = read_one([state, first]), read_one(state)
-    assert (joined.precision.from_step, joined.precision.is_coarse) == (21, True)
+    assert (joined.precision.from_step, joined.precision.has_few_digits) == (21, True)
     assert joined.fingerprint.loss_checksums == saved.fingerprint.loss_checksums
 
 

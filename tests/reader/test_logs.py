@@ -164,8 +164,8 @@ def test_a_logs_entry_without_a_count_is_not_on_the_token_axis():
 
 def test_a_run_is_exact_as_far_as_its_state_file_goes():
     log = save_log("run", history(4))
-    assert read_one(log).precision.is_rough_at(0)
+    assert read_one(log).precision.is_rounded_at(0)
     save("run/checkpoint-2", history(2))
-    assert [read_one("run").precision.is_rough_at(step) for step in (2, 3)] == [False, True]
+    assert [read_one("run").precision.is_rounded_at(step) for step in (2, 3)] == [False, True]
     save("run/checkpoint-4", history(4))
     assert read_one("run").precision == EXACT

@@ -148,7 +148,7 @@ class Chain:
 
         if not (self._sources or self._endings):
             return self.saved.points
-        precision = self.saved.precision.coarsest(_least_exact(self._files, self.saved.last_step + 1))
+        precision = self.saved.precision.least_exact(_least_exact(self._files, self.saved.last_step + 1))
         return Points(since, precision, self.outline)
 
     def _entries(self, since: int = 0) -> Iterator[Entry]:
@@ -181,7 +181,7 @@ class Chain:
             history = replace(
                 history,
                 origins={key: origins.get(key, key) for key in history.origins} | saved.origins,
-                precision=saved.precision.coarsest(_least_exact(used, first_step)),
+                precision=saved.precision.least_exact(_least_exact(used, first_step)),
             )
         notices = [notice for file in used for notice in file.history.notices]
         return replace(history, notices=(*saved.notices, *notices, *self._notices(history, files, left_out)))
@@ -230,7 +230,7 @@ class Chain:
 
 
 def _least_exact(files: Iterable[ParsedFile], from_step: int) -> Precision:
-    return replace(reduce(Precision.coarsest, (file.history.precision for file in files)), from_step=from_step)
+    return replace(reduce(Precision.least_exact, (file.history.precision for file in files)), from_step=from_step)
 
 
 def _is_finer(file: ParsedFile, other: ParsedFile) -> bool:

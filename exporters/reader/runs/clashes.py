@@ -16,7 +16,7 @@ _FITS_A_NAME = re.compile(r"[\w.+-]{1,40}")
 def suffixes_for(runs: Sequence[Run], names: Sequence[str]) -> list[str]:
     """What to put behind each name. It is empty where no other run has the name."""
     suffixes = [""] * len(runs)
-    for marks_of in (_last_steps, _most_telling_param, _last_losses, _checksums):
+    for marks_of in (_last_steps, _most_informative_param, _last_losses, _checksums):
         namesakes = defaultdict(list)
         for index, (name, suffix) in enumerate(zip(names, suffixes)):
             namesakes[name + suffix].append(index)
@@ -32,7 +32,7 @@ def _last_steps(runs: Sequence[Run]) -> list[str]:
     return [f"-step-{run.results['final_step']}" for run in runs]
 
 
-def _most_telling_param(runs: Sequence[Run]) -> list[str]:
+def _most_informative_param(runs: Sequence[Run]) -> list[str]:
     keys = [*_FAMILIAR_PARAMS, *sorted({key for run in runs for key in run.params})]
     return max(([_param_mark(run, key) for run in runs] for key in keys), key=lambda marks: len(set(marks)))
 

@@ -95,7 +95,7 @@ def _true_dates(
     """None if no attempt logged any of the entries."""
     known, estimates = KnownTimes(), Timetable()
     ours, to_estimate = tee(entries)
-    logged_ms = _logged_ms(ours, attempts, precision.coarsest(Precision(relative=FLOAT32)))
+    logged_ms = _logged_ms(ours, attempts, precision.least_exact(Precision(relative=FLOAT32)))
     for time_ms, entry in zip(logged_ms, estimates.noting(clock.elapsed(to_estimate))):
         if len(estimates.elapsed_ms) == 1 and 0 < (began_ms := _began_ms(attempts)) <= time_ms:
             known.add(0, 0, began_ms)

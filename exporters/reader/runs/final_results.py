@@ -61,7 +61,7 @@ def _is_of_another_attempt(new_train_loss: Value | None, history: History, step:
 
 
 def _epochs_ahead(epoch: object, history: History, at_end: list[Entry], step: int) -> float:
-    """0 if the results are of the last step. Rough evidence is enough only where training may have ended there."""
+    """0 if the results are of the last step. Rounded evidence is enough only where training may have ended there."""
     planned = history.fields.get("max_steps")
     stopped_short = isinstance(planned, int | float) and step < planned and not any(entry.summary for entry in at_end)
     exact = history.fields.get("epoch") if history.fields.get("global_step") == step else None

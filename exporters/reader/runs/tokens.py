@@ -18,7 +18,7 @@ class _Counter:
     rank: int | None = None  # its place in TOKEN_COUNTERS
     step: int = -1  # of the last count
     count: int = 0
-    total: int = 0  # with the counts of the earlier legs
+    total: int = 0  # with the counts of the earlier attempts
     restarts: set[int] = field(default_factory=set)
 
     def follows(self, rank: int, count: int, trains: bool) -> bool:
@@ -52,7 +52,7 @@ class TokenAxis:
     def __iter__(self) -> Iterator[Entry]:
         counter = _Counter()
         known_keys = None
-        is_rough_at = self._precision.is_rough_at
+        is_rounded_at = self._precision.is_rounded_at
         for entry in self._entries:
             step, time_ms, logged_keys, values, summary, closing = entry
             if logged_keys is not known_keys:
@@ -61,7 +61,7 @@ class TokenAxis:
             if rank is not None and counter.follows(rank, count, trains):
                 counter.advance(entry, rank, count)
             # A log may leave out a count that the state file has, so carrying the last one on would give the step two.
-            if counter.rank is not None and (step == counter.step or not is_rough_at(step)):
+            if counter.rank is not None and (step == counter.step or not is_rounded_at(step)):
                 yield make_entry((step, time_ms, keys, (*values, counter.total), summary, closing))
             else:
                 yield entry._replace(keys=keys[:-1])

@@ -61,7 +61,7 @@ class SampleCheck:
     """Holds a source against the few values that each of some records keeps, in one pass over its entries at most."""
 
     def __init__(self, run: Run, records: Iterable[RunRecord]) -> None:
-        self._precision = run.precision.coarsest(_EIGHT_DIGITS)
+        self._precision = run.precision.least_exact(_EIGHT_DIGITS)
         self._values: defaultdict[tuple[int, str], list[Value]] = defaultdict(list)
         steps = {step for record in records for step, _, _ in kept_values(record) if step <= run.stats.highest_step}
         last_step = max(steps, default=-1)
@@ -73,7 +73,7 @@ class SampleCheck:
 
     def agreements(self, record: RunRecord) -> list[tuple[int, bool]]:
         """For each value of the record whose slot the source has too: its step, and whether the two agree."""
-        precision = self._precision if record.precision.is_exact else self._precision.coarsest(record.precision)
+        precision = self._precision if record.precision.is_exact else self._precision.least_exact(record.precision)
         return [
             (step, any(agree(key, value, each, precision) for each in ours))
             for step, key, value in kept_values(record)

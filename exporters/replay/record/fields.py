@@ -72,7 +72,7 @@ class RunRecord:
     samples: tuple[tuple[int, str, float], ...] = ()  # the step, key and value of a few other numbers of the claim
     last_step: int = -1
     first_revisited: int | None = None  # the lowest step that the history comes back to
-    precision: Precision = EXACT  # of the coarsest source
+    precision: Precision = EXACT  # of the least exact source
     live: bool = False  # someone else created the run, and may add to it
     pieced: bool = False  # from several sources or filters, so it is not point for point what one export would write
     progress: TrainingProgress = field(default_factory=TrainingProgress)

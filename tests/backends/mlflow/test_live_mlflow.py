@@ -148,7 +148,7 @@ def test_legs_keep_their_parents_and_make_no_cycle(mlflow):
     unseen_ancestor = part(7)
     client.set_tag(top, PARENT, part(1, unseen_ancestor, project=f"{mlflow.project}-other"))
     [result] = mlflow.export("run", repair=True)
-    assert "nested under its own leg" in result.error and PARENT not in client.get_run(unseen_ancestor).data.tags
+    assert "nested under its own attempt" in result.error and PARENT not in client.get_run(unseen_ancestor).data.tags
 
 
 @pytest.mark.parametrize("stand_in", [Azure, GitLab])

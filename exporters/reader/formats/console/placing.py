@@ -56,7 +56,7 @@ class _Checkpoint:
 
     def holding(self, first: Entry, job: Job) -> Schedule | None:
         """If it holds the job's first training entry."""
-        precision = job.precision.coarsest(self.history.precision)
+        precision = job.precision.least_exact(self.history.precision)
         step = next((entry.step for entry in self._trained() if entries_agree(entry, first, precision)), None)
         return None if step is None else self._schedule._replace(first_loss_step=step)
 

@@ -10,7 +10,7 @@ from exporters.model import Entry, HistoryStats
 _LEAST_SUDDEN_FALL = 0.1  # a loss that is learned down to 0 passes through smaller values first
 
 
-def note_divergence(entry: Entry, found: HistoryStats) -> None:
+def note_non_finite(entry: Entry, found: HistoryStats) -> None:
     """Updates `non_finite_since`. Call it while `last_trained` is still an earlier entry."""
     for position, key in _vital(entry.keys):
         value = entry.values[position]
