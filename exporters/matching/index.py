@@ -1,7 +1,5 @@
 """Finds the few histories that share values with another, so that they are not all compared in pairs."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter, defaultdict

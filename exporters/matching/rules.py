@@ -4,8 +4,6 @@ An attempt is one call of `train()`. It starts at step 0 or at a checkpoint, and
 A wrong match is worse than none, so what is not certain is only "probably the same", and the user is told.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto

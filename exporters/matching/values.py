@@ -1,7 +1,5 @@
 """Whether two values agree, and what that shows."""
 
-from __future__ import annotations
-
 import math
 import re
 from array import array

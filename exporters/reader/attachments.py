@@ -1,7 +1,5 @@
 """Finds the files of a run's output folder that --attach names."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import threading

@@ -1,7 +1,5 @@
 """Reads the event files that a search came across, but only those that may be of a run: they can be gigabytes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial

@@ -1,7 +1,5 @@
 """The histories of the files that were found, each parsed once for as long as its file stays the same."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator

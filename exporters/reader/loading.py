@@ -1,7 +1,5 @@
 """Reads one file into a history."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace

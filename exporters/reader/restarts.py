@@ -1,7 +1,5 @@
 """Finds where the steps of an appended file go back, which is where another attempt begins."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple

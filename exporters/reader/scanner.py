@@ -1,7 +1,5 @@
 """From sources to runs: find, parse, group, add the side files, assemble. No step changes an earlier one's result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 

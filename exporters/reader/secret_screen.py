@@ -1,7 +1,5 @@
 """Looks through a file that is to be published whole for what we withhold from a run."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import re

@@ -54,7 +54,7 @@ class _MlflowLiveRun(LiveRun):
     def mark_as_leg_of(self, whole: StoredRun) -> None:
         if self.stored.id in self._with_ancestors(whole.details.tags.get(_PARENT)):
             raise TrackerError(
-                f"run {whole.name} is nested under its own attempt {self.stored.id}, so that attempt is not put under it; "
+                f"run {whole.name} is nested under its own attempt {self.stored.id}, which is not put under it; "
                 f"remove the tag {_PARENT} from the run, or export without --repair"
             )
         self._runs.set_tags(self.stored, {_PARENT: whole.id})

@@ -1,7 +1,5 @@
 """Unpacks a gzip file while it is read, so that every format may come compressed."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import zlib

@@ -1,7 +1,5 @@
 """What a format declares, and what its parser gives."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Streams the TensorBoard event files that the Trainer's callback writes."""
 
-from __future__ import annotations
-
 import json
 import struct
 from collections import Counter

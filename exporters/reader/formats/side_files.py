@@ -1,7 +1,5 @@
 """Hyper-parameters and final results, from the small files beside a state file."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Makes a Run of a group of files."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Gives each attempt, from an event file or console output, to its training. `matching.rules` decides."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable

@@ -4,8 +4,6 @@ A state file is the chain of attempts that survived. After it, a later attempt o
 first step.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Tells apart runs that would have one name, if possible by something that a person can use."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Estimates when each entry was logged. State files have no clock."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Dates a run's entries by the best evidence that its files hold. docs/dates.md gives the order."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A parsed file, and the files of one run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Keeps the metrics that the user chose."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase

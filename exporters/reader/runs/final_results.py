@@ -1,7 +1,5 @@
 """Decides where in a history a results file, such as all_results.json, belongs. It names an epoch, but no step."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Decides which states and logs are one run. Checksums find the candidates, and `matching.rules` decides."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Corrects an estimated clock by the entries whose times are known."""
 
-from __future__ import annotations
-
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """Makes a run's name of its fields, for `--name-format`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from contextlib import suppress

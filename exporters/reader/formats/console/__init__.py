@@ -1,7 +1,5 @@
 """Streams what the Trainer printed. It prints no steps: this gathers the clues, and `placing.py` weighs them."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

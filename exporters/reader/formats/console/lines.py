@@ -1,7 +1,5 @@
 """Picks the dicts, progress bars and settings out of a terminal's text. A dict is parsed as data, never evaluated."""
 
-from __future__ import annotations
-
 import ast
 import codecs
 import json

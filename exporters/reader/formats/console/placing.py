@@ -1,7 +1,5 @@
 """Splits console output into its attempts, and finds their steps, with the help of the training's checkpoints."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """The step of each entry that one job printed: from the bar, or by a count that the epochs confirm. Never a guess."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
