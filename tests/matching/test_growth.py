@@ -98,3 +98,14 @@ def test_an_event_file_beside_a_state_is_not_held_in_memory():
         return int(subprocess.check_output([sys.executable, "-c", PRINT_PEAK_KB, folder])) / 1024
 
     assert peak_mb(20_000) - peak_mb(2_000) < 8
+
+
+def test_attempts_that_share_no_value_with_their_training():
+    def prepare(folder, size):
+        for run in range(size):
+            history = attempt(0, 100, unrelated(run))
+            write_state(f"{folder}/{run}/out/checkpoint-50", history[:5])
+            write_events(f"{folder}/{run}/out/runs/second", history[5:])
+        return lambda: exporters.read(folder)
+
+    assert_linear(prepare, 20)

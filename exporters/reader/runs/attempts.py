@@ -56,7 +56,7 @@ class _Training:
         ours, theirs = self.chain.outline, file.outline
         interval = theirs.interval or ours.interval or ours.first_step
         reach = max([ours.last_step, *(each.file.outline.last_step for each in self.attempts)])
-        if theirs.first_step <= interval + 1:
+        if theirs.first_step <= interval + 1 or folder is Folder.DIFFERENT:
             return Checkpoint.NONE
         if theirs.first_step > reach + interval:
             return Checkpoint.KNOWN if self._lost_steps_before(file, folder) else Checkpoint.NONE
@@ -95,6 +95,7 @@ class _Trainings:
         self._homes: dict[ParsedFile, _Training] = {}
         self._finished: dict[object, _Training] = {}  # by the process that finished it
         self._in_folder: defaultdict[Location, list[_Training]] = defaultdict(list)
+        self._begun_in: defaultdict[Location, list[_Training]] = defaultdict(list)  # those without a state
         # For each file, how many values it shares with each training's state and with each other file.
         self._hits: defaultdict[ParsedFile, Counter[_Training | ParsedFile]] = defaultdict(Counter)
         index: SampleIndex[ParsedFile] = SampleIndex()
@@ -143,6 +144,7 @@ class _Trainings:
             training.notices.append(f"a separate run from step {file.outline.first_step}: no source leads up to it")
         training.add(Attempt(file))
         self.all.append(training)
+        self._begun_in[_output_folder(file)].append(training)
         return training
 
     def _candidates(self, file: ParsedFile) -> list[_Training]:
@@ -160,7 +162,8 @@ class _Trainings:
         """An attempt that shares no value with any training may still have begun at a checkpoint of one."""
         judged = {}
         is_fresh_start = file.outline.interval is not None and not file.outline.begins_late
-        for training in () if is_fresh_start else self.all:
+        beside = self._begun_in[_output_folder(file)] + self._in_folder.get(_output_folder(file), [])
+        for training in () if is_fresh_start else (file.history.format.has_wall_clock and beside) or self.all:
             if (checkpoint := training.checkpoint_before(file, self._folder(training, file))) is not Checkpoint.NONE:
                 evidence = replace(self._evidence(training, file), checkpoint=checkpoint)
                 judged[training] = judge(evidence, training.run.head.label, file.label)
