@@ -109,7 +109,7 @@ def test_the_api_prints_nothing_and_raises_one_family_of_errors(capfd, sqlite):
     assert all(getattr(exporters, name) for name in exporters.__all__)
 
 
-@pytest.mark.parametrize("wrong", [{"tags": ["a"]}, {"start_time": 17}, {"jobs": "2"}, {"include": [1]}, {"to": None}])
+@pytest.mark.parametrize("wrong", [{"tags": ["a"]}, {"start_time": 17}, {"jobs": "2"}, {"include": [1]}, {"to": 5}])
 def test_an_option_of_the_wrong_type_is_wrong_usage(wrong):
     with pytest.raises(exporters.UsageError):
         exporters.export(EXAMPLE, **wrong)
