@@ -1,7 +1,5 @@
 """Plain data that passes between the reader, the replay and the backends."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence

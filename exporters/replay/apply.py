@@ -4,8 +4,6 @@ No tracker has compare-and-set, so two machines can append at once. Each puts a 
 for it again before it commits. Whoever finds another's compares the points, and fails if any is doubled.
 """
 
-from __future__ import annotations
-
 import math
 import secrets
 from collections import Counter

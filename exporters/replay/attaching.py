@@ -1,7 +1,5 @@
 """Brings a run's files up to date. What was sent is noted in one more file, since the record must stay small."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import tempfile

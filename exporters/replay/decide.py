@@ -1,7 +1,5 @@
 """What an export does with a source, once it is known which of the tracker's runs are its own."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Which of our runs in a tracker a source is. Gathers the evidence, and leaves each verdict to `matching.rules`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property

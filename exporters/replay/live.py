@@ -1,7 +1,5 @@
 """Finds a source among the runs that someone else logged, reading few of them. `matching.rules` gives each verdict."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import defaultdict

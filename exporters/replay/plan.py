@@ -1,7 +1,5 @@
 """Decides what to send, and what the record will then say. It asks the tracker nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A run as one tracker should hold it: under that tracker's names, and without what it cannot hold."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache

@@ -1,7 +1,5 @@
 """Takes one run to one backend, with its companion if it has one: identify, decide, apply, and say what happened."""
 
-from __future__ import annotations
-
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping

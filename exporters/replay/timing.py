@@ -5,8 +5,6 @@ and a point that is sent again must carry the time that it had before, since tha
 So the record keeps each export's clock, for the steps that it claimed.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,5 @@
 """Reads a run's points back, and says which differences from its source are faults."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator

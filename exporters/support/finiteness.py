@@ -1,7 +1,5 @@
 """Follows, entry by entry, whether the losses and the gradient norm are finite."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 

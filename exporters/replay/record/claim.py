@@ -1,7 +1,5 @@
 """What a record alone says about a source: that it is another run, what is new, or that the points must be read."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """Writes a record as format 2, and reads every format. docs/stored-format.md specifies them."""
 
-from __future__ import annotations
-
 import json
 import zlib
 from base64 import b64decode, b64encode

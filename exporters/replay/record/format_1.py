@@ -1,7 +1,5 @@
 """Reads the first release's record, which held a checksum for every entry."""
 
-from __future__ import annotations
-
 import gzip
 import json
 from base64 import b64decode
