@@ -16,11 +16,7 @@ FILE_SCHEMES = ("", "file")
 SQL_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 # SageMaker's plugin imports importlib-metadata without asking for it, and MLflow 3.19 does not bring it.
 _PLUGINS = {"arn": "sagemaker-mlflow importlib-metadata", "azureml": "azureml-mlflow"}
-_PACKAGES = {
-    "psycopg": "psycopg[binary]",
-    "psycopg2": "psycopg2-binary",
-    "MySQLdb": "mysqlclient",
-}
+_PACKAGES = {"psycopg": "psycopg[binary]", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
 _ONLY_IN_FULL_MLFLOW = ("sqlalchemy", "alembic")
 _DATABASE_NOT_UP = re.compile("Connection refused|starting up|shutting down|too many|timeout|timed out", re.IGNORECASE)
 

@@ -133,9 +133,8 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, Backend):
         # Details live in the event files too, so after damage they count as lost, and `write` restores them.
         details = Details() if damaged else note.details
         stored = StoredRun(note.id, name, note.record, details, str(folder), damaged=damaged)
-        if grown := [
-            each for each in files.foreign_files(folder) if each.stat().st_size != note.file_sizes.get(each.name)
-        ]:
+        theirs = files.foreign_files(folder)
+        if grown := [each for each in theirs if each.stat().st_size != note.file_sizes.get(each.name)]:
             from exporters.backends.tensorboard.live import last_step_of
 
             stored.last_step = last_step_of(grown)
@@ -283,8 +282,6 @@ def _needs_hparams(held: Details, details: Details) -> bool:
 
 def _in_use(folder: Path) -> bool:
     """A kill during creation can leave an empty folder, or one with half a note."""
-    return (
-        any(not name.endswith(".partial") for name in os.listdir(folder))
-        if folder.is_dir()
-        else os.path.lexists(folder)
-    )
+    if folder.is_dir():
+        return any(not name.endswith(".partial") for name in os.listdir(folder))
+    return os.path.lexists(folder)

@@ -95,12 +95,8 @@ def read_points(path: Path) -> Iterator[Point]:
                 number, precise = value.simple_value, exact.get(value.tag, math.nan)
                 # If the two forms disagree, the rounded one is returned and the comparison shows it.
                 yield Point(value.tag, each.step, precise if to_float32(precise) == number else number)
-            elif value.tensor.string_val:
-                yield Point(
-                    value.tag.removesuffix(tfevents.TEXT_SUFFIX),
-                    each.step,
-                    value.tensor.string_val[0].decode(errors="replace"),
-                )
+            elif (text := tfevents.text_of(value)) is not None:
+                yield Point(value.tag.removesuffix(tfevents.TEXT_SUFFIX), each.step, text)
 
 
 def hparams_value(details: Details, start_ms: int) -> Any:
