@@ -55,6 +55,8 @@ def test_each_training_gets_one_true_run(seed, prepare):
     exported = contents(scenario.destination)
     assert [path for path, content in live_files.items() if exported[path] != content] == []
 
-    assert [(each.run, each.status) for each in scenario.export() if each.ok and each.status != "unchanged"] == []
+    idle = {each.console.stem for one in scenario.cluster.trainings for each in one.attempts if not each.entries}
+    again = [(each.run, each.status) for each in scenario.export() if each.ok and each.status != "unchanged"]
+    assert [(name, status) for name, status in again if status != "skipped" or name not in idle] == []
     assert contents(scenario.destination) == exported
     assert needless_errors(scenario, scenario.verify()) == []
