@@ -147,7 +147,7 @@ class Run:
 
     @property
     def finite(self) -> bool:
-        """Whether the last loss, gradient norm and evaluation losses are, even those that a filter took out."""
+        """Whether the last losses, reward and gradient norm are, even those that a filter took out."""
         return not self.stats.non_finite_since
 
     @property

@@ -10,7 +10,7 @@ from urllib.parse import quote
 # Later releases must know these too, or they would take them for the user's words.
 _OUR_SENTENCE = re.compile(
     r"Training (had not finished by|finished at) step \d+( of \d+)?"
-    r"(, and its last loss or gradient norm is NaN or infinite)? \(trainer-replay\)\."
+    r"(, and its last loss(, reward)? or gradient norm is NaN or infinite)? \(trainer-replay\)\."
 )
 _OUR_LINK = re.compile(r"Published by \[this CI job\]\([^\s()]*\)\.")
 
@@ -53,5 +53,5 @@ def _sentence(results: Mapping[str, Any], finished: bool, finite: bool) -> str:
     state = "finished at" if finished else "had not finished by"
     planned = str(results.get("max_steps"))
     of_planned = f" of {planned}" if planned.isdecimal() and planned != "0" else ""
-    divergence = "" if finite else ", and its last loss or gradient norm is NaN or infinite"
+    divergence = "" if finite else ", and its last loss, reward or gradient norm is NaN or infinite"
     return f"Training {state} step {results['final_step']}{of_planned}{divergence} (trainer-replay)."

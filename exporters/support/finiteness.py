@@ -1,11 +1,17 @@
-"""Follows, entry by entry, whether the losses and the gradient norm are finite."""
+"""Follows, entry by entry, whether the losses, the reward and the gradient norm are finite."""
 
 import math
+import re
 from functools import lru_cache
 
 from exporters.model import Entry, HistoryStats
 
 _LEAST_SUDDEN_FALL = 0.1  # a loss that is learned down to 0 passes through smaller values first
+# Not each reward function's own series, nor a deviation: TRL logs NaN there when a batch gives it nothing to measure.
+_VITAL = re.compile(
+    r"(eval_(.+_)?)?(loss|reward|kl|rewards/margins)"
+    r"|grad_norm|embedding_loss|loss/(policy|value)_avg|objective/(kl|scores|rlhf_reward)"
+)
 
 
 def note_non_finite(entry: Entry, found: HistoryStats) -> None:
@@ -28,11 +34,7 @@ def zero_may_hide_nan(keys: tuple[str, ...]) -> bool:
 
 @lru_cache(256)
 def _vital(keys: tuple[str, ...]) -> list[tuple[int, str]]:
-    return [(position, key) for position, key in enumerate(keys) if _is_vital(key)]
-
-
-def _is_vital(key: str) -> bool:
-    return key in ("loss", "grad_norm") or (key.startswith("eval_") and key.endswith("_loss"))
+    return [(position, key) for position, key in enumerate(keys) if _VITAL.fullmatch(key)]
 
 
 def _zero_hides_nan(entry: Entry, found: HistoryStats) -> bool:

@@ -11,7 +11,7 @@ from exporters.runner.reading import RunReader
 
 BOTH = ["finished", "finite"]
 NAN, INF = math.nan, math.inf
-DIVERGED = ", and its last loss or gradient norm is NaN or infinite"
+DIVERGED = ", and its last loss, reward or gradient norm is NaN or infinite"
 
 
 def checkpoint(step, nan_at=20, planned=30):
@@ -147,3 +147,16 @@ def test_a_run_without_the_result_finite_gets_it_only_as_news(tensorboard, monke
         assert statuses(tensorboard.export([checkpoint(30), diverged])) == ["created", "created"]
     assert news(checkpoint(30)) == news(checkpoint(20)) == []
     assert news(diverged) == ["added or updated finite"]
+
+
+@pytest.mark.parametrize(
+    ("key", "is_finite"),
+    [
+        *[(key, False) for key in ("reward", "eval_reward", "kl", "embedding_loss", "objective/rlhf_reward")],
+        *[(key, True) for key in ("rewards/format/mean", "reward_std")],
+    ],
+)
+def test_a_reward_that_ends_in_nan_is_not_finite(key, is_finite):
+    entries = [{"step": step, "loss": 0.0, "grad_norm": 1.0, key: NAN if step > 2 else 0.5} for step in range(1, 6)]
+    [found] = exporters.inspect(save("run", entries), require="finite")
+    assert found.finite is is_finite and (is_finite or f"{key} since step 3" in found.error)
