@@ -266,6 +266,12 @@ def _timeout(keyword: str, value: Any) -> float:
     return _seconds(keyword, value)
 
 
+def _interval(keyword: str, value: Any) -> float:
+    if isinstance(value, Real) and not 0 <= value < 1e6:  # type: ignore[operator]
+        raise UsageError("the interval must be 0 or more, and below a million seconds")
+    return _seconds(keyword, value)
+
+
 def _callback(keyword: str, value: object) -> object:
     if value and not callable(value):
         raise _wrong_type(keyword, "a function", value)
@@ -316,7 +322,7 @@ class Options:
     ci: Annotated[bool, _flag] = False
 
     stop: Annotated[Any, _event] = field(default=None, repr=False)
-    interval: Annotated[float, _seconds] = 2.0
+    interval: Annotated[float, _interval] = 2.0
 
     @classmethod
     def checked(cls, keywords: Mapping[str, Any]) -> "Options":

@@ -71,6 +71,7 @@ _reading = _together(
         multiple=True,
         help="Fail a run that did not finish, or that ends in NaN or infinity. Repeatable.",
     ),
+    _repeatable_pair("--param", "params", help="A hyper-parameter for each run."),
     click.option("--salvage", is_flag=True, help="Take the whole entries of a file that is cut short."),
     _output,
 )
@@ -84,15 +85,12 @@ _replaying = _together(
         "Repeatable.",
     ),
     click.option(
-        "--project",
-        "--experiment",
-        metavar="NAME",
-        help="W&B or Trackio project, MLflow experiment or TensorBoard subfolder.",
+        "--project", metavar="NAME", help="W&B or Trackio project, MLflow experiment or TensorBoard subfolder."
     ),
+    click.option("--experiment", metavar="NAME", help="Another word for --project."),
     _reading,
     click.option("--group", metavar="NAME", help="The W&B group of each run, and elsewhere its tag group."),
     _repeatable_pair("--tag", "tags", help="A tag for each run."),
-    _repeatable_pair("--param", "params", help="A hyper-parameter for each run."),
     click.option("--x-axis", type=click.Choice(["step", "epoch", "tokens"]), help="What the charts open on."),
     click.option("--start-time", metavar="TIME", help="When training began, in ISO 8601."),
     click.option("--end-time", metavar="TIME", help="When training ended, in ISO 8601. Default: the file's time."),

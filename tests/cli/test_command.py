@@ -131,3 +131,22 @@ def test_output_to_a_full_disk_is_an_error():
         ["sh", "-c", script, EXAMPLE], capture_output=True, text=True, env={"PATH": os.environ["PATH"]}
     )
     assert (done.returncode, done.stderr) == (1, "Error: the output cannot be written: No space left on device\n")
+
+
+def test_inspect_takes_the_param_that_it_advises(tmp_path):
+    lines = (f"{{'loss': 1.{number}, 'learning_rate': 0.1, 'epoch': 0.{number}}}\n" for number in range(1, 4))
+    (tmp_path / "job.out").write_text("".join(lines))
+    assert "--param logging_steps=N" in command("inspect", "job.out").stderr
+    assert '"steps": 30' in command("inspect", "job.out", "--param", "logging_steps=10", "--json").stdout
+
+
+def test_a_project_with_another_experiment_is_wrong_usage(tmp_path):
+    done = command("export", EXAMPLE, "--project", "one", "--experiment", "other")
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, []) and "give only one of them" in done.stderr
+    assert command("export", EXAMPLE, "--experiment", "one").returncode == 0 and (tmp_path / "tensorboard/one").is_dir()
+
+
+@pytest.mark.parametrize("interval", [-1, float("nan"), float("inf")])
+def test_a_watch_refuses_an_interval_that_is_no_time(interval):
+    with pytest.raises(exporters.UsageError, match="interval must be 0 or more"):
+        exporters.watch(EXAMPLE, interval=interval)
