@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from exporters.backends.contract import Backend, StoredRun
 from exporters.errors import SourceError, TrackerError
 from exporters.model import Attachment, Run
 from exporters.replay.decide import Outcome
+from exporters.support.scratch import scratch_folder
 from exporters.support.wording import short_list
 
 MANIFEST = "trainer-replay-files.json"
@@ -36,8 +36,9 @@ def attach(run: Run, outcome: Outcome, backend: Backend, notices: list[str], *, 
     if outcome.target.record.live and not (repair and outcome.target.record.complete):
         notices.append("a run that was logged live gets files only when --repair has taken it on")
         return outcome
-    with outcome.target.busy, tempfile.TemporaryDirectory() as scratch:
-        files = _RunFiles(run, outcome.target.stored, backend, Path(scratch), dry_run)
+    with outcome.target.busy, scratch_folder() as scratch:
+        (copies := scratch / "copies").mkdir()
+        files = _RunFiles(run, outcome.target.stored, backend, copies, dry_run)
         try:
             files.update()
         except TrackerError:

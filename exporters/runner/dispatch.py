@@ -17,6 +17,7 @@ from exporters.runner.locks import lock_folder
 from exporters.runner.session import Advance, Report, Session, run_session
 from exporters.support.log import keep_out_of_log, logger
 from exporters.support.redact import scrub, without_secrets
+from exporters.support.scratch import clear_abandoned_scratch
 from exporters.support.wording import count, short_list
 
 Scan = Callable[[], tuple[list[Run], list[SourceError]]]
@@ -40,6 +41,8 @@ class Dispatcher:
     def dispatch(self, scan: Scan, allow_new_run: bool = True) -> list[Result]:
         """Results by run, then by tracker. A watch allows --new-run only once."""
         sessions = self.sessions if allow_new_run else [_without_new_run(session) for session in self.sessions]
+        if not all(session.target.read_only for session in sessions):
+            clear_abandoned_scratch()
         with ExitStack() as cleanup:
             replays = [_prepare(session, cleanup) for session in sessions]
             found, errors = scan()

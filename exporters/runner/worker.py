@@ -8,7 +8,6 @@ import os
 import pickle
 import queue
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,6 +22,7 @@ from exporters.model import Run
 from exporters.runner.child import Advanced, Crashed, Finished, Logged, Message, Setup
 from exporters.runner.session import Advance, Report, Session
 from exporters.support.log import logger
+from exporters.support.scratch import scratch_folder
 from exporters.support.spool import chunks
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.runner.child import serve; serve()"
@@ -36,7 +36,7 @@ class Worker:
 
     def __init__(self, session: Session, cleanup: ExitStack) -> None:
         self._session = session
-        scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="replay-", ignore_cleanup_errors=True))
+        scratch = str(cleanup.enter_context(scratch_folder()))
         self._stderr = Path(scratch, "stderr")
         with self._stderr.open("wb") as stderr:
             command = [sys.executable, "-c", _START, *sys.path]

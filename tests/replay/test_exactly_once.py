@@ -169,5 +169,8 @@ def test_sigkill_while_a_new_database_is_being_created(sqlite):
     wait_for(lambda: any(each.stat().st_size for each in Path(os.environ["TMPDIR"]).rglob("new.db")), pause=0.01)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
+    [left] = Path(os.environ["TMPDIR"]).glob("replay-*/*/new.db")
     assert statuses(sqlite.export(path)) == ["created"]
     assert sqlite.only_run().series["loss"] == losses(history(10))
+    assert not list(Path().glob(".*.partial"))
+    assert command("export", path).returncode == 0 and not left.parents[1].exists()

@@ -2,9 +2,12 @@
 
 import json
 import os
+import platform
 import re
 import sys
+import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -72,7 +75,7 @@ def write_note(folder: Path, note: Note) -> None:
 def publish(path: Path, chunks: Iterable[bytes]) -> None:
     """The file appears whole or not at all."""
     # TensorBoard loads any file with "tfevents" in its name, so this one has none.
-    partial = path.with_name(f".trainer-replay.{_unique()}.partial")
+    partial = path.with_name(f".trainer-replay.{_machine()}.{_unique()}.partial")
     try:
         with partial.open("xb", buffering=1 << 18) as file:
             file.writelines(chunks)
@@ -93,11 +96,12 @@ def _when_free(path: Path, use: Callable[[Path], T]) -> T:
 
 
 def remove_abandoned(folder: Path) -> None:
-    """What killed exports left. A recent file may be another machine's work in progress."""
+    """What killed exports left. Those of one machine take turns, but another's recent file may be in progress."""
     for name in os.listdir(folder):
         if name.startswith(".trainer-replay.") and name.endswith(".partial"):
             with suppress(FileNotFoundError, PermissionError):
-                if time.time() - (folder / name).stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                is_old = time.time() - (folder / name).stat().st_mtime > _ABANDONED_AFTER_SECONDS
+                if is_old or f".{_machine()}." in name:
                     (folder / name).unlink()
 
 
@@ -141,6 +145,12 @@ def next_hparams_file(folder: Path) -> Path:
 def _stamps(folder: Path, suffix: str = "") -> list[int]:
     matches = (tfevents.OUR_FILE.fullmatch(name) for name in os.listdir(folder) if name.endswith(suffix))
     return [int(match["stamp"]) for match in matches if match]
+
+
+def _machine() -> str:
+    """Equal for the exports that share their locks."""
+    place = f"{platform.node()} {tempfile.gettempdir()} {os.path.expanduser('~')}"
+    return f"{zlib.crc32(os.fsencode(place)):08x}"
 
 
 def _unique() -> str:
