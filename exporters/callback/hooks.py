@@ -75,6 +75,13 @@ class ReplayCallback:
         if self._training:
             self._training.recorder.note_log_call(state)
 
+    def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        if self._training and control.should_training_stop:
+            with self._only_warning("could not look for a last checkpoint"):
+                self._training.recorder.note_stop(state)
+
+    on_epoch_end = on_step_end
+
     def on_save(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         # A callback is not told where the trials of a search keep their checkpoints.
         if self._training and not state.is_hyper_param_search:

@@ -70,6 +70,7 @@ def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
 
     def as_asked(run: Run) -> Run:
         run = with_observed_times(run, snapshot.observations)
+        run = replace(run, params={**snapshot.model_params, **run.params})
         return replace(apply_filters(run, options.include, options.exclude), folder=folder)
 
     def scan() -> tuple[list[Run], list[SourceError]]:

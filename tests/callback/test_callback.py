@@ -31,16 +31,21 @@ class State:
     is_hyper_param_search: bool = False
 
 
+def model_with(name="", **attributes):
+    config = SimpleNamespace(to_json_string=lambda: '{"n_layer": 2}', _name_or_path=name)
+    return SimpleNamespace(config=config, **attributes)
+
+
 class Job:
-    def __init__(self, callback, **state):
+    def __init__(self, callback, arguments=(), model=None, **state):
         self.callback, self.state = callback, State(**state)
-        self.args = SimpleNamespace(output_dir="out [1]", learning_rate=0.5, hub_token=TOKEN)
+        self.args = SimpleNamespace(output_dir="out [1]", learning_rate=0.5, hub_token=TOKEN, **dict(arguments))
+        self.model, self.control = model or model_with(), SimpleNamespace(should_training_stop=False)
         self.tell("on_init_end")
         self.tell("on_train_begin")
 
     def tell(self, event):
-        config = SimpleNamespace(to_json_string=lambda: '{"n_layer": 2}')
-        assert getattr(self.callback, event)(self.args, self.state, None, model=SimpleNamespace(config=config)) is None
+        assert getattr(self.callback, event)(self.args, self.state, self.control, model=self.model) is None
 
     def log(self, *entries):
         for entry in entries:
@@ -55,6 +60,13 @@ class Job:
         self.log(*logged_by_another_callback)
         self.tell("on_save")
         shutil.rmtree(folder)
+
+    def save_unannounced(self):
+        stopping = {"TrainerControl": {"args": {"should_training_stop": self.control.should_training_stop}}}
+        folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+        save(
+            folder, self.state.log_history, global_step=self.state.global_step, max_steps=6, stateful_callbacks=stopping
+        )
 
 
 @pytest.fixture
@@ -118,6 +130,94 @@ def test_what_an_earlier_job_did_not_send_is_dated_by_its_checkpoint(gate, tenso
     job.tell("on_train_end")
     events = tensorboard.only_run().raw.Scalars("train/loss")
     assert [event.wall_time - BEGAN for event in events] == [6, 8, 10, 1000, 1002, 1004]
+
+
+JIT = {"enable_jit_checkpoint": True}
+
+
+def summary_at(step):
+    return {"step": step, "train_runtime": 9.0, "train_loss": 1.5}
+
+
+@pytest.mark.parametrize("saves_again", [False, True])
+def test_after_a_sigterm_only_the_checkpoint_is_sent(gate, tensorboard, saves_again):
+    gate.open.set()
+    entries, job = history(6), Job(exporters.ReplayCallback(**tensorboard.destination), JIT)
+    job.log(*entries[:3])
+    job.control.should_training_stop = True
+    job.save_unannounced()
+    job.state.global_step = 4
+    job.tell("on_step_end")
+    job.log(entries[3] if saves_again else entries[3] | {"loss": 77.0})
+    if saves_again:
+        job.save_unannounced()
+        job.tell("on_save")
+    job.tell("on_epoch_end")
+    job.log(summary_at(4))
+    job.tell("on_train_end")
+    done = 3 + saves_again
+    assert gate.histories[-1] == entries[:done]
+    [stored] = tensorboard.folder.rglob("trainer-replay.json")
+    assert json.loads(stored.read_text())["details"]["results"]["finished"] is False
+    job = Job(exporters.ReplayCallback(**tensorboard.destination), JIT, log_history=entries[:done], global_step=done)
+    job.log(*entries[done:])
+    job.tell("on_train_end")
+    assert tensorboard.only_run().series["train/loss"] == losses(entries)
+
+
+def test_early_stopping_is_not_taken_for_a_sigterm(gate):
+    gate.open.set()
+    save("out [1]/checkpoint-5", history(5))  # of an earlier training
+    job = Job(exporters.ReplayCallback(), JIT)
+    job.log(*history(3))
+    job.control.should_training_stop = True
+    job.tell("on_step_end")
+    job.save_unannounced()
+    job.tell("on_save")
+    job.tell("on_epoch_end")
+    job.log(summary_at(3))
+    job.tell("on_train_end")
+    assert gate.histories[-1] == [*history(3), summary_at(3)]
+
+
+def test_what_cannot_be_copied_costs_only_itself(gate, tensorboard, caplog):
+    gate.open.set()
+    model = SimpleNamespace(config=SimpleNamespace(to_json_string=lambda: json.dumps(object())))
+    arguments = {"reward": lambda: 0, "lock": threading.Lock(), "schedule": {"cycles": 3, "shapes": [lambda: 0]}}
+    job = Job(exporters.ReplayCallback(**tensorboard.destination), arguments, model)
+    job.log(*history(2))
+    job.tell("on_train_end")
+    params = tensorboard.only_run().params
+    assert (params["learning_rate"], params["reward"], params["lock"]) == (0.5, "<function>", "<lock>")
+    assert params["schedule"] == str({"cycles": 3, "shapes": ["<function>"]}) and TOKEN not in str(params)
+    assert "left out the hyper-parameters of config.json" in caplog.text
+
+
+def test_the_model_is_described_though_nothing_is_saved(gate, tensorboard):
+    gate.open.set()
+    lora = {"r": 8, "target_modules": {"q"}, "base_model_name_or_path": "org/base", "inference_mode": False}
+    adapters = {"default": SimpleNamespace(to_dict=lambda: lora)}
+    model = model_with("org/base", num_parameters=lambda: 1234, peft_config=adapters)
+    job = Job(exporters.ReplayCallback(**tensorboard.destination), model=model)
+    job.log(*history(2))
+    job.tell("on_train_end")
+    params = tensorboard.only_run().params
+    assert (params["_name_or_path"], params["model/num_parameters"], params["r"]) == ("org/base", 1234, 8)
+    write("saved/adapter_config.json", json.dumps(lora | {"target_modules": ["q"], "inference_mode": True}))
+    [result] = tensorboard.export(save("saved", history(3)))
+    assert result.status == "appended" and not any("cannot change" in notice for notice in result.notices)
+
+
+def test_another_path_to_the_model_makes_no_other_run(gate, tensorboard):
+    gate.open.set()
+    entries = history(3)
+    for done, name in enumerate(["/node-1/base", "/node-2/base", "out/checkpoint-2"]):
+        callback = exporters.ReplayCallback(**tensorboard.destination)
+        job = Job(callback, model=model_with(name), log_history=entries[:done], global_step=done)
+        job.log(entries[done])
+        job.tell("on_train_end")
+    assert tensorboard.only_run().params["_name_or_path"] == "/node-1/base"
+    assert not any("cannot change" in notice for notice in callback.results[0].notices)
 
 
 def test_only_the_main_process_exports(gate):

@@ -20,8 +20,9 @@ def real_trainer():
         (pytest.fail if os.environ.get("REQUIRE_TORCH") else pytest.skip)("no torch: .ci/run puts it in .venv-torch")
 
 
-def train(fatal_step=-1, **options):
-    arguments = [PYTHON, ROOT / "tests" / "support" / "preempted_training.py", json.dumps(options), str(fatal_step)]
+def train(fatal_step=-1, signal_name="SIGKILL", **options):
+    script = ROOT / "tests" / "support" / "preempted_training.py"
+    arguments = [PYTHON, script, json.dumps(options), str(fatal_step), signal_name]
     environment = os.environ | {"PLANTED_TOKEN": TOKEN}
     return subprocess.run(
         arguments, env=environment, capture_output=True, text=True, timeout=600, start_new_session=True
@@ -55,6 +56,14 @@ def test_a_job_that_is_killed_twice_gives_one_run_in_each_tracker(tensorboard, m
     to_each = [f"--to={tracker.to}" for tracker in trackers]
     again = command("export", "line", *to_each, "--project", mlflow.project, "--json")
     assert [result["status"] for result in strict_results(again.stdout)] == ["unchanged"] * 3
+
+
+def test_a_job_that_saves_on_sigterm_gives_one_run(tensorboard):
+    for fatal_step, saved_step in (6, 6), (-1, 20):
+        job = train(fatal_step, "SIGTERM", **tensorboard.destination)
+        assert job.returncode == 0 and "could not" not in job.stderr, job.stderr
+        assert tensorboard.only_run().series["train/loss"] == saved_losses("line")[:saved_step]
+    assert [result.status for result in tensorboard.export("line")] == ["unchanged"]
 
 
 def test_with_a_dead_server_it_trains_to_the_end_and_warns():

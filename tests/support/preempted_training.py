@@ -1,4 +1,6 @@
-"""Fits a line with a real Trainer, resuming if it can. Arguments: the callback's options as JSON, a step to die at."""
+"""Fits a line with a real Trainer, resuming if it can. Arguments: the callback's options as JSON, a step to die at,
+and SIGKILL or SIGTERM.
+"""
 
 import json
 import os
@@ -32,7 +34,25 @@ class Preemption(TrainerCallback):
             os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def main(options, fatal_step):
+class Termination(TrainerCallback):
+    """Sends a SIGTERM, and waits until the Trainer has taken note."""
+
+    def __init__(self, step, trainer):
+        self.step = step
+        [self.manager] = [
+            each.jit_manager for each in trainer.callback_handler.callbacks if hasattr(each, "jit_manager")
+        ]
+        self.manager.kill_wait = 0
+
+    def on_step_end(self, args, state, control, **others):
+        if state.global_step == self.step:
+            signal.raise_signal(signal.SIGTERM)
+            while not self.manager.is_checkpoint_requested:
+                time.sleep(0.01)
+
+
+def main(options, fatal_step, signal_name):
+    is_gentle = signal_name == "SIGTERM"
     replay = exporters.ReplayCallback(**json.loads(options))
     noise = random.Random(fatal_step)
     trainer = Trainer(
@@ -48,11 +68,14 @@ def main(options, fatal_step):
             report_to="none",
             disable_tqdm=True,
             use_cpu=True,
+            enable_jit_checkpoint=is_gentle,
         ),
         # Each job has other noise, so the steps that it repeats get other losses.
         train_dataset=[{"x": [x / 64], "labels": [x / 32 + noise.random()]} for x in range(64)],
-        callbacks=[replay, Preemption(int(fatal_step), replay)],
+        callbacks=[replay],
     )
+    step = int(fatal_step)
+    trainer.add_callback(Termination(step, trainer) if is_gentle else Preemption(step, replay))
     trainer.train(resume_from_checkpoint=any(Path("line").glob("checkpoint-*")))
     trainer.save_state()
 

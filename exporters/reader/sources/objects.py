@@ -8,12 +8,14 @@ import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import PurePath
 from typing import IO, Any
 
 from exporters.reader.formats.side_files import ARGUMENTS
 from exporters.reader.sources.discover import STATE_NAME
 from exporters.reader.sources.locations import Location, NonLocalLocation
+from exporters.support.log import warn
 
 _TORCH_PICKLE_PROTOCOL = 2
 
@@ -87,6 +89,8 @@ def as_saved(state: Mapping[str, Any]) -> bytes:
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, set):
+        return list(value)
     return value.tolist() if hasattr(value, "tolist") else str(value)  # tensors, and NumPy's numbers
 
 
@@ -95,11 +99,59 @@ def _output_name(trainer: Any) -> str:
 
 
 def param_files(arguments: Any, model: Any) -> dict[str, bytes]:
-    """The pickle is only walked, like a saved one, so that each argument is spelled alike and secrets are withheld."""
+    """Those that a checkpoint would have. One that cannot be made is no reason to lose the history."""
+    makers = {
+        ARGUMENTS: partial(_arguments_file, arguments),
+        "config.json": partial(_config_file, model),
+        "adapter_config.json": partial(_adapter_file, model),
+    }
     files = {}
-    if arguments:
-        files[ARGUMENTS] = pickle.dumps(arguments, _TORCH_PICKLE_PROTOCOL)
-    config: Any = getattr(model, "config", None)
-    if hasattr(config, "to_json_string"):
-        files["config.json"] = config.to_json_string().encode()
+    for name, make in makers.items():
+        try:
+            if content := make():
+                files[name] = content
+        except Exception as error:  # from the user's own classes, so the message may hold anything
+            warn(f"left out the hyper-parameters of {name}, since copying them raised {type(error).__name__}")
     return files
+
+
+def _arguments_file(arguments: Any) -> bytes | None:
+    """The pickle is only walked, like a saved one, so that each argument is spelled alike and secrets are withheld."""
+    if not arguments:
+        return None
+    return _pickled(arguments) or _pickled(_picklable(vars(arguments)))
+
+
+def _pickled(value: Any) -> bytes | None:
+    try:
+        return pickle.dumps(value, _TORCH_PICKLE_PROTOCOL)
+    except Exception:  # each object refuses in its own way
+        return None
+
+
+def _picklable(value: Any) -> Any:
+    """With the name of its type in place of a lambda, a lock and the like."""
+    if _pickled(value):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _picklable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_picklable, value))
+    return f"<{type(value).__name__}>"
+
+
+def _config_file(model: Any) -> bytes | None:
+    config: Any = getattr(model, "config", None)
+    return config.to_json_string().encode() if hasattr(config, "to_json_string") else None
+
+
+def _adapter_file(model: Any) -> bytes | None:
+    """Without the fields that PEFT sets only when it saves, since a param cannot change later."""
+    adapters = getattr(model, "peft_config", None)
+    if not adapters:
+        return None
+    fields = adapters.get("default", next(iter(adapters.values()))).to_dict()
+    set_on_saving = ["inference_mode", "auto_mapping"]
+    if not fields.get("base_model_name_or_path"):
+        set_on_saving.append("base_model_name_or_path")
+    return as_saved({key: value for key, value in fields.items() if key not in set_on_saving})
