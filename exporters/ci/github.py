@@ -8,7 +8,7 @@ from dataclasses import replace
 from exporters.ci.environment import is_github
 from exporters.model import Result
 from exporters.runner.watch import LatestResults
-from exporters.support.wording import cause, count, printable
+from exporters.support.wording import cause, count, printable, without_workflow_commands
 
 _WORST_FIRST = ("failed", "differs", "created", "appended", "verified", "unchanged", "skipped")
 # GitHub drops a summary of over 1 MiB.
@@ -44,7 +44,7 @@ def tell_job_at_the_end(batches: Iterable[list[Result]], dry_run: bool) -> Itera
 def _append(path: str | None, lines: Iterable[str]) -> None:
     if path:
         with open(path, "a", encoding="utf-8") as file:
-            file.writelines(f"{printable(line)}\n" for line in lines)
+            file.writelines(f"{without_workflow_commands(printable(line))}\n" for line in lines)
 
 
 def _outputs(results: Sequence[Result]) -> list[str]:

@@ -127,7 +127,29 @@ def _exit_codes(advice: str = "") -> Iterator[None]:
         sys.exit(1)
 
 
+@contextmanager
+def _usage_errors_as_text() -> Iterator[None]:
+    """Click prints these itself, with the user's arguments in them."""
+    try:
+        yield
+    except click.UsageError as error:
+        from exporters.support.wording import without_workflow_commands
+
+        message = error.format_message()
+        if (shown := without_workflow_commands(message)) == message:
+            raise
+        raise click.UsageError(shown, error.ctx) from None
+
+
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _usage_errors_as_text():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _usage_errors_as_text():
+            return super().invoke(ctx)
+
     def main(self, *arguments: Any, **settings: Any) -> Any:
         """On Windows click would expand wildcards and variables in every argument. The reader expands a source's."""
         return super().main(*arguments, **{**settings, "windows_expand_args": False})

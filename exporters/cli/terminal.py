@@ -15,7 +15,7 @@ import click
 from exporters.cli.layout import Column, table, wrapped
 from exporters.errors import reader_has_gone
 from exporters.support.log import logger
-from exporters.support.wording import printable
+from exporters.support.wording import printable, without_workflow_commands
 
 
 def say(line: str, err: bool = False) -> None:
@@ -54,7 +54,7 @@ def say_json(key: str, items: Iterable[Any]) -> None:
 def _echo(text: str, err: bool = False) -> None:
     """The work goes on when nobody listens any more, as after `| head`, and its outcome is still the exit status."""
     try:
-        click.echo(text, err=err)
+        click.echo(without_workflow_commands(text), err=err)
     except OSError as error:
         _discard(sys.stderr if err else sys.stdout)
         if not err and not reader_has_gone(error):

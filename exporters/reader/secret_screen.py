@@ -4,22 +4,18 @@ import codecs
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import IO
 
 from exporters.reader.formats.compression import decompressed
 from exporters.reader.formats.side_files import SIDE_FILES, withheld_from
 from exporters.reader.limits import MAX_SIDE_FILE_BYTES, Malformed
-from exporters.support.redact import is_secret, scrub
+from exporters.support.redact import first_secret
 from exporters.support.wording import short_list
 
 _CHUNK_BYTES = 1 << 20
 _OVERLAP = 1000  # characters, so that a secret which straddles two chunks is seen whole
-# A field of JSON or of a printed dict, whose value is not empty, a placeholder such as <HUB_TOKEN>, or a measurement.
-_FIELD = re.compile(r"""["']([^"'\n]{1,200})["']\s*:\s*(?=(["'](?!["']|<\w+>))|[\[{]\s*[^\s\]}]|[1-9]\d*\s*[,}])""")
 _VOCABULARY = re.compile(r"(tokenizer|vocab|added_tokens)\.json")  # in which "password" is a word
-_ESCAPED_SPACE = re.compile(r"\\[nrt]")
 
 
 def secret_in(path: Path, alive: Callable[[], None]) -> str | None:
@@ -37,7 +33,7 @@ def secret_in(path: Path, alive: Callable[[], None]) -> str | None:
 
 
 def _texts(file: IO[bytes], name: str, alive: Callable[[], None]) -> Iterator[str]:
-    start = file.read(_CHUNK_BYTES)
+    start = _chunk(file)
     is_event_file = "tfevents" in name  # binary, but with the training arguments as text
     encoding = "utf-8" if is_event_file else json.detect_encoding(start)
     decode = codecs.getincrementaldecoder(encoding)("replace").decode
@@ -45,10 +41,16 @@ def _texts(file: IO[bytes], name: str, alive: Callable[[], None]) -> Iterator[st
     if _is_binary(text) and not is_event_file:
         return
     yield text
-    for chunk in iter(partial(file.read, _CHUNK_BYTES), b""):
+    while chunk := _chunk(file):
         alive()
-        text = text[-_OVERLAP:] + decode(chunk)
+        overlap = text[-_OVERLAP:]
+        text = overlap[overlap.find("\n", 0, _OVERLAP // 2) + 1 :] + decode(chunk)
         yield text
+
+
+def _chunk(file: IO[bytes]) -> bytes:
+    """Up to a line's end if one is near, since half a placeholder looks like a secret."""
+    return file.read(_CHUNK_BYTES) + file.readline(_OVERLAP)
 
 
 def _is_binary(start: str) -> bool:
@@ -57,7 +59,5 @@ def _is_binary(start: str) -> bool:
 
 
 def _places(text: str, name: str) -> list[str]:
-    fields = set() if _VOCABULARY.fullmatch(name) else set(_FIELD.findall(text))
-    places = sorted(scrub(key) for key, quote in fields if is_secret(key, "text" if quote else 1))
-    unescaped = _ESCAPED_SPACE.sub(" ", text).replace("\\/", "/")
-    return places or (["its text"] if scrub(unescaped) != unescaped else [])
+    found = first_secret(text, is_vocabulary=bool(_VOCABULARY.fullmatch(name)))
+    return [] if found is None else [found or "its text"]

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterable, Mapping
 
 from exporters.support.redact import HIDDEN, is_secret, scrub_message
+from exporters.support.wording import without_workflow_commands
 
 _addresses: set[str] = set()
 _secrets: set[str] = set()
@@ -31,12 +32,13 @@ def hide(text: str, secrets: Iterable[str]) -> str:
 
 def warn(text: str) -> None:
     """Is heard without any set-up, and is not redacted. Python's `warnings` would not do: they can be set to raise."""
-    logging.getLogger("trainer_replay").warning("trainer-replay: %s", text)
+    logging.getLogger("trainer_replay").warning("trainer-replay: %s", without_workflow_commands(text))
 
 
 def _redact(record: logging.LogRecord) -> bool:
     """The traceback becomes part of the text, since a handler would print the exception as it is."""
     record.msg = scrub_message(hide(logging.Formatter().format(record), _secrets), tuple(_addresses))
+    record.msg = without_workflow_commands(record.msg)
     record.args = record.exc_info = record.exc_text = record.stack_info = None
     return True
 

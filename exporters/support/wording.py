@@ -1,5 +1,6 @@
 """Small pieces of the sentences that notices and errors are made of."""
 
+import os
 import re
 import shlex
 import sys
@@ -19,6 +20,14 @@ def count(number: int, noun: str, plural: str = "") -> str:
 def printable(text: str) -> str:
     """On one line, with control characters spelled out."""
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def without_workflow_commands(text: str) -> str:
+    """GitHub Actions obeys `::` at the start of a line, and `##[` anywhere. The escapes are also valid in JSON."""
+    if os.environ.get("GITHUB_ACTIONS") != "true":
+        return text
+    lines = text.replace("##[", r"##\u005b").splitlines(keepends=True)
+    return "".join(line.replace(":", r"\u003a", 1) if line.lstrip().startswith("::") else line for line in lines)
 
 
 def shell_quote(word: str) -> str:

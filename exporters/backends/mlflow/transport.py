@@ -162,7 +162,7 @@ class Failure:
         remedy = next((text for words, text in _REMEDY_BY_WORDS.items() if re.search(words, reason)), None)
         if self._is_about_credentials:
             remedy = remedy or f"{_LOGIN_BY_SCHEME.get(scheme, _LOGIN)} who may edit the experiment"
-            return TrackerUnreachable(f"MLflow refused the credentials: {reason}; {remedy}")
+            return TrackerUnreachable(f"MLflow refused the credentials ({reason}); {remedy}")
         return TrackerError(f"MLflow at {uri} refused: {reason}" + (f"; {remedy}" if remedy else ""))
 
     @property

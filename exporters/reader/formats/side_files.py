@@ -24,7 +24,7 @@ from exporters.reader.sources.failures import Missing, ReadFailure, Refused, ope
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
 from exporters.support.log import logger
-from exporters.support.redact import scrub_for_identity, without_secrets
+from exporters.support.redact import is_hidden_alike_for_identity, scrub_for_identity, without_secrets
 
 ARGUMENTS = "training_args.bin"
 RESULTS = "all_results.json"
@@ -183,4 +183,5 @@ def traits(params: Mapping[str, Any]) -> dict[str, int]:
     known = {name: params[name] for name in _TRAITS if params.get(name) not in (None, "")}
     # A resumed run names its own checkpoint as the model.
     known = {name: value for name, value in known.items() if not re.search(r"checkpoint-\d+", str(value))}
+    known = {name: value for name, value in known.items() if is_hidden_alike_for_identity(str(value))}
     return {name: zlib.crc32(scrub_for_identity(str(value)).encode()) for name, value in known.items()}
