@@ -16,8 +16,9 @@ on:
 permissions:
   contents: read
 
-# Exports take turns on one machine only, so two runners must not publish at once.
-concurrency: publish-to-mlflow
+# Two runners must not publish one run at once. GitHub cancels a group's waiting job when another arrives, so a group
+# holds only jobs that publish the same files.
+concurrency: publish-to-mlflow-${{ github.sha }}-${{ inputs.run }}
 
 jobs:
   publish:

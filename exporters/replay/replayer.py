@@ -97,8 +97,11 @@ class Replayer:
         if not request.export:
             return self._verifier.verify(job)
         exported = self._exporter.export(job)
-        if not request.verify or request.dry_run or exported.status == "skipped":
+        if not request.verify or request.dry_run:
             return exported
+        if exported.status == "skipped":  # deleted, so its points are not there
+            job.notices[:] = [notice for notice in job.notices if notice != DELETED]
+            return exported._replace(status="differs", error=DELETED)
         if refusal := self._backend.capabilities.append_refusal:
             return exported._replace(status="failed", error=f"it is exported, but not verified: {refusal}")
         checked = self._verifier.verify(job, exported.target)

@@ -10,7 +10,8 @@ import yaml
 from ci_jobs import COMMIT, github_job, gitlab_job, outputs
 from helpers import EXAMPLE, ODD, ROOT
 
-GITHUB = yaml.safe_load((ROOT / "examples/publish-to-mlflow.yml").read_text())["jobs"]["publish"]
+WORKFLOW = yaml.safe_load((ROOT / "examples/publish-to-mlflow.yml").read_text())
+GITHUB = WORKFLOW["jobs"]["publish"]
 GITHUB_STEPS = {step.get("name"): step.get("run") for step in GITHUB["steps"]}
 GITLAB = yaml.safe_load((ROOT / "examples/publish-to-mlflow.gitlab-ci.yml").read_text())["publish"]
 
@@ -76,6 +77,11 @@ def test_the_github_workflow(shell, mlflow_with_login):
 
     assert shell(script, github_job(3) | {"RUN": str(ODD / "empty-history")}).returncode == 1
     assert outputs() == {"run_id": "", "url": "", "status": "failed"}
+
+
+def test_github_replaces_a_waiting_job_only_by_one_with_the_same_files():
+    chosen_by = ["github.sha", *(f"inputs.{name}" for name in WORKFLOW[True]["workflow_dispatch"]["inputs"])]  # `on`
+    assert all(f"${{{{ {each} }}}}" in WORKFLOW["concurrency"] for each in chosen_by)
 
 
 def test_the_gitlab_job(shell, mlflow_with_login):

@@ -113,6 +113,8 @@ def test_a_deleted_run_comes_back_only_with_new_run(tracker):
             tracker.server.delete(tracker.only_run().raw)
         [skipped] = tracker.export(path)
         assert statuses([skipped]) == ["skipped"] and noticed(skipped, "--new-run") and not tracker.runs()
+        [checked] = tracker.export(path, verify=True)
+        assert checked.status == "differs" and "--new-run" in checked.error and not tracker.runs()
     assert statuses(tracker.export(path, new_run=tracker.kind != "tensorboard")) == ["created"]
     assert statuses(tracker.export(save("run", history(5)))) == ["appended"]
     assert tracker.only_run().series[tracker.name("loss")] == losses(history(5))
