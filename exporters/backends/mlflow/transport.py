@@ -2,11 +2,12 @@
 
 The client cannot be set up to do so. It drops the status of an answer that has no `error_code`, and the words of any
 5xx. The Databricks SDK under it repeats writes that may have landed, for minutes. All of them send through `requests`,
-so its adapter is wrapped. Only requests made inside `single_attempt` are touched.
+so its adapter is wrapped while any thread is inside `single_attempt`. Only requests made inside it are touched.
 """
 
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -22,7 +23,9 @@ from urllib3 import Retry
 from exporters.backends import TrackerError, TrackerUnreachable, cause
 
 # The search for a cloud's credentials is left alone: it counts on the usual exceptions.
-_TRACKER_PATHS = re.compile(r"/api/\d\.\d/mlflow(-artifacts)?/|/\.well-known/databricks-config$|^/oidc/")
+_TRACKER_PATHS = re.compile(
+    r"/api/\d\.\d/mlflow(-artifacts)?/|/\.well-known/databricks-config$|^/oidc/|/api/v4/projects/[^/]+/packages/"
+)
 _OPTIONAL_PATHS = ("/server-info", "/databricks-config")  # older servers lack them
 _PASSING_STATUSES = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
 _LASTING_STATUSES = {HTTPStatus.NOT_IMPLEMENTED, HTTPStatus.HTTP_VERSION_NOT_SUPPORTED}
@@ -46,6 +49,10 @@ _LOGIN_BY_SCHEME = {
     "databricks": "set DATABRICKS_HOST and DATABRICKS_TOKEN, or name a profile as databricks://PROFILE, for a user",
 }
 _NOT_MLFLOW = "check that the URI is the MLflow server's own, and not a page of its UI or of a login"
+_NO_HISTORY = (
+    "this server gives no metric history, so points cannot be read back from it; "
+    "upgrade it if it is GitLab, or export without --verify"
+)
 _REMEDY_BY_WORDS = {
     "CERTIFICATE_VERIFY_FAILED": "name the certificate to trust in MLFLOW_TRACKING_SERVER_CERT_PATH",
     "WRONG_VERSION_NUMBER": "the server does not speak TLS, so its URI starts with http://",
@@ -59,9 +66,9 @@ _REMEDY_BY_WORDS = {
 class HttpFailure(Exception):
     """No client knows this type, so none retries it. `status` is None if no answer came."""
 
-    def __init__(self, status: int | None, words: str) -> None:
+    def __init__(self, status: int | None, words: str, path: str = "") -> None:
         super().__init__(words if status is None else f"HTTP {status}: {words}")
-        self.status = status
+        self.status, self.path = status, path
 
     @property
     def may_pass(self) -> bool:
@@ -77,47 +84,79 @@ class Attempt:
 
 
 _attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
-_plain_send = HTTPAdapter.send
+
+
+class _Wrapping:
+    """The first thread to enter wraps `HTTPAdapter.send`, and the last to leave puts back what was there."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._entered = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._entered:
+                self._plain = plain = HTTPAdapter.send
+                self._wrapped = lambda *arguments, **options: _send(plain, *arguments, **options)
+                HTTPAdapter.send = self._wrapped  # type: ignore[method-assign]
+            self._entered += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._entered -= 1
+            if not self._entered and HTTPAdapter.send is self._wrapped:  # or another library has wrapped ours
+                HTTPAdapter.send = self._plain  # type: ignore[method-assign]
+
+
+_wrapping = _Wrapping()
 
 
 @contextmanager
 def single_attempt(timeout_seconds: float) -> Iterator[Attempt]:
-    HTTPAdapter.send = _send  # type: ignore[method-assign, assignment]
     attempt = Attempt(timeout_seconds)
     token = _attempt.set(attempt)
     try:
-        yield attempt
+        with _wrapping:
+            yield attempt
     finally:
         _attempt.reset(token)
 
 
-def _send(adapter: HTTPAdapter, request: PreparedRequest, *arguments: Any, **options: Any) -> Response:
+def _send(
+    send: Callable[..., Response], adapter: HTTPAdapter, request: PreparedRequest, *arguments: Any, **options: Any
+) -> Response:
     attempt, path = _attempt.get(), urlparse(request.url or "").path
     if attempt is None or not _TRACKER_PATHS.search(path):
-        return _plain_send(adapter, request, *arguments, **options)
+        return send(adapter, request, *arguments, **options)
     if attempt.failure and attempt.failure.status is None:
         raise attempt.failure  # a client that goes on after a silent server would wait out the timeout again
-    adapter.max_retries = Retry(0, read=False)
     options["timeout"] = attempt.timeout_seconds
     try:
-        response = _plain_send(adapter, request, *arguments, **options)
+        response = send(_without_retries(adapter), request, *arguments, **options)
         _ = response.content  # an answer can break off half way
     except RequestException as error:
         attempt.failure = HttpFailure(None, _innermost_cause(error))
         raise attempt.failure from error
     is_optional = response.status_code == HTTPStatus.NOT_FOUND and path.endswith(_OPTIONAL_PATHS)
-    attempt.failure = None if response.ok or is_optional else HttpFailure(response.status_code, _words(response))
+    attempt.failure = None if response.ok or is_optional else HttpFailure(response.status_code, _words(response), path)
     if attempt.failure and attempt.failure.may_pass:
         raise attempt.failure
     return response  # the client has a use for some refusals, such as "no such experiment"
 
 
+def _without_retries(adapter: HTTPAdapter) -> HTTPAdapter:
+    """A copy, since others use the adapter too. Unlike one from `copy.copy`, it shares the open connections."""
+    copy = object.__new__(type(adapter))
+    vars(copy).update(vars(adapter), max_retries=Retry(0, read=False))
+    return copy
+
+
 def _words(response: Response) -> str:
     """What the service said, be it MLflow's JSON, a gateway's, or a page."""
     text = _MARKUP.sub(" ", response.text[:_LONGEST_PAGE])
-    with suppress(ValueError, KeyError, AttributeError):
+    with suppress(ValueError, AttributeError):
         body = response.json()
-        text = ": ".join(filter(None, [str(body.get("error_code") or ""), str(body["message"])]))
+        text = ": ".join(str(body[key]) for key in ("error_code", "message") if body.get(key)) or text
     return " ".join(text.split())[:_LONGEST_WORDS] or response.reason
 
 
@@ -160,6 +199,8 @@ class Failure:
     def refusal(self, uri: str, scheme: str) -> TrackerError:
         reason = self.reason.rstrip(".")
         remedy = next((text for words, text in _REMEDY_BY_WORDS.items() if re.search(words, reason)), None)
+        if remedy == _NOT_MLFLOW and self.http and self.http.path.endswith("/metrics/get-history"):
+            remedy = _NO_HISTORY  # it has answered for the run, so it is the right server
         if self._is_about_credentials:
             remedy = remedy or f"{_LOGIN_BY_SCHEME.get(scheme, _LOGIN)} who may edit the experiment"
             return TrackerUnreachable(f"MLflow refused the credentials ({reason}); {remedy}")

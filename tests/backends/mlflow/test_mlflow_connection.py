@@ -6,11 +6,13 @@ import os
 import sys
 
 import pytest
+import requests
 from helpers import history, losses, save, statuses
 from loopback import Loopback, Proxy, dead_server
 
 from exporters.backends import Target, TrackerError
 from exporters.backends.mlflow.connection import Connection
+from exporters.backends.mlflow.transport import HttpFailure, single_attempt
 
 ARN = "arn:aws:sagemaker:eu-west-1:000000000000:mlflow-tracking-server/named"
 AZURE = "azureml://127.0.0.1/mlflow/v1.0/subscriptions/s/resourceGroups/g/workspaces/w"
@@ -162,3 +164,13 @@ def test_a_batch_that_lands_after_the_next_export_is_not_doubled(mlflow):
         assert statuses(mlflow.export("run")) == ["appended"]
         assert gateway.answer(queued[0])[0] == 200
     assert mlflow.only_run().series["loss"] == losses(history(4))
+
+
+def test_requests_is_left_as_it_was():
+    plain, session = requests.adapters.HTTPAdapter.send, requests.Session()
+    session.mount("http://", adapter := requests.adapters.HTTPAdapter(max_retries=3))
+    with dead_server() as url, pytest.raises(HttpFailure), single_attempt(5):
+        with single_attempt(5):
+            pass
+        session.get(f"{url}/api/2.0/mlflow/runs/get")
+    assert requests.adapters.HTTPAdapter.send is plain and adapter.max_retries.total == 3
