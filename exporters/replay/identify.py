@@ -192,7 +192,7 @@ def _examine(run: Run, candidate: TrackerRun, backend: Backend) -> Finding:
         record = candidate.record
         # A damaged record does not say whether the series have a prefix.
         for prefix in {run.series_prefix, ""} if candidate.unreadable else {record.series_prefix}:
-            finding = _examine_as(ProjectedRun(run, backend, record.names, prefix), candidate)
+            finding = _examine_as(ProjectedRun(run, backend, record.names, prefix, candidate.stored.series), candidate)
             if finding.match:
                 break
         return finding

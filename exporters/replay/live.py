@@ -61,6 +61,7 @@ class LiveListing:
         self.by_name: defaultdict[str, list[LiveRun]] = defaultdict(list)
         self.by_folder: defaultdict[str, list[LiveRun]] = defaultdict(list)
         self.by_sample: SampleIndex[LiveRun] = SampleIndex()
+        self.respelled: set[str] = set()  # names of their series that the backend would spell otherwise
         self._lock = threading.Lock()
         self._series: dict[tuple[LiveRun, str], Series] = {}
 
@@ -77,6 +78,7 @@ class LiveListing:
             self.arguments[live] = Arguments(live.stored.details.params)
             self.last_steps[live] = max((point.step for point in live.samples), default=-1)
             self.by_name[live.stored.name].append(live)
+            self.respelled.update(name for name in live.stored.series if self.backend.metric_name(name, ()) != name)
             self.by_folder[self.arguments[live].output_dir].append(live)
             # At any step, since not every tracker tells the step of a series' last value.
             samples = [Sample(None, each.name, float(each.value)) for each in _informative_samples(live)]
@@ -243,7 +245,8 @@ class LiveSearch:
 
     @cached_property
     def _source(self) -> ProjectedRun:
-        return ProjectedRun(self._run, self.listing.backend, {})
+        self.listing.all()
+        return ProjectedRun(self._run, self.listing.backend, {}, held=self.listing.respelled)
 
     @cached_property
     def _history(self) -> SourceHistory:

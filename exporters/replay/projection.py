@@ -1,7 +1,7 @@
 """A run as one tracker should hold it: under that tracker's names, and without what it cannot hold."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 
 from exporters.backends import numbered, sectioned
@@ -13,9 +13,17 @@ from exporters.support.streams import distinct, keeping
 
 
 class ProjectedRun:
-    def __init__(self, run: Run, backend: Backend, recorded_names: Mapping[str, str], prefix: str = "") -> None:
+    def __init__(
+        self,
+        run: Run,
+        backend: Backend,
+        recorded_names: Mapping[str, str],
+        prefix: str = "",
+        held: Collection[str] = (),
+    ) -> None:
         self.run, self.backend = run, backend
         recorded_names = {**_names_once_withheld(run, recorded_names), **recorded_names}
+        recorded_names |= _names_no_longer_given(run, backend, recorded_names, held)
         self._usual_names = {key: backend.metric_name(key, ()) for key in run.stats.keys if key not in recorded_names}
         self._bare_names = self._choose_names(recorded_names)
         self.names = {key: prefix + name for key, name in self._bare_names.items()}
@@ -96,6 +104,23 @@ def _names_once_withheld(run: Run, recorded: Mapping[str, str]) -> dict[str, str
     return {
         key: recorded[earlier] for key, earlier in earlier_keys.items() if earlier in recorded and uses[earlier] == 1
     }
+
+
+def _names_no_longer_given(
+    run: Run, backend: Backend, recorded: Mapping[str, str], held: Collection[str]
+) -> dict[str, str]:
+    """A series keeps the name that an earlier release or a live logger gave it, though a new one would get another."""
+    unclaimed = {name for name in held if backend.metric_name(name, ()) != name} - set(recorded.values())
+    if not unclaimed:
+        return {}
+    keys = [key for key in run.stats.keys if key not in recorded]
+    names = {key: key for key in keys if key in unclaimed}
+    by_usual_name = {backend.metric_name(name, ()): name for name in sorted(unclaimed - names.keys())}
+    for key in keys:
+        usual = backend.metric_name(key, ())
+        if key not in names and usual != key and usual in by_usual_name:
+            names[key] = by_usual_name.pop(usual)
+    return names
 
 
 def _is_plain(key: str, name: str) -> bool:

@@ -42,7 +42,9 @@ class Verifier:
         closest = families[run.fingerprint.family].closest(run)
         if closest is None:
             return Outcome("differs", error=f"live run {live}, holds a part of it" if live else _ABSENT)
-        source = ProjectedRun(run, self._backend, closest.record.names, closest.record.series_prefix)
+        source = ProjectedRun(
+            run, self._backend, closest.record.names, closest.record.series_prefix, closest.stored.series
+        )
         finding = examine_points(source, closest)
         outcome = self._check(Match(closest, closest.record, source, finding.differences), job.details)
         reasons = [f"{_ABSENT}: {why_another(run, closest, finding)}", outcome.error]

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import threading
 import time
 from collections import Counter, defaultdict
@@ -96,7 +97,29 @@ class Azure(ServiceProxy):
 
 
 class GitLab(ServiceProxy):
+    """A run's files are in a package of its own, where they can be put and fetched, but not listed."""
+
     prefix = "/api/v4/projects/group%2Fproject/ml/mlflow"
+    has_history = True
+
+    def __init__(self, upstream):
+        self.files = {}
+        super().__init__(upstream)
+
+    def answer(self, request):
+        if "/packages/ml_models/" in request.path:
+            if request.method == "PUT":
+                self.files[request.path] = request.body
+                return 201, {"message": "201 Created"}
+            return (
+                (200, self.files[request.path]) if request.path in self.files else (404, {"message": "404 Not found"})
+            )
+        if "/api/2.0/mlflow/" not in request.path or ("get-history" in request.path and not self.has_history):
+            return 404, {"error": "404 Not Found"}
+        status, answer = super().answer(request)
+        package = rf"{self.url}/api/v4/projects/7/packages/ml_models/candidate:\1/files/".encode()
+        is_forwarded = isinstance(answer, bytes)
+        return status, re.sub(rb"mlflow-artifacts:/\w+/(\w+)/artifacts", package, answer) if is_forwarded else answer
 
     def rule(self, method, body):
         if method == "runs/search":
@@ -108,6 +131,14 @@ class GitLab(ServiceProxy):
             return 400, {"message": "400 Bad request"}
         if method == "runs/log-batch":
             body["tags"] = [tag for tag in body.get("tags", ()) if tag["key"] not in taken]
+
+
+class WithoutColons(ServiceProxy):
+    """MLflow 2.15, or any MLflow on Windows."""
+
+    def rule(self, method, body):
+        if any(":" in each["key"] for kind in ("metrics", "params", "tags") for each in body.get(kind, ())):
+            return refusal("Names may only contain alphanumerics, underscores, dashes, periods, spaces and slashes.")
 
 
 def refusal(message):

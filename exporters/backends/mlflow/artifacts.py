@@ -7,10 +7,17 @@ import threading
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from exporters.backends import StoredRun, TrackerError, TrackerUnreachable, WithFiles, backoff
 from exporters.backends.mlflow.connection import Connection
+from exporters.backends.mlflow.services import Service
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 _ALTERED_IN_A_URL = re.compile(r"[#?\\\x00-\x1f\ud800-\udfff]|%[0-9A-Fa-f]{2}")  # the client quotes nothing
 _SLOWEST_BYTES_PER_SECOND = 10_000
@@ -18,12 +25,16 @@ _SLOWEST_BYTES_PER_SECOND = 10_000
 
 class MlflowFiles(WithFiles):
     _connection: Connection
+    _service: Service
 
     def file_refusal(self, name: str) -> str | None:
         reason = "MLflow's client would change a name with #, ?, %XX or a backslash"
         return reason if _ALTERED_IN_A_URL.search(name) else None
 
     def held_files(self, run: StoredRun, names: Collection[str]) -> list[str]:
+        if not self._service.lists_files:
+            address = self._address(run.id)
+            return [name for name in names if self._fetch("HEAD", address, name) is not None]
         folders = set(map(posixpath.dirname, names))
         listed = {path for folder in folders for path in self._files_in(run.id, folder)}
         return [name for name in names if name in listed]
@@ -32,8 +43,31 @@ class MlflowFiles(WithFiles):
         listed = self._connection.call(lambda client: client.list_artifacts(run_id, folder or None))
         return [each.path for each in listed]
 
+    def _address(self, run_id: str) -> str:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        uri = self._connection.call(lambda client: client.get_run(run_id)).info.artifact_uri
+        return str(get_artifact_repository(uri).artifact_uri)
+
+    def _fetch(self, method: str, address: str, name: str) -> bytes | None:
+        """None if there is no such file. The client's own download would begin with a listing."""
+        from mlflow.utils.credentials import get_default_host_creds
+        from mlflow.utils.request_utils import augmented_raise_for_status
+        from mlflow.utils.rest_utils import http_request
+
+        def fetch(_: "MlflowClient") -> bytes | None:
+            response = http_request(get_default_host_creds(address), "/" + quote(name), method)
+            if method == "HEAD" and response.status_code == HTTPStatus.NOT_FOUND:
+                return None
+            augmented_raise_for_status(response)
+            return bytes(response.content)
+
+        return self._connection.call(fetch)
+
     def read_file(self, run: StoredRun, name: str) -> bytes:
         """The client hides why a download failed. The file is known to be there, so any failure may pass."""
+        if not self._service.lists_files:
+            return self._fetch("GET", self._address(run.id), name) or b""
         for _ in backoff(self.target.timeout_seconds):
             try:
                 return self._download(run.id, name)

@@ -20,10 +20,18 @@ SPARE_TAGS = 15  # of a service's limit, left for its own tags and our record
 
 
 def legal_name(key: str, length: int = NAME_LENGTH) -> str:
-    """As the live callback does it, except that letters of every script stay, since MLflow takes them."""
-    name = re.sub(r"[^/\w.\- :]", "_", key)[:length]
+    """What every MLflow takes. Some refuse a colon (2.15, and any on Windows), and a server does not tell."""
+    name = re.sub(r"[^/\w.\- ]", "_", key)[:length]
     name = "/".join(part if part.strip(".") else "_" * max(len(part), 1) for part in name.split("/"))
     return re.sub(r"^\.\.", "__", name)[:length]
+
+
+def names_with_colons(held: Collection[str]) -> dict[str, str]:
+    """The params or tags that an earlier release or a live logger stored with a colon, by the names they now get."""
+    names: dict[str, str] = {}
+    for name in sorted(name for name in held if ":" in name):
+        names[numbered(name.replace(":", "_"), {*held, *names})] = name
+    return names
 
 
 def file_store_name(key: str, taken: Collection[str]) -> str:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
@@ -22,13 +22,13 @@ class Runs:
     service: Service
     experiment: Experiment
     lag: Lag
+    _tags_with_colons: dict[str, dict[str, str]] = field(default_factory=dict)  # by run
 
     def stored(self, run: Any) -> StoredRun:
         info, connection = run.info, self.connection
         current = newest(run.data.tags) if self.service.writes_tags_once else run.data.tags
-        # The first release stored NUL where the database took it.
-        tags = {key: without_nul(text) for key, text in current.items()}
-        params = {key: without_nul(text) for key, text in run.data.params.items()}
+        self._tags_with_colons[info.run_id] = limits.names_with_colons(current)
+        tags, params = _as_spelled_now(current), _as_spelled_now(run.data.params)
         record = {page: text for page, text in under(OURS, tags).items() if page not in SEARCH_TAGS}
         others = {key: text for key, text in tags.items() if not key.startswith((OURS, RESULT))}
         location = self.service.link(RunAddress(connection.uri, connection.site, info.experiment_id, info.run_id))
@@ -36,7 +36,8 @@ class Runs:
         name = info.run_name or info.run_id
         last_step = max((point.step for point in last_points(run)), default=None)
         is_deleted = info.lifecycle_stage != "active"
-        return StoredRun(info.run_id, name, record, details, location, is_deleted, last_step=last_step)
+        series = frozenset(run.data.metrics)
+        return StoredRun(info.run_id, name, record, details, location, is_deleted, last_step=last_step, series=series)
 
     def series(self, run: StoredRun, name: str) -> Iterator[Point]:
         history = self.connection.call(lambda client: client.get_metric_history(run.id, name))
@@ -62,6 +63,8 @@ class Runs:
 
         if not tags:
             return
+        held_names = self._tags_with_colons.get(run.id, {})
+        tags = {held_names.get(key, key): text for key, text in tags.items()}
 
         def held() -> Mapping[str, str]:
             return dict(self.experiment.run(run.id).data.tags)
@@ -81,6 +84,12 @@ class Runs:
         for start in range(0, len(fields), limits.FIELDS_PER_REQUEST):
             batch: dict[str, Any] = {kind: fields[start : start + limits.FIELDS_PER_REQUEST]}
             self.connection.call(partial(MlflowClient.log_batch, run_id=run.id, synchronous=True, **batch))
+
+
+def _as_spelled_now(held: Mapping[str, str]) -> dict[str, str]:
+    """Earlier releases stored colons and NUL where the database took them."""
+    names = {old: new for new, old in limits.names_with_colons(held).items()}
+    return {names.get(key, key): without_nul(text) for key, text in held.items()}
 
 
 def last_points(run: Any) -> list[Any]:

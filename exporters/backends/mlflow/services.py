@@ -73,6 +73,7 @@ class Service:
     lag_seconds: float = 0  # how long a write may take to become readable
     writes_tags_once: bool = False
     filters_searches: bool = True
+    lists_files: bool = True
     has_experiment_zero: bool = True
     experiments_are_paths: bool = False
     ignores_case: bool = False  # of keys
@@ -112,6 +113,7 @@ SERVICES = {
         param_length=250,
         writes_tags_once=True,
         filters_searches=False,
+        lists_files=False,  # a run's files are a package, at an address that MLflow's client cannot list
         has_experiment_zero=False,
     ),
     "sagemaker": Service(title="SageMaker", uri_pattern=r"arn:aws[\w-]*:sagemaker:"),

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from helpers import TOKEN, history, losses, noticed, save, statuses, write
 from loopback import Proxy
-from mlflow_proxy import Azure, GitLab, add_a_strangers_run, backend_in_this_process
+from mlflow_proxy import Azure, GitLab, WithoutColons, add_a_strangers_run, backend_in_this_process
 
 from exporters.backends import Details, Target, TrackerError
 from exporters.backends.mlflow.backend import MlflowBackend
@@ -52,6 +52,72 @@ def test_a_wide_run_with_300_params_is_created_appended_and_verified(mlflow, sta
     else:
         assert len(run.params) == 300 and noticed(created, "first 250 characters")
         assert (run.tags["stage"], run.tags["stage.rev-2"], run.tags["stage.rev-9_"]) == ("early", "late", "x")
+
+
+def test_gitlab_gets_each_file_once_though_it_lists_none(mlflow):
+    save("run", history(2))
+    write("run/notes.json", {"a": 1})
+    write("run/plots/loss.json", {"b": 1})
+    with hosted(GitLab, mlflow) as (service, where):
+        where["attach"] = ["notes.json", "plots"]
+        results = [*mlflow.export("run", **where), *mlflow.export("run", **where)]
+        write("run/plots/loss.json", {"b": 2})
+        results += mlflow.export("run", **where)
+    assert statuses(results) == ["created", "unchanged", "appended"]
+    files = {path.partition("/files/")[2]: json.loads(body) for path, body in service.files.items()}
+    assert (files["notes.json"], files["plots/loss.json"]) == ({"a": 1}, {"b": 2})
+    assert sum(each.method == "PUT" and each.path.endswith("notes.json") for each in service.requests) == 1
+
+
+def test_a_server_without_metric_history_is_named_as_the_reason(mlflow):
+    with hosted(GitLab, mlflow) as (service, where):
+        service.has_history = False
+        [checked] = mlflow.export(save("run", history(2)), verify=True, **where)
+        assert statuses(mlflow.export(save("run", history(4)), **where)) == ["appended"]
+    assert checked.status == "failed" and "no metric history" in checked.error and "the URI" not in checked.error
+    assert mlflow.only_run().series["loss"] == losses(history(4))
+
+
+def with_colons(steps):
+    return [entry | {"f1:a": entry["step"], "f1_a": 0.5, "top:p@5": 2.0} for entry in history(steps)]
+
+
+def test_no_name_has_a_colon(mlflow):
+    with hosted(WithoutColons, mlflow) as (_, where):
+        where |= {"params": {"p:q": 1}, "tags": {"t:u": "v"}, "verify": True}
+        results = [mlflow.export(save("run", with_colons(steps)), **where)[0] for steps in (2, 3)]
+    run = mlflow.only_run()
+    assert statuses(results) == ["created", "appended"]
+    assert run.series["f1_a_2"] == [(1, 1), (2, 2), (3, 3)] and len(run.series["top_p_5"]) == 3
+    assert (run.params["p_q"], run.tags["t_u"]) == ("1", "v")
+
+
+def test_what_an_earlier_release_stored_with_a_colon_keeps_its_name(mlflow, monkeypatch):
+    with monkeypatch.context() as earlier:
+        for module in ("backend", "details"):
+            earlier.setattr(f"exporters.backends.mlflow.{module}.legal_name", lambda key, *_: key.replace("@", "_"))
+        mlflow.export(save("run", with_colons(2)), params={"p:q": 1}, tags={"t:u": "v"})
+    before = mlflow.only_run()
+    assert statuses(mlflow.verify("run")) == ["verified"]
+    grown = mlflow.export(save("run", with_colons(3)), params={"p:q": 1}, tags={"t:u": "w"}, verify=True)
+    run = mlflow.only_run()
+    assert statuses(grown) == ["appended"] and run.series.keys() == before.series.keys()
+    assert run.series["f1:a"] == [(1, 1), (2, 2), (3, 3)] and len(run.series["top:p_5"]) == 3
+    assert run.params == before.params and run.tags["t:u"] == "w" and "t_u" not in run.tags
+
+
+def test_a_live_run_is_repaired_under_its_names_with_colons(mlflow):
+    client, entries = mlflow.client, with_colons(12)
+    run_id = client.create_run(client.create_experiment(mlflow.project)).info.run_id
+    for entry in entries[:10]:
+        for key in entry.keys() - {"step"}:
+            client.log_metric(run_id, key.replace("@", "_"), entry[key], step=entry["step"])
+    client.set_terminated(run_id)
+    before = mlflow.only_run()
+    results = [*mlflow.export(save("run", entries), repair=True), *mlflow.verify("run")]
+    run = mlflow.only_run()
+    assert statuses(results) == ["appended", "verified"] and run.series.keys() == before.series.keys()
+    assert len(run.series["f1:a"]) == len(run.series["top:p_5"]) == 12
 
 
 def test_lagging_reads_double_nothing_after_lost_replies(mlflow):
