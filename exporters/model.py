@@ -20,6 +20,7 @@ Status = Literal["created", "appended", "unchanged", "skipped", "verified", "dif
 
 EPOCH = "epoch"
 TOKENS = "tokens_seen"
+NO_CLOCK = "estimated at one second a step"  # how the result `clock` begins if the files show no duration
 AXIS_KEYS = {"epoch": EPOCH, "tokens": TOKENS}
 TOKEN_COUNTERS = ("num_input_tokens_seen", "num_tokens", "total_tokens")  # best first
 SUMMARY_KEYS = ("train_loss", "train_runtime", "train_samples_per_second", "train_steps_per_second", "total_flos")

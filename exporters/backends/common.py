@@ -7,10 +7,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
+from exporters.model import NO_CLOCK
+
 # Later releases must know these too, or they would take them for the user's words.
 _OUR_SENTENCE = re.compile(
     r"Training (had not finished by|finished at) step \d+( of \d+)?"
     r"(, and its last loss(, reward)? or gradient norm is NaN or infinite)? \(trainer-replay\)\."
+)
+_ESTIMATES = (
+    "Its times are estimates: its files have no clock, so all steps are taken to be equally long (trainer-replay)."
 )
 _OUR_LINK = re.compile(r"Published by \[this CI job\]\([^\s()]*\)\.")
 
@@ -42,11 +47,14 @@ def new_description(held: str, results: Mapping[str, Any]) -> str | None:
         return None
     finished, finite = (str(results.get(key)) != "False" for key in ("finished", "finite"))
     sentence = _sentence(results, finished, finite)
-    if _OUR_LINK.sub("", held).strip():
-        # A run that has come right says so, since W&B's SDK cannot empty the notes.
-        revised = _OUR_SENTENCE.sub(lambda _: sentence, held)
-        return None if revised == held else revised
-    return None if finished and finite else f"{sentence} {held}".strip()
+    caveat = _ESTIMATES if str(results.get("clock")).startswith(NO_CLOCK) and _ESTIMATES not in held else ""
+    is_ours = not _OUR_LINK.sub("", _OUR_SENTENCE.sub("", held)).replace(_ESTIMATES, "").strip()
+    # A run that has come right says so, since W&B's SDK cannot empty the notes.
+    text, replaced = _OUR_SENTENCE.subn(lambda _: sentence, held)
+    if is_ours:
+        ending = "" if replaced or (finished and finite) else sentence
+        text = " ".join(filter(None, (ending, text.strip(), caveat)))
+    return None if text == held else text
 
 
 def _sentence(results: Mapping[str, Any], finished: bool, finite: bool) -> str:

@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from exporters.backends.contract import Backend, Details
 from exporters.errors import RunDeleted, TrackerError
-from exporters.model import AXIS_KEYS, Result, Run, Status
+from exporters.model import AXIS_KEYS, NO_CLOCK, Result, Run, Status
 from exporters.replay.apply import Delivery, RecordChanged
 from exporters.replay.attaching import attach
 from exporters.replay.candidates import Families, RecordListing, TrackerRun
@@ -72,7 +72,7 @@ class Replayer:
         if not self._was_to_be_written(run, outcome):
             notices[:] = [notice for notice in notices if notice not in costs]
         if outcome.status == "created" and outcome.target:
-            notices += _rename_notices(run, outcome.target.stored.name)
+            notices += _notices_of_a_new_run(run, outcome.target.stored.name)
         was_reported_here = request.backend in str(run.params.get("report_to"))
         if was_reported_here and outcome.status == "created" and self._live_runs.all() is None:
             notices.append(f"its report_to names {request.backend}, so a run that was logged live may be there too")
@@ -243,7 +243,9 @@ class _Exporter:
         return Outcome(status, target, delivery.points, wrote=True)
 
 
-def _rename_notices(run: Run, created_as: str) -> Iterator[str]:
+def _notices_of_a_new_run(run: Run, created_as: str) -> Iterator[str]:
+    if run.results["clock"] == NO_CLOCK:
+        yield "its times are estimates, at one second a step; --start-time and --end-time set the true start and end"
     wanted = run.wanted_name
     if run.name_suffix and created_as == run.name:  # the same words for all, so that a report says them once
         yield f"several runs are called {wanted}, so each is named with a suffix"

@@ -13,7 +13,7 @@ import exporters
 
 @pytest.fixture(autouse=True)
 def run():
-    save("run", history(3))
+    save("run", [entry | {"step_time": 1.5} for entry in history(3)])  # with a clock, there is no notice
 
 
 @pytest.fixture

@@ -32,7 +32,9 @@ def test_the_json_document_also_on_failure():
         "finished": False,
         "finite": True,
         "points": 6,
-        "notices": [],
+        "notices": [
+            "its times are estimates, at one second a step; --start-time and --end-time set the true start and end"
+        ],
         "error": None,
         "view": "tensorboard --logdir tensorboard",
         "live": False,

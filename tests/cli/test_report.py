@@ -51,7 +51,7 @@ def test_an_archive_fits_the_screen_and_a_rerun_is_short(size):
     first = on_screen("export", "runs", "gone")
     assert first[-2:] == [f"{size + 1} results: {size} created, 1 failed", "error: gone: no such file or folder"]
     assert {word for line in first for word in line.split()} >= {f"tensorboard/{n}" for n in os.listdir("tensorboard")}
-    assert sum(line.startswith("notice: ") for line in first) == 1
+    assert sum(line.startswith("notice: ") for line in first) == 2  # its files are copies, and have no clock
 
     again = on_screen("export", "runs")
     assert len(again) <= 10 and again[-1].endswith(f": {size} unchanged")

@@ -15,7 +15,7 @@ DIVERGED = ", and its last loss, reward or gradient norm is NaN or infinite"
 
 
 def checkpoint(step, nan_at=20, planned=30):
-    entries = [entry | {"grad_norm": NAN if entry["step"] == nan_at else 1.0} for entry in history(step)]
+    entries = [each | {"grad_norm": NAN if each["step"] == nan_at else 1.0, "step_time": 2.0} for each in history(step)]
     return save(f"run/checkpoint-{step}", entries, global_step=step, max_steps=planned)
 
 

@@ -15,7 +15,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_DOUBLE, DT_STRING
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from exporters.backends import Details, Entry, Point, Value, tfevents
+from exporters.backends import Details, Entry, Point, Value, new_description, tfevents
 from exporters.backends.tensorboard import limits
 from exporters.backends.tensorboard.limits import as_markdown, is_token_count, to_float32
 
@@ -123,6 +123,8 @@ def text_values(held: Details, details: Details, prefix: str) -> Iterator[Any]:
     for tag, (old, new) in parts.items():
         if new != old:
             yield text_value(prefix + tag, as_markdown(json.dumps(new, indent=2, ensure_ascii=False, sort_keys=True)))
+    if notes := new_description(new_description("", held.results) or "", details.results):
+        yield text_value(prefix + "notes", notes)
 
 
 def are_the_events_of(entries: Iterable[Entry], paths: Iterable[Path]) -> bool:

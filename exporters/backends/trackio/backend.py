@@ -25,6 +25,7 @@ from exporters.backends import (
     TrackerError,
     Value,
     WithListing,
+    new_description,
     numbered,
     sectioned,
     shell_quote,
@@ -35,7 +36,8 @@ _DEFAULT_PROJECT = "huggingface"  # as the Trainer's callback has it
 _ROWS_AT_ONCE = 2000
 STEP = "train/global_step"  # the live callback's own step counts its calls, so it logs the Trainer's under this name
 RECORD, GROUP, CREATED = "_trainer_replay", "_Group", "_Created"  # config keys; the last two are Trackio's
-_TAGS, _RESULTS = "trainer_replay_tags", "trainer_replay_results"  # config keys too, as Trackio has neither
+# Config keys too, as Trackio has none of the three.
+_OUR_KEYS = _TAGS, _RESULTS, _NOTES = "trainer_replay_tags", "trainer_replay_results", "trainer_replay_notes"
 _INTEGERS = range(-(2**63), 2**64)  # any other fails a whole batch
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")  # how Trackio stores these floats
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
@@ -94,7 +96,9 @@ class TrackioBackend(WithListing, Backend):
         self._save_config(run.id, run.name, self._config(run.id) | {RECORD: dict(record)})
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
-        self._save_config(run.id, run.name, self._config(run.id) | _to_config(details))
+        held = self._config(run.id)
+        notes = new_description(str(held.get(_NOTES, "")), details.results)
+        self._save_config(run.id, run.name, held | _to_config(details) | ({_NOTES: notes} if notes else {}))
         filled = (entry for entry in entries if entry.keys)
         while batch := list(islice(filled, _ROWS_AT_ONCE)):
             rows, steps = [_to_row(entry) for entry in batch], [entry.step for entry in batch]
@@ -118,9 +122,9 @@ class TrackioBackend(WithListing, Backend):
 
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         params: dict[str, Any] = {}
-        reserved = [key for key in details.params if key.startswith("_") or key in (_TAGS, _RESULTS)]
+        reserved = [key for key in details.params if key.startswith("_") or key in _OUR_KEYS]
         for key, value in details.params.items():
-            taken = {*details.params, *params, _TAGS, _RESULTS} if key in reserved else ()
+            taken = {*details.params, *params, *_OUR_KEYS} if key in reserved else ()
             params[numbered(key.lstrip("_"), taken)] = value
         if reserved:
             notices.append(
@@ -214,7 +218,7 @@ def _details_of(config: Mapping[str, Any]) -> Details:
     params = {
         key: json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value  # it was text
         for key, value in config.items()
-        if not key.startswith("_") and key not in (_TAGS, _RESULTS)
+        if not key.startswith("_") and key not in _OUR_KEYS
     }
     group = {GROUP: config[GROUP]} if config.get(GROUP) else {}
     return Details(params, config.get(_TAGS, {}) | group, config.get(_RESULTS, {}))

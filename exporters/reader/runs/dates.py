@@ -9,7 +9,7 @@ from typing import Any
 
 from exporters.matching.compare import entries_agree
 from exporters.matching.points import by_step
-from exporters.model import Dating, Entry, HistoryStats, Run
+from exporters.model import NO_CLOCK, Dating, Entry, HistoryStats, Run
 from exporters.precision import FLOAT32, Precision
 from exporters.reader.formats.contract import BEGAN_MS
 from exporters.reader.history import NO_TIME, History
@@ -40,7 +40,7 @@ class Dates:
     def description(self) -> str:
         if self.dating == "true":
             return f"from {self.evidence}"
-        estimate = f"estimated from {self.evidence}" if self.evidence else "estimated at one second a step"
+        estimate = f"estimated from {self.evidence}" if self.evidence else NO_CLOCK
         return f"{estimate}, and moved to the time that was given" if self.dating == "given" else estimate
 
 
