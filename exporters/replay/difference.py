@@ -46,6 +46,7 @@ class Differences:
         self.source, self.last_held_step = wanted.source, held.last_step
         self._wanted, self._closing_positions, self._held = wanted.series, wanted.closing_positions, held.series
         self._precision = self.source.run.precision.least_exact(record.precision)
+        self._under_earlier_names = {name: each.by_step() for name, each in held.under_earlier_names.items()}
         self._is_live, self._closing_points = record.live, record.closing_points
         self.by_series = {
             key: self._difference(key) for key, series in self._wanted.items() if not _same(series, self._held.get(key))
@@ -92,6 +93,10 @@ class Differences:
             for key, difference in self.by_series.items()
             if key in self._held and key[0] in self.source.wanted
         )
+
+    def has_under_earlier_name(self, name: str, step: int, value: Value) -> bool:
+        held = self._under_earlier_names.get(name, {}).get(step, [])
+        return not self._without_partner(name, step, [value], held)
 
     def lacks_history_of(self, name: str) -> bool:
         """Whether a number is missing that is of no closing entry."""

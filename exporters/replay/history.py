@@ -18,6 +18,7 @@ from exporters.matching.points import Outline, Points
 from exporters.matching.values import training_keys
 from exporters.model import SUMMARY_KEYS, Entry, Value, make_entry
 from exporters.precision import Precision
+from exporters.replay.earlier_readings import earlier_names, with_texts_restored
 from exporters.replay.projection import ProjectedRun
 
 SeriesKey = tuple[str, bool]  # the name, and whether the values are text
@@ -107,7 +108,9 @@ class TrackerHistory:
         self._source = source
         own = {source.names[key] for key in source.run.stats.keys}
         loss, runtime = map(source.name_of, ("train_loss", "train_runtime"))
-        held = _collect(points, {*own, loss, runtime})
+        renamed = earlier_names(source)
+        held = _collect(with_texts_restored(source, points), {*own, loss, runtime, *renamed.values()})
+        self.under_earlier_names = {name: held[old, False] for name, old in renamed.items() if (old, False) in held}
         self.series = {key: series for key, series in held.items() if key[0] in own}
 
         def values(name: str) -> list[StepValue]:

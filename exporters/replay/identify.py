@@ -15,6 +15,7 @@ from exporters.matching.rules import Evidence, Judgement, Verdict, judge
 from exporters.model import Entry, Run, make_entry
 from exporters.replay.candidates import Families, RecordListing, TrackerRun
 from exporters.replay.difference import LOGGED_LIVE, Differences
+from exporters.replay.earlier_readings import earlier_names
 from exporters.replay.history import SourceHistory, TrackerHistory
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import claim
@@ -296,11 +297,13 @@ def _has_every_entry_checksum(run: Run, record: RunRecord) -> bool:
 
 def _is_earlier_checkpoint(source: ProjectedRun, record: RunRecord) -> bool:
     """Whether the record alone shows that the run has all of the source."""
-    is_no_longer = len(source.run.fingerprint.entry_checksums) <= record.claim.entry_count
-    has_its_ending = {point_checksum(*point) for point in source.closing_points()} <= record.closing_points
-    return (
-        is_no_longer and has_its_ending and _has_every_entry_checksum(source.run, record) and not record.claim.omitted
-    )
+    run, renamed = source.run, earlier_names(source)
+    is_no_longer = len(run.fingerprint.entry_checksums) <= record.claim.entry_count
+    ending = {point_checksum(*point) for point in source.closing_points() if point.name not in renamed}
+    # A series that had another name changes the checksums of the entries, but not those of the losses.
+    has_its_losses = claim.common_losses(run, record).agreeing == len(run.fingerprint.loss_checksums) > 0
+    is_checked = _has_every_entry_checksum(run, record) or (bool(renamed) and has_its_losses)
+    return is_no_longer and ending <= record.closing_points and is_checked and not record.claim.omitted
 
 
 def cannot_change(refusal: str) -> TrackerError:

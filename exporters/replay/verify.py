@@ -96,7 +96,7 @@ def _series_faults(differences: Differences, record: RunRecord, name: str, diffe
     for step, value in difference.missing_points():
         if step in extra:
             yield Fault(step, f"{name} at step {step} is {extra.pop(step)!r:.80}, not {value!r:.80}")
-        else:
+        elif not differences.has_under_earlier_name(name, step, value):
             yield Fault(step, f"{name} at step {step} is missing")
 
     is_main = name == source.main_series

@@ -5,15 +5,17 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from exporters.model import LLAMA_FACTORY_NAMES
 from exporters.precision import EIGHT_DECIMALS, TWO_DECIMALS, Precision
 from exporters.reader.formats.contract import Format, Logged
 from exporters.reader.formats.json_lines import first_line, objects
 from exporters.reader.formats.text import decoded, head_text
 
-_STEP_KEYS = ("current_steps", "global_step/max_steps", "global_step")
-_PROGRESS_KEYS = (*_STEP_KEYS, "total_steps", "percentage", "elapsed_time", "remaining_time")
+SWIFT_STEP = "global_step/max_steps"
+_STEP_KEYS = ("current_steps", SWIFT_STEP, "global_step")
+PROGRESS_KEYS = (*_STEP_KEYS, "total_steps", "percentage", "elapsed_time", "remaining_time")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_BOOKKEEPING = {"epoch", "throughput", "total_tokens"}
+_BOOKKEEPING = {"epoch", "throughput", "total_tokens", "num_input_tokens_seen"}
 _TRAINING_KEY = re.compile(r"""(loss|epoch|global_step|current_steps|max_steps|log_history)["']\s*:""")
 _ITERATION = re.compile(r"\d+/\d+")
 
@@ -95,10 +97,12 @@ class LogParser:
 
 
 def _metrics(line: dict[str, Any], step_key: str | None) -> dict[str, Any]:
-    progress = (step_key, *_PROGRESS_KEYS)
+    progress = (step_key, *PROGRESS_KEYS)
     metrics = {key: value for key, value in line.items() if key not in progress and value is not None}
-    if "lr" in metrics and "learning_rate" not in metrics:
-        metrics["learning_rate"] = metrics.pop("lr")
+    renamed = {"learning_rate": "lr"} | (LLAMA_FACTORY_NAMES if step_key == "current_steps" else {})
+    for name, in_log in renamed.items():
+        if in_log in metrics and name not in metrics:
+            metrics[name] = metrics.pop(in_log)
     return metrics
 
 

@@ -9,7 +9,7 @@ import struct
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from exporters.reader.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_SERIES, TOO_
 from exporters.support.redact import HIDDEN, DistinctNames, has_secret_name, scrub, scrub_for_identity
 
 _NUMERIC_TEXT = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
+_NO_NUMBER = re.compile(r"\s*(|-|[+-]?(nan|inf|infinity)|n/?a|none|null)\s*", re.IGNORECASE)
+_NEVER_TEXT = {"loss", "eval_loss", "learning_rate", "epoch"}  # a run is known by these
 _PLAIN = {int, float}
 _COUNTS = ("global_step", "max_steps", "best_global_step", "num_input_tokens_seen", "train_batch_size")
 _MEASURES = ("epoch", "best_metric", "total_flos")
@@ -39,7 +41,8 @@ class _Shape(NamedTuple):
 
 
 class Normalizer:
-    def __init__(self, remarks: Counter[str]) -> None:
+    def __init__(self, remarks: Counter[str], text_series: Iterable[str] = ()) -> None:
+        self._text_series = set(text_series)  # in these, "7" is a text like the others
         self.origins: dict[str, str] = {}  # each series, with the key in the file that it came from
         self._remarks = remarks
         self._first: dict[str, Any] = {}
@@ -77,6 +80,7 @@ class Normalizer:
         """One that goes on from here."""
         other = copy.copy(self)
         other.origins, other._remarks, other._names = dict(self.origins), remarks, copy.deepcopy(self._names)
+        other._text_series = set(self._text_series)
         return other
 
     def first_entry_for_identity(self) -> bytes:
@@ -125,18 +129,26 @@ class Normalizer:
         if isinstance(value, dict | list):
             if depth >= MAX_DEPTH:
                 raise Malformed(TOO_DEEP)
+            if isinstance(value, list) and any(map(_is_words, value)):
+                self._text_series.update(f"{name}/{index}" for index in range(min(len(value), MAX_SERIES)))
             for key, item in sorted(value.items()) if isinstance(value, dict) else enumerate(value):
                 yield from self._leaves(f"{name}/{key}", item, depth + 1)
         elif isinstance(value, str):
-            number = _number(value)
-            text = "" if number is not None else HIDDEN if value and has_secret_name(name) else self._text(value)
-            if HIDDEN in text and text != value:
-                self._remarks[SECRET] += 1
-            yield name, text if number is None else number
+            yield name, self._number_or_text(name, value)
         elif isinstance(value, int):  # booleans too
             yield name, int(value) if abs(value) <= sys.float_info.max else str(value)
         elif value is not None:
             yield name, value
+
+    def _number_or_text(self, name: str, value: str) -> Value:
+        if (number := _number(value)) is not None:
+            return value if name in self._text_series else number
+        if name not in _NEVER_TEXT and _is_words(value):
+            self._text_series.add(name)
+        text = HIDDEN if value and has_secret_name(name) else self._text(value)
+        if HIDDEN in text and text != value:
+            self._remarks[SECRET] += 1
+        return text
 
     def _register(self, name: str, origin: str) -> None:
         if name not in self.origins:
@@ -179,8 +191,19 @@ def _shape(logged_keys: tuple[str, ...]) -> _Shape:
 
 
 def _pack_with_texts(step: int, shape: _Shape, values: tuple[Value, ...]) -> bytes:
+    """A text that spells a number counts as that number, so a checksum does not depend on which it was taken for."""
+    values = tuple(map(_as_number_if_any, values))
     numbers = shape.pack(step, shape.checksum, *(0 if isinstance(value, str) else value for value in values))
     return numbers + b"".join(b"%d:%s\0" % (i, v.encode()) for i, v in enumerate(values) if isinstance(v, str))
+
+
+def _as_number_if_any(value: Value) -> Value:
+    return number if isinstance(value, str) and (number := _number(value)) is not None else value
+
+
+def _is_words(value: object) -> bool:
+    """Neither a number in quotes, nor what stands for a missing one."""
+    return isinstance(value, str) and _number(value) is None and not (len(value) < 20 and _NO_NUMBER.fullmatch(value))
 
 
 def _needs_no_cleaning(key: str) -> bool:

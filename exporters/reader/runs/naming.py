@@ -41,7 +41,8 @@ def _natural_name(group: RunFiles) -> tuple[str, Location]:
     folder = found.output_folder
     params = group.params
     run_name = params.get("run_name")
-    if isinstance(run_name, str) and run_name and run_name != params.get("output_dir"):  # the Trainer's default
+    unset = ("", "None", params.get("output_dir"))  # SetFit writes None as text; the last is the Trainer's default
+    if isinstance(run_name, str) and run_name not in unset:
         return run_name, folder
     if group.head.history.format.is_secondary and (trained_in := PurePosixPath(str(params.get("output_dir", ""))).name):
         return trained_in, folder

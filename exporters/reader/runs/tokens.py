@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from exporters.matching.values import agree
 from exporters.model import TOKEN_COUNTERS, TOKENS, Entry, Value, make_entry
 from exporters.precision import Precision
 
@@ -27,7 +28,9 @@ class _Counter:
             return True
         return count > 0 and (trains or rank <= self.rank)
 
-    def advance(self, entry: Entry, rank: int, count: int) -> None:
+    def advance(self, entry: Entry, rank: int, count: int, precision: Precision) -> None:
+        if count < self.count and agree("", count, self.count, precision.at(entry.step)):  # one of them is rounded
+            count = self.count
         fell = count < self.count
         if fell and entry.closing:
             return
@@ -59,7 +62,7 @@ class TokenAxis:
                 known_keys, (keys, counters, trains) = logged_keys, _layout(logged_keys)
             rank, count = _best_count(values, counters)
             if rank is not None and counter.follows(rank, count, trains):
-                counter.advance(entry, rank, count)
+                counter.advance(entry, rank, count, self._precision)
             # A log may leave out a count that the state file has, so carrying the last one on would give the step two.
             if counter.rank is not None and (step == counter.step or not is_rounded_at(step)):
                 yield make_entry((step, time_ms, keys, (*values, counter.total), summary, closing))

@@ -13,11 +13,10 @@ from urllib.parse import unquote
 
 from exporters.errors import SourceError
 from exporters.reader.sources.failures import retrying
-from exporters.reader.sources.locations import Answers, Location, OpenedArchive, RemoteLocation
+from exporters.reader.sources.locations import ARCHIVE, Answers, Location, OpenedArchive, RemoteLocation
 from exporters.support.redact import scrub
 from exporters.support.wording import cause
 
-ARCHIVE = re.compile(r"\.(?:(zip)|tar|tgz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hub", "http": "http", "https": "http"}
 _HOST = r"https?://(?:www\.)?(?:huggingface|hf)\.co"
 _PAGE = (

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from exporters.errors import SourceError
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import ARGUMENTS, RESULTS, SPLIT_RESULTS
-from exporters.reader.sources.connections import ARCHIVE, Connections, behind_hub_link
+from exporters.reader.sources.connections import Connections, behind_hub_link
 from exporters.reader.sources.failures import Missing, ReadFailure, retrying
-from exporters.reader.sources.locations import Location, StandardInput
+from exporters.reader.sources.locations import ARCHIVE, Location, StandardInput
 from exporters.reader.sources.overlap import side_by_side
 from exporters.support import tfevents
 from exporters.support.log import logger

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import stat
 import sys
 import time
@@ -15,6 +16,8 @@ from typing import IO, Any, ClassVar
 from urllib.parse import unquote
 
 from exporters.support.redact import scrub
+
+ARCHIVE = re.compile(r"\.(?:(zip)|tar|tgz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
 
 # What filesystems call the thing that changes with a file's content, best first.
 _VERSION_KEYS = (
@@ -222,7 +225,7 @@ class RemoteLocation(NonLocalLocation):
             return unquote(posixpath.basename(path) if path else login_and_host.rpartition("@")[2])
         if self.path in ("", "."):  # the top of an archive
             file_name = self.archive.name if self.archive else posixpath.basename(self.origin.rpartition("::")[2])
-            return file_name.partition(".")[0]
+            return ARCHIVE.sub("", file_name.partition("?")[0])
         return posixpath.basename(self.path)
 
     @property

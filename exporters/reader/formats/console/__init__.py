@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
-from exporters.precision import FLOAT32, FOUR_DIGITS, TWO_DECIMALS, Precision
+from exporters.precision import EIGHT_DECIMALS, FLOAT32, FOUR_DIGITS, TWO_DECIMALS, Precision
 from exporters.reader.formats.console.lines import BAR, Bar, Printed, Setting, findings
 from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged
+from exporters.reader.formats.log_file import PROGRESS_KEYS, SWIFT_STEP
 from exporters.reader.formats.text import head_text
 from exporters.reader.limits import Malformed
 
@@ -30,6 +31,8 @@ _MODEL_CARD = re.compile(r"generated_from_trainer|### Training (?:results|hyperp
 _TIMINGS = ("runtime", "_per_second", "_time")  # each rank has its own
 _REMEMBERED = 1000  # entries, by which one rank's output may lag behind another's
 _NEARBY = 3  # the same, where lines do not name their rank
+_LOOK_AHEAD = 200  # bars and entries, in which the training bar is expected to be drawn again
+_STEP_OF_TOTAL = re.compile(r"(\d{1,15})/(\d{1,15})")
 
 
 class Kind(Enum):
@@ -46,6 +49,7 @@ class Clue:
     epoch: float
     bar_before: int | None = None
     bar_after: int | None = None
+    stated: Bar | None = None  # ms-swift prints the step and the total in each entry
 
 
 @dataclass(eq=False)
@@ -59,8 +63,12 @@ class Job:
     has_tensor: bool = False
 
     @property
+    def states_steps(self) -> bool:
+        return bool(self.clues) and self.clues[0].stated is not None
+
+    @property
     def precision(self) -> Precision:
-        absolute = _FOUR_DECIMALS if self.has_tensor else 0.0
+        absolute = _FOUR_DECIMALS if self.has_tensor else EIGHT_DECIMALS if self.states_steps else 0.0
         if self.is_quoted:
             return Precision(absolute=absolute, relative=FOUR_DIGITS)
         is_rounded = all(clue.epoch == round(clue.epoch, 2) for clue in self.clues)
@@ -101,13 +109,14 @@ class _Bars:
 
     def __init__(self) -> None:
         self.total: int | None = None
-        self._recent: dict[int, int] = {}  # by total, since the last loss; the newest is last
+        self._recent: dict[int, int] = {}  # by total, since the last loss, in the order in which they appeared
         self._done: int | None = None
         self._waiting: list[Clue] = []
         self._redraws = False
 
     def see(self, bar: Bar) -> None:
-        self._recent.pop(bar.total, None)
+        if bar.done < self._recent.get(bar.total, 0):  # another bar of the same length
+            del self._recent[bar.total]
         self._recent[bar.total] = bar.done
         if bar.total != self.total:
             return
@@ -118,9 +127,9 @@ class _Bars:
             self._waiting[-1].bar_before = bar.done  # the bar before can be stale, but this one is not
         self._done, self._waiting, self._redraws = bar.done, [], False
 
-    def note(self, clue: Clue, wiped: bool) -> None:
+    def note(self, clue: Clue, wiped: bool, ahead: Iterable[object]) -> None:
         if clue.kind is Kind.LOSS:
-            self._choose_total()
+            self._choose_total(ahead)
             self._recent.clear()
         clue.bar_before = self._done
         if self.total is None and self._recent:
@@ -129,12 +138,18 @@ class _Bars:
             self._waiting.append(clue)
             self._redraws = wiped
 
-    def _choose_total(self) -> None:
-        """An evaluation's bar is over by the time of a loss, and the training bar has moved since."""
+    def _choose_total(self, ahead: Iterable[object]) -> None:
+        """The training bar is there before an evaluation's, and goes on after it."""
         running = [total for total, done in self._recent.items() if done < total or total == self.total]
-        if candidates := running or ([] if self.total else list(self._recent)):
-            self.total = candidates[-1]
-            self._done = self._recent[self.total]
+        candidates = running or ([] if self.total else list(self._recent))
+        if candidates in ([], [self.total]):
+            return
+        stood = ({self.total: self._done or 0} if self.total else {}) | self._recent
+        next_drawn = {bar.total: bar.done for bar in reversed([each for each in ahead if isinstance(each, Bar)])}
+        going_on = [total for total, done in stood.items() if next_drawn.get(total, -1) >= done]
+        if going_on or len(candidates) == 1:
+            self.total = (going_on or candidates)[0]
+            self._done = stood[self.total]
 
 
 class ConsoleParser:
@@ -148,12 +163,13 @@ class ConsoleParser:
         self._settings: dict[str, int] = {}  # printed since the last entry
         self._last_loss: Clue | None = None
         self._has_ended = False
+        self._ahead: deque[Bar | Setting | Printed] = deque()
         self.fields: dict[str, Any] = {JOBS: self._jobs}
         self.remarks: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Logged]:
         number = 0
-        for found in findings(self._chunks):
+        for found in self._findings():
             if isinstance(found, Bar):
                 self._see_bar(found)
             elif isinstance(found, Setting):
@@ -161,6 +177,13 @@ class ConsoleParser:
             elif metrics := self._entry(found):
                 number += 1
                 yield Logged({**metrics, "step": number})
+
+    def _findings(self) -> Iterator[Bar | Setting | Printed]:
+        later = findings(self._chunks)
+        self._ahead.extend(islice(later, _LOOK_AHEAD))
+        while self._ahead:
+            self._ahead.extend(islice(later, 1))
+            yield self._ahead.popleft()
 
     def _see_bar(self, bar: Bar) -> None:
         if bar == (0, self._bars.total):
@@ -178,17 +201,20 @@ class ConsoleParser:
             self.remarks[GARBLED] += 1
             return None
         kind, epoch = _kind(metrics), _number(metrics.get("epoch"))
-        is_scripts = self._jobs[-1].is_quoted and not printed.is_quoted and kind is not Kind.LOSS and epoch != 0
+        match = _STEP_OF_TOTAL.fullmatch(str(metrics.get(SWIFT_STEP)))
+        job, stated = self._jobs[-1], Bar(int(match[1]), int(match[2])) if match else None
+        has_another_style = (job.is_quoted and not printed.is_quoted) or (job.states_steps and not stated)
+        is_scripts = has_another_style and kind is not Kind.LOSS and epoch != 0
         if kind is None or epoch is None or not 0 <= epoch < math.inf or is_scripts:
             self.remarks[OTHER_DICTS] += 1
             return None
         if self._repeats.has_seen(printed, metrics, kind is Kind.LOSS):
             self.remarks[RANKS] += 1
             return None
-        clue = Clue(kind, epoch)
-        self._bars.note(clue, printed.wiped_bar)
+        clue = Clue(kind, epoch, stated=stated)
+        self._bars.note(clue, printed.wiped_bar, self._ahead)
         self._add(clue, printed)
-        return metrics
+        return {key: value for key, value in metrics.items() if key not in PROGRESS_KEYS} if stated else metrics
 
     def _add(self, clue: Clue, printed: Printed) -> None:
         if self._begins_job(clue):
@@ -203,11 +229,18 @@ class ConsoleParser:
         self._has_ended |= clue.kind is Kind.SUMMARY
         if clue.kind is Kind.LOSS:
             job.total, self._last_loss = self._bars.total, clue
+        if clue.stated:
+            job.total = clue.stated.total
 
     def _begins_job(self, clue: Clue) -> bool:
         job, last = self._jobs[-1], self._last_loss
         if job.clues and "Total optimization steps" in self._settings:
             return True
+        if job.clues and (clue.stated or job.states_steps):
+            now, before = clue.stated, job.clues[-1].stated
+            if not now or not before or now.total != before.total or now.done < before.done:
+                return True
+            return clue.kind is Kind.LOSS and (self._has_ended or (last is not None and last.stated == now))
         if clue.kind is not Kind.LOSS:
             return bool(job.clues) and clue.epoch < job.clues[-1].epoch and (clue.epoch == 0 or not self._has_ended)
         if self._has_ended or last is None:

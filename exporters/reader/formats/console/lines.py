@@ -18,6 +18,7 @@ _CURSOR_UP = "\x1b[A"  # follows a bar that is drawn below another
 _WIPED = " " * 10  # tqdm blanks its bar before it lets a line through
 _BRACKETS = re.compile(r"\[[^\[\]]*\]:?|\([^()]*\)")
 _RANK = re.compile(r"(?:\[rank|\[default|pid=|\[\d+,|^ *)(\d+)(?:[\],)]|: )")
+_HOST = re.compile(r"^(?:localhost|[a-z]{1,63}[\d.-][a-z\d._-]{0,190}): ")  # as pdsh writes it; a plain word is a label
 _LABEL = re.compile(r"[A-Za-z]{3}[\w.]* ?[:=] *\d{0,2}$")
 _LOG_LEVEL = re.compile(r"\b(?:INFO|WARNING|stdout|stderr)\b\S*")
 _SETTING = re.compile(
@@ -51,11 +52,13 @@ def findings(chunks: Iterator[bytes]) -> Iterator[Bar | Setting | Printed]:
     wiped = False
     for raw in _lines(chunks):
         line = ANSI.sub("", raw)
+        host = match[0] if (match := _HOST.match(line)) else ""
+        line = line.removeprefix(host)
         before, brace, rest = line.partition("{'") if EPOCH_KEY in line else (line, "", "")
         if _CURSOR_UP not in raw[-len(_CURSOR_UP) - 2 :] or brace:
             yield from _bars(before)
         if brace and not _has_label(BAR.split(before)[-1]):
-            yield from _dicts(brace + rest, before, wiped or before.endswith(_WIPED))
+            yield from _dicts(brace + rest, host, before, wiped or before.endswith(_WIPED))
         elif "step" in line or "Num ex" in line or "Total tr" in line:
             yield from (Setting(name, int(value.replace(",", ""))) for name, value in _SETTING.findall(line))
         if line:
@@ -90,12 +93,12 @@ def _has_label(prefix: str) -> bool:
     return bool(_LABEL.search(_LOG_LEVEL.sub("", _BRACKETS.sub("", prefix[-120:]))))
 
 
-def _dicts(text: str, prefix: str, wiped: bool) -> Iterator[Printed | Bar]:
+def _dicts(text: str, host: str, prefix: str, wiped: bool) -> Iterator[Printed | Bar]:
     rank = _RANK.search(prefix[:120])
     dicts, brace, after = text.rpartition("}")
     for each in (dicts + brace).replace("}{'", "}\n{'").split("\n"):  # ranks can share a line
         is_quoted = EPOCH_KEY + "'" in each
-        yield Printed(_parsed(each), rank[1] if rank else "", is_quoted, "tensor(" in each, wiped)
+        yield Printed(_parsed(each), host + (rank[1] if rank else ""), is_quoted, "tensor(" in each, wiped)
     yield from _bars(after)
 
 

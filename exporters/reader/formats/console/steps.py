@@ -38,6 +38,8 @@ class JobSteps:
 
     def find(self, schedules: Sequence[Schedule]) -> list[int]:
         """`schedules` has the most trusted first."""
+        if self._job.states_steps:
+            return [clue.stated.done for clue in self._job.clues if clue.stated]
         steps, pace = self._loss_steps(schedules)
         is_buffered = any((clue.bar_before or 0) > step for clue, step in zip(self._losses, steps))
         found: list[int] = []
@@ -66,14 +68,15 @@ class JobSteps:
             return [], next((each.pace for each in schedules if each.pace.least), None)
         if drawn := self._drawn_steps():
             return drawn, self._pace(drawn, Pace())
+        of_checkpoint = next((each.pace for each in schedules if each.first_loss_step), Pace())
         for schedule in schedules:
-            if placed := self._snapped(schedule.logging_steps):
+            if placed := self._snapped(schedule.logging_steps, of_checkpoint):
                 return placed
         known = next((each.pace for each in schedules if each.pace.least), Pace())
         for schedule in schedules:
             if placed := self._counted(schedule, known):
                 return placed
-        if placed := self._snapped(self._usual_gap()) or self._counted_by_pace(known):
+        if placed := self._snapped(self._usual_gap(), of_checkpoint) or self._counted_by_pace(known):
             return placed
         if stated := next((each.logging_steps for each in schedules if each.logging_steps), None):
             raise Malformed(
@@ -99,7 +102,7 @@ class JobSteps:
         gap = mode(later - earlier for earlier, later in pairwise(bars)) if len(bars) > 2 else 0
         return gap if gap > 0 and 2 * sum(bar % gap == 0 for bar in bars) > len(bars) else None
 
-    def _snapped(self, every: int | None) -> tuple[list[int], Pace] | None:
+    def _snapped(self, every: int | None, known: Pace) -> tuple[list[int], Pace] | None:
         """A bar is drawn only now and then, so it can be behind."""
         if not every or self._ends_in_a_burst():
             return None
@@ -113,7 +116,7 @@ class JobSteps:
                     break
                 steps.append(step)
             else:
-                if pace := self._pace(steps[1:], Pace()):
+                if pace := self._pace(steps[1:], known):
                     return steps[1:], pace
         return None
 
