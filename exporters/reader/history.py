@@ -170,9 +170,8 @@ def part_of(whole: History, entries: Iterable[Entry], spool: Spool, **changes: A
         return Logged({**entry.metrics, "step": entry.step}, elapsed, entry.summary)
 
     part = replace(History(whole.location, whole.format, whole.precision, fields=whole.fields), **changes)
-    part.entries = spool.store(
-        Scan(part, Normalizer(part.remarks, text_series=whole.origins)).entries(map(as_logged, entries))
-    )
+    scan = Scan(part, Normalizer(part.remarks, text_series=whole.origins))  # what is still text stays so
+    part.entries = spool.store(scan.entries(map(as_logged, entries)))
     part.origins = {key: whole.origins.get(key, key) for key in part.origins}
     if part.closings and not part:
         promote_closings(part)

@@ -108,6 +108,8 @@ class Differences:
         """One for each entry of the run, with only the values that are missing and that no filter keeps out."""
         source, stored_value = self.source, self.source.backend.stored_value
         flags = {key: iter(each.missing) for key, each in self.by_series.items() if key[0] in source.wanted}
+        if self._under_earlier_names and self._lacks_only_newer_names():
+            flags = {}
         nothing = iter(())
         # An axis that is given again for an early row of a live run would make its own chart run backwards.
         axes_from_step = self.last_held_step if self._is_live else 0
@@ -125,6 +127,13 @@ class Differences:
         for (name, _), difference in self.by_series.items():
             if name == self.source.main_series or not self.source.backend.capabilities.keeps_rows:
                 yield from ((name, step) for step, _ in difference.doubled)
+
+    def _lacks_only_newer_names(self) -> bool:
+        """Then the run is left as it is. If it gets other points too, the renamed series is sent whole."""
+        wanted = ((name, each) for (name, _), each in self.by_series.items() if name in self.source.wanted)
+        return all(
+            self.has_under_earlier_name(name, *point) for name, each in wanted for point in each.missing_points()
+        )
 
     def _difference(self, key: SeriesKey) -> Difference:
         name, is_text = key

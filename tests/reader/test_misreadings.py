@@ -196,25 +196,28 @@ def export_as_earlier_releases(sources, to=TO, **options):
 
 
 @pytest.mark.parametrize(
-    ("write", "status"),
-    [
-        (write_rounded_token_counts, "unchanged"),
-        (write_llama_factory_log, "appended"),
-        (lambda: write_answers(["6", "No idea.", "7", "0.1"]), "unchanged"),
-    ],
+    "write", [write_rounded_token_counts, write_llama_factory_log, lambda: write_answers(["6", "No idea.", "7", "0.1"])]
 )
-def test_a_run_that_was_misread_verifies_and_is_not_doubled(write, status):
+def test_a_run_that_was_misread_verifies_and_is_not_doubled(write):
     sources = write()
     export_as_earlier_releases(sources)
     assert statuses(exporters.verify(sources, to=TO)) == ["verified"]
-    assert [exporters.export(sources, to=TO)[0].status for _ in range(2)] == [status, "unchanged"]
+    assert [exporters.export(sources, to=TO)[0].status for _ in range(2)] == ["unchanged"] * 2
     assert statuses(exporters.verify(sources, to=TO)) == ["verified"]
 
 
 def test_a_log_that_was_misread_can_grow():
     export_as_earlier_releases(write_llama_factory_log(50))
+    assert statuses(exporters.export("out/trainer_log.jsonl", to=TO)) == ["unchanged"]
     log = write_llama_factory_log(100)
     assert statuses(exporters.export(log, to=TO) + exporters.verify(log, to=TO)) == ["appended", "verified"]
+
+
+def test_an_offline_run_that_was_misread_is_unchanged(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    log = write_llama_factory_log()
+    export_as_earlier_releases(log, to="wandb")
+    assert statuses(exporters.export(log, to="wandb")) == ["unchanged"]
 
 
 def test_a_run_that_had_a_wrong_name_is_found():
