@@ -3,7 +3,7 @@
 from collections import Counter
 from fnmatch import fnmatchcase
 
-from model.trainer import LOG_NAMES, TOKENS_PER_STEP, Log, State, begins, rounded
+from model.trainer import TOKENS_PER_STEP, Log, State, begins, rounded
 
 AXES = ("epoch", "tokens_seen")  # no filter removes them, and each row repeats them
 COUNTER = "num_input_tokens_seen"
@@ -35,10 +35,7 @@ def series(metrics, exclude=None):
 
 
 def series_in(file, entry, exclude):
-    wanted = series(file.shown(entry), exclude)
-    if isinstance(file, Log):
-        wanted[LOG_NAMES[COUNTER]] = wanted.pop(COUNTER)
-    return wanted
+    return series(file.shown(entry), exclude)
 
 
 class Oracle:
@@ -93,7 +90,7 @@ class Oracle:
             point(name, entry.step, value)
             for entry in self.trainer.logged
             if begins(entry.lineage, lineage)
-            for name, value in (series(entry.metrics) | {LOG_NAMES[COUNTER]: entry.metrics[COUNTER]}).items()
+            for name, value in series(entry.metrics).items()
         )
 
     def _each_point_is_held_once(self, run, trainings):
@@ -122,7 +119,7 @@ def _missing(run, due):
     missing = due.keys() - held_points(run).keys()
     if run.family:
         return missing
-    return {each for each in missing if each[0] not in ("tokens_seen", LOG_NAMES[COUNTER]) and not due[each].closing}
+    return {each for each in missing if each[0] != "tokens_seen" and not due[each].closing}
 
 
 def _longest(histories):
