@@ -161,8 +161,9 @@ def main() -> None:
     """Replay Hugging Face Trainer and TRL logs into TensorBoard, MLflow, Weights & Biases or Trackio.
 
     A SOURCE is a trainer_state.json (under any name) or its log_history alone, a trainer_log.jsonl or logging.jsonl, a
-    TensorBoard event file, a training's console output, a .gz of any of these, a folder at any depth, a glob, a zip or
-    tar archive, a URL (s3://, gs://, https://, hf://owner/model, a link to a Hub page), or - for standard input.
+    TensorBoard event file, a run-ID.wandb file, a training's console output, a .gz of any of these, a folder at any
+    depth, a glob, a zip or tar archive, a URL (s3://, gs://, https://, hf://owner/model, a link to a Hub page), or -
+    for standard input.
 
     Exit status: 0 all done; 1 a run failed or differs; 2 wrong usage; 130 interrupted. If nobody reads the output
     any more, as after `| head`, the work goes on and the status is the same.

@@ -8,10 +8,10 @@ MAX_PRINTED_LINE = 256_000
 MAX_SIDE_FILE_BYTES = 16 << 20
 MAX_SIDE_FILE_VALUES = 500_000
 
-# The head of an event file that a search found, by which it is judged.
-EVENT_HEAD_RECORDS = 2_000
-EVENT_HEAD_RECORD_BYTES = 1 << 14  # a larger record is skipped
-EVENT_HEAD_BYTES = 16 << 20  # of a file that is remote or in an archive
+# The head of an event file or a .wandb file that a search found, by which it is judged.
+TIMED_HEAD_RECORDS = 2_000
+TIMED_HEAD_RECORD_BYTES = 1 << 14  # an event file's larger records are skipped
+TIMED_HEAD_BYTES = 16 << 20  # unless it is a plain local event file
 
 TOO_DEEP = f"it nests deeper than the limit of {MAX_DEPTH} levels"
 TOO_LARGE = f"one of its entries or fields is larger than the limit of {MAX_ENTRY_BYTES >> 20} MB"

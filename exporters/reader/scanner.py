@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from exporters.errors import SourceError
 from exporters.model import Run
-from exporters.reader.event_search import EventFiles, EventSearch
-from exporters.reader.formats import LOG_NAMES, console
+from exporters.reader.formats import LOG_NAMES, console, timed_files_called, timed_format
 from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side_files
 from exporters.reader.histories import Histories
 from exporters.reader.history import History
@@ -32,6 +31,7 @@ from exporters.reader.sources.discover import (
 from exporters.reader.sources.failures import Missing, Outdated, ReadFailure, Refused, reading
 from exporters.reader.sources.locations import Location, StandardInput
 from exporters.reader.sources.overlap import side_by_side
+from exporters.reader.timed_search import TimedFiles, TimedSearch
 from exporters.support.log import logger
 from exporters.support.spool import Spool
 from exporters.support.wording import short_list
@@ -47,7 +47,7 @@ class _Look:
     files: dict[SourceFile, Parsed[History]] = field(default_factory=dict)
     logs_beside: dict[SourceFile, Parsed[History]] = field(default_factory=dict)  # of files that were named directly
     unread: list[Unread] = field(default_factory=list)
-    event_files: EventFiles = field(default_factory=lambda: EventFiles({}, [], []))  # those that a search found
+    timed_files: TimedFiles = field(default_factory=lambda: TimedFiles({}, [], []))  # those that a search found
     attempts: dict[SourceFile, list[History]] = field(default_factory=dict)  # of console output, with their steps
     unplaced: list[SourceError] = field(default_factory=list)  # console output whose steps cannot be known
     trainer_folders: set[Location] = field(default_factory=set)
@@ -59,7 +59,7 @@ class _Look:
     @property
     def versions(self) -> object:
         files = [(file, parsed.version) for file, parsed in (self.files | self.logs_beside).items()]
-        return files, [str(each.error) for each in self.unread], self.trainer_folders, self.event_files[1:]
+        return files, [str(each.error) for each in self.unread], self.trainer_folders, self.timed_files[1:]
 
     @property
     def saved_checkpoints(self) -> set[Location]:
@@ -104,7 +104,7 @@ class Scanner:
         self._name = name
         self._anchor = anchor
         self._histories = Histories(salvage)
-        self._event_search = EventSearch()
+        self._timed_search = TimedSearch()
         self._last_scan: Scan | None = None
         self._last_versions: object = None
         self._connections = Connections()
@@ -146,17 +146,20 @@ class Scanner:
         self._connections.forget_answers(except_in=settled)
         look = _Look()
         found: dict[Location, SourceFile] = {}
+        routes: dict[object, Location] = {}
         for item in self._discover():
             if isinstance(item, Unread):
                 look.unread.append(item)
             elif isinstance(item, TrainerFolder):
                 look.trainer_folders.add(item.location)
-            elif item.root is None and "tfevents" in item.location.name:  # naming one asks for all of it
-                found[item.location] = item
+            elif timed_format(item.location.name):
+                location = routes.setdefault(item.location.real(), item.location)  # as by W&B's link `latest-run`
+                if item.root is None or location not in found:  # naming one asks for all of it
+                    found[location] = item
             else:
                 found.setdefault(item.location, item)
-        event_files = [file for file in found.values() if file.is_found_event_file]
-        found = {location: file for location, file in found.items() if not file.is_found_event_file}
+        timed_files = [file for file in found.values() if file.is_found_timed_file]
+        found = {file.location: file for file in found.values() if not file.is_found_timed_file}
         guesses = _guess_logs(found)
         files = (found | guesses).values()
         loaded = {}
@@ -168,10 +171,10 @@ class Scanner:
                 progress(len(loaded), len(files))
         for file in files:
             look.add(file, loaded[file], is_guess=file.location in guesses)
-        return self._with_secondary_sources(look, event_files)
+        return self._with_secondary_sources(look, timed_files)
 
-    def _with_secondary_sources(self, look: _Look, event_files: list[SourceFile]) -> _Look:
-        """Console output needs the checkpoints for its steps, and the search for event files needs both."""
+    def _with_secondary_sources(self, look: _Look, timed_files: list[SourceFile]) -> _Look:
+        """Console output needs the checkpoints for its steps, and the search for timed files needs both."""
         if any(history.format is console.FORMAT for history in look.histories.values()):
             from exporters.reader.formats.console.placing import place_printed  # other sources need not wait for it
 
@@ -180,9 +183,9 @@ class Scanner:
         known = [part for file, history in look.histories.items() for part in look.parts_of(file, history)]
         if not known:
             return look
-        found = self._event_search.read(event_files, known, Spool())
-        unread = [each for each in look.unread if not (each.has_event_files and found.read)]
-        return replace(look, files=look.files | found.read, unread=unread, event_files=found)
+        found = self._timed_search.read(timed_files, known, Spool())
+        unread = [each for each in look.unread if not (each.has_timed_files and found.read)]
+        return replace(look, files=look.files | found.read, unread=unread, timed_files=found)
 
     def _runs(self, look: _Look) -> Scan:
         sides = read_side_files(_listings_beside(look.histories))
@@ -203,7 +206,7 @@ class Scanner:
             except SourceError as error:
                 errors.append(error)
         if runs:  # a notice needs a run to carry it
-            carried = (*_notices_of_trainings_without_a_run(look, groups), *look.event_files.notices)
+            carried = (*_notices_of_trainings_without_a_run(look, groups), *look.timed_files.notices)
             runs[0] = replace(runs[0], notices=(*runs[0].notices, *carried), carried_notices=carried)
         return runs, errors
 
@@ -215,9 +218,11 @@ def _notices_of_trainings_without_a_run(look: _Look, groups: list[RunFiles]) -> 
         look.trainer_folders, accounted_for + [each.location for each in look.unread if each.location]
     )
     yield from (f"{label} {LOOKS_LIKE_OUTPUT}" for label in sorted(folder.label for folder in folders))
-    unused = (file.location for file in look.event_files.trainers if file not in used)
-    if labels := sorted({each.parent.label for each in unused if folders.isdisjoint(upwards(each))}):
-        yield f"event files that are of none of these runs lie in {short_list(labels)}; name them to export them"
+    unused = [file.location for file in look.timed_files.trainers if file not in used]
+    if unused := [each for each in unused if folders.isdisjoint(upwards(each))]:
+        called = timed_files_called(timed_format(each.name) for each in unused)
+        labels = sorted({each.parent.label for each in unused})
+        yield f"{called} that are of none of these runs lie in {short_list(labels)}; name them to export them"
 
 
 def _guess_logs(found: dict[Location, SourceFile]) -> dict[Location, SourceFile]:

@@ -34,11 +34,11 @@ def secret_in(path: Path, alive: Callable[[], None]) -> str | None:
 
 def _texts(file: IO[bytes], name: str, alive: Callable[[], None]) -> Iterator[str]:
     start = _chunk(file)
-    is_event_file = "tfevents" in name  # binary, but with the training arguments as text
-    encoding = "utf-8" if is_event_file else json.detect_encoding(start)
+    is_timed_file = "tfevents" in name or name.endswith(".wandb")  # binary, but with the training arguments as text
+    encoding = "utf-8" if is_timed_file else json.detect_encoding(start)
     decode = codecs.getincrementaldecoder(encoding)("replace").decode
     text = decode(start)
-    if _is_binary(text) and not is_event_file:
+    if _is_binary(text) and not is_timed_file:
         return
     yield text
     while chunk := _chunk(file):

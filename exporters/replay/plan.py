@@ -150,7 +150,7 @@ def _date_notices(run: Run, held: RunRecord, record: RunRecord) -> list[str]:
         return [KEEPS_ITS_TIMES]
     was_moved = record.end_ms > held.end_ms and not ends_on_its_own_clock(run, record)
     if run.dating == "true" and was_moved and not held.live:
-        return ["the tracker's run is dated after its event files' times, and goes on from there; --new-run has them"]
+        return ["the tracker's run is dated after its true times, and goes on from there; --new-run has them"]
     return []
 
 

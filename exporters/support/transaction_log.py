@@ -7,6 +7,7 @@ record is one chunk or several, and holds a `wandb_internal_pb2.Record`. This mo
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import IO
 
 SIGNATURE = b":W&B\xe1\xbe"
@@ -56,7 +57,8 @@ def records_in(file: IO[bytes], largest_bytes: int) -> Iterator[bytes]:
             payload = block[start:position]
             follows_on = kind in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST))
             if not follows_on or len(payload) < length or checksum != _checksum(kind, payload):
-                if (block[position:] + file.read(_BLOCK_BYTES)).strip(b"\0"):  # a crash can leave zeros at the end
+                rest = chain([block[position:]], iter(lambda: file.read(_BLOCK_BYTES), b""))
+                if any(each.strip(b"\0") for each in rest):  # a crash can leave zeros at the end
                     raise Damaged
                 return
             size += length

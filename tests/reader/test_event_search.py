@@ -7,7 +7,7 @@ import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 
 import exporters
-from exporters.reader import event_search
+from exporters.reader import timed_search
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.scanner import Scanner
 from exporters.support.tfevents import frame
@@ -25,13 +25,13 @@ def record(step, **value):
 
 @pytest.fixture
 def read_whole(monkeypatch):
-    folders, load = [], event_search.load_history
+    folders, load = [], timed_search.load_history
 
     def spy(location, **options):
         folders.append(location.parent.name)
         return load(location, **options)
 
-    monkeypatch.setattr(event_search, "load_history", spy)
+    monkeypatch.setattr(timed_search, "load_history", spy)
     return folders
 
 

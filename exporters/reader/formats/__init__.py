@@ -1,12 +1,15 @@
 """The formats that a history comes in. To add one, write a module with a `Format` and list it here."""
 
 import re
+from collections.abc import Iterable
 
-from exporters.reader.formats import console, event_file, history_lines, log_file, state_file
+from exporters.reader.formats import console, event_file, history_lines, log_file, state_file, wandb_file
 from exporters.reader.formats.contract import Format
+from exporters.support.transaction_log import SIGNATURE
 
 FORMATS = (
     event_file.FORMAT,
+    wandb_file.FORMAT,
     log_file.FORMAT,
     history_lines.FORMAT,
     state_file.FORMAT,
@@ -18,8 +21,21 @@ _JOB_OUTPUT = re.compile(r"\.(out|err|log|[oe]\d+|\d+)$")  # as Slurm, PBS and L
 
 def format_of(head: bytes, name: str) -> Format:
     """A file that no format recognises goes by its name to a parser, which says what is wrong with it."""
+    if wandb_file.SEARCH.has_name(name) and SIGNATURE.startswith(head.rstrip(b"\0")):  # W&B has not written to it yet
+        return wandb_file.FORMAT
     by_name = console.FORMAT if _JOB_OUTPUT.search(name) else state_file.FORMAT
     return next((each for each in FORMATS if each.recognises(head)), by_name)
+
+
+def timed_format(name: str) -> Format | None:
+    """That of an event file or a .wandb file, by its name."""
+    return next((each for each in FORMATS if each.search and each.search.has_name(name.removesuffix(".gz"))), None)
+
+
+def timed_files_called(formats: Iterable[Format | None]) -> str:
+    """Such as "event files and .wandb files"."""
+    present = set(formats)
+    return " and ".join(each.search.called for each in FORMATS if each.search and each in present)
 
 
 def is_namesake(name: str, head: bytes) -> bool:

@@ -1,14 +1,15 @@
 """What a format declares, and what its parser gives."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 from exporters.precision import Precision
 
 HEAD_BYTES = 1 << 16  # how much of a file a format sees before it is chosen
 BEGAN_MS = "began_ms"  # the field for when `train()` was called, since the Unix epoch
+RUN_NAME = "display_name"  # the field for what a tracker called the run
 EARLIER_FIELDS = "earlier_fields"  # the fields as they were each time that an attempt stated them, each with BEGAN_MS
 
 
@@ -27,6 +28,16 @@ class Parser(Protocol):
     def __iter__(self) -> Iterator[Logged]: ...
 
 
+class Search(NamedTuple):
+    """How a search finds the timed files of a format, and reads enough of each to judge it."""
+
+    called: str  # in messages, in the plural
+    has_name: Callable[[str], bool]  # of a file, without .gz
+    head_records: Callable[[IO[bytes]], Iterator[Any]]  # up to any damage
+    parse: Callable[[Iterable[Any]], Parser]  # some of those records
+    skips_records: bool = False  # it seeks past large ones
+
+
 @dataclass(frozen=True)
 class Format:
     file_names: tuple[str, ...]  # what its writers call it
@@ -42,5 +53,7 @@ class Format:
     is_secondary: bool = False
     # Its `elapsed_seconds` count from the Unix epoch, so they are true times.
     has_wall_clock: bool = False
+    # Its files are timed files: a search takes them as evidence for the runs that other files give.
+    search: Search | None = None
     # By its head, a file with one of `file_names` has nothing to do with training. A search passes it over.
     is_unrelated: Callable[[bytes], bool] = lambda head: False

@@ -5,27 +5,29 @@ import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from typing import IO, Any
 
 from exporters.model import TOKEN_COUNTERS, Value
 from exporters.precision import FLOAT32, Precision
-from exporters.reader.formats.contract import BEGAN_MS, EARLIER_FIELDS, Format, Logged
-from exporters.reader.formats.side_files import to_strict_json
-from exporters.reader.limits import MAX_ENTRY_BYTES, MAX_SERIES, TOO_MANY_SERIES, CutShort, Malformed
+from exporters.reader.formats.callbacks import DAMAGED, is_time, logged_key, note_beginning, shown_settings
+from exporters.reader.formats.contract import Format, Logged, Search
+from exporters.reader.limits import (
+    MAX_ENTRY_BYTES,
+    MAX_SERIES,
+    TIMED_HEAD_RECORD_BYTES,
+    TOO_MANY_SERIES,
+    CutShort,
+    Malformed,
+)
 from exporters.support import tfevents
-from exporters.support.redact import without_secrets
 
-_PREFIXES = {"train": "", "eval": "eval_", "test": "test_"}
 _SETTINGS = {"args": "arguments", "model_config": "model_config"}  # the callback's texts, and the field for each
 # `Trainer.log` puts the epoch after the metrics that it was given, and only these after the epoch.
 _AFTER_EPOCH = ("num_input_tokens_seen", "train_runtime", "train_tokens_per_second")
-_MOST_SETTINGS = 1000  # that are remembered; a search over hyper-parameters writes two for each trial
 _SPEED = "train_samples_per_second"  # the second metric of the summary
 _time_and_value = struct.Struct("<xdf").unpack
 
 NOT_A_METRIC = "records of the event file hold images or the like, and were passed over"
-DAMAGED = "one of its records is damaged; --salvage exports the entries before it"
 
 
 class EventParser:
@@ -87,13 +89,13 @@ class EventParser:
 
     def _key_and_value(self, value: Any, wall_time: float) -> tuple[str, Value] | None:
         if (number := tfevents.scalar_of(value)) is not None:
-            return _key(value.tag), number
+            return logged_key(value.tag), number
         tag = value.tag.removesuffix(tfevents.TEXT_SUFFIX)
         text = tfevents.text_of(value) if tag != value.tag else None
         if text is not None and tag in _SETTINGS:
             self._note_settings(_SETTINGS[tag], text, wall_time)
-        elif text is not None and _key(tag) != tag:
-            return _key(tag), text
+        elif text is not None and logged_key(tag) != tag:
+            return logged_key(tag), text
         else:
             self.remarks[NOT_A_METRIC] += 1
         return None
@@ -101,28 +103,13 @@ class EventParser:
     def _note_settings(self, field: str, text: str, wall_time: float) -> None:
         with suppress(ValueError, RecursionError):  # other programs write texts of these names too, in any form
             if isinstance(settings := json.loads(text), dict):
-                # The Trainer writes <HUB_TOKEN> and the like for each token, whether or not it was set.
-                shown = {name: value for name, value in settings.items() if value != f"<{name.upper()}>"}
-                self.fields[field] = without_secrets(to_strict_json(shown), self.fields.setdefault("withheld", []))
-        planned = self.fields.get("arguments", {}).get("max_steps")
-        if isinstance(planned, int) and planned > 0:  # -1 leaves it to the number of epochs
-            self.fields["max_steps"] = planned
-        if _is_time(wall_time):
-            self.fields[BEGAN_MS] = round(wall_time * 1000)
-            earlier = self.fields.pop(EARLIER_FIELDS, [])
-            self.fields[EARLIER_FIELDS] = [*earlier[-_MOST_SETTINGS:], dict(self.fields)]
+                self.fields[field] = shown_settings(settings, self.fields)
+        note_beginning(self.fields, wall_time)
 
 
-def _is_time(wall_time: float) -> bool:
-    return 0 < wall_time < 2**32
-
-
-@lru_cache(1024)
-def _key(tag: str) -> str:
-    """The name that the metric was logged under. A tag that is not the callback's stays as it is."""
-    section, _, name = tag.partition("/")
-    key = _PREFIXES[section] + name if name and section in _PREFIXES else tag
-    return "train/step" if key == "step" else key  # an entry has that name for its own step
+def _head_records(file: IO[bytes]) -> Iterator[bytes]:
+    with suppress(tfevents.Damaged):
+        yield from tfevents.records_in(file, TIMED_HEAD_RECORD_BYTES)
 
 
 def _is_plain_scalar(record: bytes, summary: Any) -> bool:
@@ -136,7 +123,7 @@ def _as_logged(call: dict[str, Value], step: int, wall_time: float) -> Logged:
         if isinstance(count := call.get(key), float) and count.is_integer():
             call[key] = int(count)
     is_summary = "train_loss" in call and "train_runtime" in call
-    return Logged(call | {"step": step}, wall_time if _is_time(wall_time) else None, is_summary)
+    return Logged(call | {"step": step}, wall_time if is_time(wall_time) else None, is_summary)
 
 
 FORMAT = Format(
@@ -148,4 +135,5 @@ FORMAT = Format(
     owns_side_files=False,
     is_secondary=True,
     has_wall_clock=True,
+    search=Search("event files", tfevents.is_foreign, _head_records, EventParser, skips_records=True),
 )

@@ -1,4 +1,4 @@
-"""Gives each attempt, from an event file or console output, to its training. `matching.rules` decides."""
+"""Gives each attempt, from a timed file or console output, to its training. `matching.rules` decides."""
 
 import re
 from collections import Counter, defaultdict
@@ -182,7 +182,7 @@ class _Trainings:
         )
 
     def _folder(self, training: _Training, file: ParsedFile) -> Folder:
-        """Where an event file really lies says more than the text of `output_dir`, which many runs share."""
+        """Where a timed file really lies says more than the text of `output_dir`, which many runs share."""
         if file.history.format.has_wall_clock:
             if any(each.found.location == file.found.location for each in training.run.files):
                 return Folder.SAME
@@ -247,7 +247,7 @@ def _doubts(judged: Judgements) -> dict[_Training, str]:
 
 
 def _closeness(file: ParsedFile, training: _Training) -> int:
-    """How many folders an event file's path shares with the training's. Console output is saved anywhere."""
+    """How many folders a timed file's path shares with the training's. Console output is saved anywhere."""
     shared = set(upwards(file.found.location)) & set(upwards(training.run.head.found.location))
     return len(shared) if file.history.format.has_wall_clock else 0
 

@@ -11,6 +11,7 @@ from exporters.matching.compare import entries_agree
 from exporters.matching.points import by_step
 from exporters.model import NO_CLOCK, Dating, Entry, HistoryStats, Run
 from exporters.precision import FLOAT32, Precision
+from exporters.reader.formats import timed_files_called
 from exporters.reader.formats.contract import BEGAN_MS
 from exporters.reader.history import NO_TIME, History
 from exporters.reader.runs.clock import Anchor, Clock, Timetable, choose_clock, is_date
@@ -20,9 +21,9 @@ from exporters.support.streams import Stream, history_stats
 
 _COPIED = (
     "its files' times are those of a copy, so its dates are not the training's; "
-    "give --start-time or --end-time, or include its event files"
+    "give --start-time or --end-time, or include its event files or wandb folder"
 )
-_OVERRULED = "its event files have the true times, so --start-time and --end-time do not move it"
+_OVERRULED = "its {} have the true times, so --start-time and --end-time do not move it"
 _QUICKEST_TRAINING_MS = 1000  # from the first checkpoint to the last
 _LEAST_SHARE = 0.1  # of the estimated time; a runtime may include a long start-up
 
@@ -57,7 +58,7 @@ def date_entries(
         # Without the summary, whose arrival must not move the entries that were dated before it.
         clock = choose_clock(history, lent, {}, resumed)
         if dates := _true_dates(entries, history.precision, clock, attempts):
-            return replace(dates, notices=(_OVERRULED,) if anchor else ())
+            return replace(dates, notices=(_OVERRULED.format(dates.evidence),) if anchor else ())
     return _estimated_dates(group, history, entries, choose_clock(history, lent, summary, resumed), anchor)
 
 
@@ -104,7 +105,10 @@ def _true_dates(
     corrected = CorrectedClock(known, clock.is_measured)
     timetable, start_ms = corrected.corrected(estimates.elapsed_ms), corrected.start_ms
     dated = Stream(lambda: timetable.anchored(entries, start_ms, 1.0))
-    return Dates(dated, history_stats(dated), start_ms, "event files", "true")
+    used = [file for file, end in attempts.items() if file.outline.first_step < end] or attempts
+    return Dates(
+        dated, history_stats(dated), start_ms, timed_files_called(file.history.format for file in used), "true"
+    )
 
 
 def _began_ms(attempts: Mapping[ParsedFile, float]) -> int:

@@ -62,7 +62,7 @@ class ParsedFile:
 
 
 class Attempt(NamedTuple):
-    """What an event file or console output holds of one call of `train()`."""
+    """What a timed file or console output holds of one call of `train()`."""
 
     file: ParsedFile
     abandoned_at: int | None = None  # the first step at which it differs from the run's state or log

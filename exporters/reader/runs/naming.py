@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from exporters.reader.formats import LOG_NAMES
+from exporters.reader.formats.contract import RUN_NAME
 from exporters.reader.runs.files import RunFiles
 from exporters.reader.sources.locations import Location, StandardInput
 from exporters.support.redact import scrub
@@ -40,7 +41,8 @@ def _natural_name(group: RunFiles) -> tuple[str, Location]:
     found = group.head.found
     folder = found.output_folder
     params = group.params
-    run_name = params.get("run_name")
+    shown_as = group.head.history.fields.get(RUN_NAME) if group.head.history.format.is_secondary else None
+    run_name = shown_as or params.get("run_name")
     unset = ("", "None", params.get("output_dir"))  # SetFit writes None as text; the last is the Trainer's default
     if isinstance(run_name, str) and run_name not in unset:
         return run_name, folder

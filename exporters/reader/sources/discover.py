@@ -4,15 +4,17 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
 from exporters.errors import SourceError
-from exporters.reader.formats import LOG_NAMES
+from exporters.reader.formats import LOG_NAMES, timed_files_called, timed_format, wandb_file
+from exporters.reader.formats.compression import decompressed
 from exporters.reader.formats.side_files import ARGUMENTS, RESULTS, SPLIT_RESULTS
 from exporters.reader.sources.connections import Connections, behind_hub_link
-from exporters.reader.sources.failures import Missing, ReadFailure, retrying
+from exporters.reader.sources.failures import Missing, ReadFailure, reading, retrying
 from exporters.reader.sources.locations import ARCHIVE, Location, StandardInput
 from exporters.reader.sources.overlap import side_by_side
 from exporters.support import tfevents
@@ -21,7 +23,9 @@ from exporters.support.redact import scrub
 from exporters.support.wording import short_list
 
 STATE_NAME = "trainer_state.json"
-LOOKS_LIKE_OUTPUT = "looks like a Trainer's output, but gave no run: name its event files or console output"
+LOOKS_LIKE_OUTPUT = (
+    "looks like a Trainer's output, but gave no run: name its event files, .wandb files or console output"
+)
 _LIKE_STATE_NAME = re.compile(r"(?!\.).*trainer_state.*\.json(\.txt)?", re.IGNORECASE)
 _CHECKPOINT = re.compile(r"(tmp-)?checkpoint[-_](?P<step>\d+)|last-checkpoint")
 _TRAINER_FILES = (ARGUMENTS, RESULTS, "train_results.json", *SPLIT_RESULTS)
@@ -37,7 +41,7 @@ class SourceFile:
     output_names: frozenset[str] | None = None  # the same for its output folder
 
     @property
-    def is_found_event_file(self) -> bool:
+    def is_found_timed_file(self) -> bool:
         return self.root is not None and not _is_history_name(self.location)
 
     @property
@@ -51,7 +55,7 @@ class Unread:
 
     error: SourceError
     location: Location | None = None
-    has_event_files: bool = False  # and no history, which is no error if they are of another source's runs
+    has_timed_files: bool = False  # and no history, which is no error if they are of another source's runs
 
 
 @dataclass(frozen=True)
@@ -81,16 +85,17 @@ def discover(source: str, connections: Connections) -> list[Found]:
     searches = side_by_side(lambda location: list(_search(location)), locations, _may_overlap)
     found = [item for search in searches for item in search]
     found += _closed_to_pattern(source)
-    event_files = [item for item in found if isinstance(item, SourceFile) and item.is_found_event_file]
+    timed_files = [item for item in found if isinstance(item, SourceFile) and item.is_found_timed_file]
     trainer_folders = [item for item in found if isinstance(item, TrainerFolder)]
-    if len(found) == len(event_files) + len(trainer_folders):
+    if len(found) == len(timed_files) + len(trainer_folders):
         looked_for = f"{STATE_NAME}, {' and '.join(LOG_NAMES)} at any depth"
         reason = f"no run found; looked for {looked_for} (give a file of another name directly)"
         if folders := sorted({item.location.label for item in trainer_folders}):
             reason += f"; {short_list(folders)} {LOOKS_LIKE_OUTPUT}"
-        elif event_files:
-            reason += "; name its event files to export them"
-        return [Unread(SourceError(scrub(source), reason), has_event_files=bool(event_files)), *event_files]
+        elif timed_files:
+            called = timed_files_called(timed_format(each.location.name) for each in timed_files)
+            reason += f"; name its {called} to export them"
+        return [Unread(SourceError(scrub(source), reason), has_timed_files=bool(timed_files)), *timed_files]
     for item in found:
         if isinstance(item, SourceFile):
             logger.debug("found %s", item.location.label)
@@ -107,8 +112,17 @@ def _search(location: Location) -> Iterator[Found]:
         return
     if is_folder:
         yield from _walk(location)
-    elif not tfevents.OUR_FILE.fullmatch(location.name):
+    elif not _is_ours(location):
         yield SourceFile(location, None)
+
+
+def _is_ours(location: Location) -> bool:
+    if wandb_file.SEARCH.has_name(location.plain_name):
+        with suppress(SourceError), reading(location):  # the error comes when it is read as a source
+            if not location.is_stream():
+                with location.open() as stored, decompressed(stored) as file:
+                    return wandb_file.is_ours(file)
+    return bool(tfevents.OUR_FILE.fullmatch(location.name))
 
 
 def _resolve(source: str, connections: Connections) -> list[Location]:
@@ -151,7 +165,7 @@ def _walk(root: Location) -> Iterator[Found]:
         if output_folder != folder or not names.isdisjoint(_TRAINER_FILES):
             yield TrainerFolder(output_folder)
         for file in children.files:
-            if _is_history_name(file) or tfevents.is_foreign(file.name):
+            if _is_history_name(file) or timed_format(file.name):
                 yield SourceFile(file, root, names, listings.get(output_folder))
 
 
