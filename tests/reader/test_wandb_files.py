@@ -145,9 +145,12 @@ def test_the_link_to_the_latest_run_doubles_nothing(tmp_path):
 @pytest.mark.parametrize("release", ["v1", "v2"])
 def test_our_own_files_are_passed_over(release, tmp_path):
     ours = next((ROOT / "tests/stored" / release).rglob("*.wandb"))
-    assert read_one([ours, REAL]).name == "tiny"
-    with pytest.raises(exporters.SourceError, match="trainer-replay wrote it"):
-        exporters.read(shutil.copy(ours, tmp_path / "renamed"))
+    for each in (ours, REAL):
+        shutil.copy(each, tmp_path)
+    assert read_one(f"{tmp_path}/*.wandb").name == "tiny"
+    for named in (ours, shutil.copy(ours, tmp_path / "renamed")):
+        with pytest.raises(exporters.SourceError, match="trainer-replay wrote"):
+            exporters.read(named)
 
 
 def test_our_own_estimates_are_no_evidence(tmp_path):

@@ -106,9 +106,8 @@ def _true_dates(
     timetable, start_ms = corrected.corrected(estimates.elapsed_ms), corrected.start_ms
     dated = Stream(lambda: timetable.anchored(entries, start_ms, 1.0))
     used = [file for file, end in attempts.items() if file.outline.first_step < end] or attempts
-    return Dates(
-        dated, history_stats(dated), start_ms, timed_files_called(file.history.format for file in used), "true"
-    )
+    evidence = timed_files_called(file.history.format for file in used)
+    return Dates(dated, history_stats(dated), start_ms, evidence, "true")
 
 
 def _began_ms(attempts: Mapping[ParsedFile, float]) -> int:

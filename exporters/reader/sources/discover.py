@@ -92,6 +92,8 @@ def discover(source: str, connections: Connections) -> list[Found]:
         reason = f"no run found; looked for {looked_for} (give a file of another name directly)"
         if folders := sorted({item.location.label for item in trainer_folders}):
             reason += f"; {short_list(folders)} {LOOKS_LIKE_OUTPUT}"
+        elif len(locations) == 1 and _is_ours(locations[0]):
+            reason += "; trainer-replay wrote this one, so export its source instead"
         elif timed_files:
             called = timed_files_called(timed_format(each.location.name) for each in timed_files)
             reason += f"; name its {called} to export them"
