@@ -137,8 +137,17 @@ def mlflow_on_server(bench):
 
 def wandb(bench):
     bench.server("wandb").delay = 0.05
-    bench.against_loop("wandb", [bench.state(140, seed=seed) for seed in range(40)], 140_000, 3)
+    bench.against_loop("wandb", [bench.state(140, seed=seed) for seed in range(40)], 140_000, 3.5)
+    print(f"wandb, 40 runs: {len(bench.server('wandb').queries()) / 40:.1f} GraphQL requests a run (at most 8)")
+    bench.against_loop("wandb", [bench.state(15_000)], 375_000, 1.3)
     bench.server("wandb").delay = 0
+
+
+def wandb_memory(bench):
+    for entries in (15_000, 150_000):
+        path = bench.state(entries)
+        seconds, megabytes = bench.median(lambda path=path: bench.export(bench.place("wandb"), [path], True))
+        print(f"wandb, {entries:,} entries: {seconds:.1f} s, {megabytes:.0f} MB")
 
 
 def memory(bench):
@@ -218,6 +227,7 @@ PARTS = {
         mlflow_sqlite,
         mlflow_on_server,
         wandb,
+        wandb_memory,
         memory,
         verify,
         start_up,

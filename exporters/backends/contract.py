@@ -76,6 +76,7 @@ class LiveRun(ABC):
     samples: Sequence[Point]  # came with the listing: a point of each series, and the summary if `read` lacks it
     adopted: bool = False  # `find` returns it too
     can_be_marked: bool = False  # the tracker can file a run under another, and this one is not filed yet
+    read_only: bool = False  # the user may not change it, as with a teammate's
 
     @abstractmethod
     def series(self, name: str) -> Iterable[Point]:

@@ -25,6 +25,7 @@ from exporters.replay.record.fields import RunRecord
 from exporters.support.wording import count, short_list
 
 STILL_WRITTEN = "may still be being written"
+_READ_ONLY = "is read-only for you"
 _MOST_READ_IN_VAIN = 6  # for each source
 _MOST_SAMPLES = 8  # of each live run in the index
 _LEAST_QUIET_MS = 10 * 60_000
@@ -156,6 +157,8 @@ class LiveMatch:
         return TrackerRun(self.wanted.source.run.fingerprint.family, self.live.stored, RunRecord(live=True))
 
     def obstacle_to_repair(self) -> str | None:
+        if self.live.read_only:
+            return f"it {_READ_ONLY}"
         if self.is_being_written:
             return f"it {STILL_WRITTEN}"
         if (step := self.differences.first_conflict) is not None:
@@ -215,8 +218,9 @@ class LiveSearch:
             verdict, goes_further = each.judgement.verdict, each.held.last_step > self._run.stats.highest_step
             if not (verdict is Verdict.ATTEMPT or (verdict is Verdict.SAME and not (goes_further or each.is_whole))):
                 continue
-            if each.is_being_written:
-                notices.append(f"live run {each}, {STILL_WRITTEN}, so it is not marked as an attempt")
+            if each.live.read_only or each.is_being_written:
+                obstacle = _READ_ONLY if each.live.read_only else STILL_WRITTEN
+                notices.append(f"live run {each}, {obstacle}, so it is not marked as an attempt")
                 continue
             each.live.can_be_marked = False
             if not dry_run:

@@ -3,6 +3,7 @@
 It shows what the SDK sends. It cannot show what W&B's cloud stores or draws. Unlike a real server it keeps every row
 that it is sent, so a double is never hidden. Like the real one, by W&B's docs and bug reports, it alters the last digit
 of numbers in a config or summary, counts rows before they can be read, limits queries, and archives rows as parquet.
+It merges a new config into the old, can count rows that never become readable, and refuses to edit a teammate's run.
 """
 
 import base64
@@ -36,6 +37,8 @@ class StoredRun:
     unregistered: set = field(default_factory=set)  # uploads of which a self-hosted server has not been told
     archived: int = 0  # how many of the lines have moved to `parquet`
     parquet: bytes = b""
+    never_readable: int = 0  # rows that are counted all the same
+    read_only: bool = False
     created: float = field(default_factory=time.time)
 
     @property
@@ -68,6 +71,12 @@ def drifted(text, non_finite):
         return math.nextafter(number, 0) if len(digits) > 16 else number
 
     return json.dumps(json.loads(text, parse_float=drift, parse_constant=non_finite))
+
+
+def merged(old, new):
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: merged(old.get(key), value) for key, value in new.items()}
 
 
 def utc(seconds):
@@ -196,13 +205,20 @@ class WandbServer(Loopback):
         return [line for line in run.lines if line[0] <= horizon] if self.lag else run.lines
 
     def _upsert(self, project, run_id, variables):
-        editable = {"id", "config", "tags", "groupName", "entity", "project", "name"}
+        editable = {"id", "config", "summaryMetrics", "tags", "entity", "project", "name"}
         is_an_edit = variables.keys() <= editable and variables.get("id")
         if (project, run_id) in self.deleted:
             return 409, {"errors": [{"message": f"run {run_id} was previously created and deleted; try a new id"}]}
         inserted = (project, run_id) not in self.runs
         run = self.runs.setdefault((project, run_id), StoredRun(run_id, project))
-        run.fields.update({key: value for key, value in variables.items() if value is not None})
+        if run.read_only:
+            return 403, {"errors": [{"message": "permission denied"}]}
+        if variables.get("config"):
+            config = merged(json.loads(run.fields.get("config") or "{}"), json.loads(variables["config"]))
+            variables = variables | {"config": json.dumps(config)}
+        fields = {key: value for key, value in variables.items() if value is not None}
+        run.summary_text = fields.pop("summaryMetrics", run.summary_text)
+        run.fields.update(fields)
         run.state = run.state if is_an_edit else "running"  # as with the SDK's `Run.update`
         return 200, {"data": {"upsertBucket": {"bucket": self._describe(run), "inserted": inserted}}}
 
@@ -216,7 +232,8 @@ class WandbServer(Loopback):
             data = {"viewer": {**person, **lists, "flags": "{}", "admin": False, "deletedAt": None}}
         elif operation in ("ServerFeaturesQuery", "ServerInfo"):
             data = {"serverInfo": {"features": [{"name": "MARK_RUN_FILES_UPLOADED", "isEnabled": self.is_self_hosted}]}}
-        elif operation in ("UpsertBucket", "SetConfig", "SetTags", "SetGroup"):
+        elif operation in ("UpsertBucket", "SetConfig", "SetSummary", "SetTags"):
+            project, run_id = (project, run_id) if run_id else variables["id"].rsplit(":", 1)
             return self._upsert(project, run_id, variables)
         elif operation == "RunResumeStatus":
             data = {"model": {**self._project(project), "bucket": run and self._describe(run)}}
@@ -269,13 +286,13 @@ class WandbServer(Loopback):
             "user": {"name": ENTITY, "username": ENTITY},
             "state": run.state,
             "stopped": False,
-            "readOnly": False,
+            "readOnly": run.read_only,
             "tags": run.fields.get("tags") or [],
             "config": drifted(run.fields.get("config") or "{}", self.non_finite),
             "wandbConfig": json.dumps({"t": telemetry} if telemetry else {}),
             "summaryMetrics": drifted(run.summary_text, self.non_finite),
             "systemMetrics": "{}",
-            "historyLineCount": len(run.lines),
+            "historyLineCount": len(run.lines) + run.never_readable,
             "historyTail": json.dumps([text for _, _, text in run.lines[-1:]]),
             "historyKeys": {"lastStep": readable[-1][1] if readable else -1, "keys": {}},
             "logLineCount": 0,

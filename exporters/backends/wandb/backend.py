@@ -28,14 +28,13 @@ from exporters.backends.wandb.live import WandbLiveRun, is_someone_elses
 from exporters.backends.wandb.mapping import (
     ADOPTED,
     FAMILY,
-    GROUP,
     RECORD,
     WandbMapping,
     details_of,
     last_step_of,
     record_of,
-    start_ms_of,
     to_points,
+    to_times,
 )
 from exporters.backends.wandb.offline import OfflineWandb
 from exporters.backends.wandb.project import Project, Rows
@@ -73,9 +72,9 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMa
         self._project_name = sdk.project_of(target, settings)
         self._retry_policy = retry_policy = RetryPolicy(target, self._base_url, Logs(service.folder))
         api = retry_policy.call(lambda: wandb.Api(timeout=sdk.NEVER_SECONDS))
-        self._entity = target.where or settings.entity or retry_policy.call(lambda: api.default_entity)
+        self._entity: str = target.where or settings.entity or retry_policy.call(lambda: api.default_entity) or ""
         api.settings["entity"] = self._entity  # else each copy of the Api asks for the default one again
-        self._project = Project(api, f"{self._entity}/{self._project_name}", retry_policy)
+        self._project = Project(api, self._entity, self._project_name, retry_policy)
         self._uploads: dict[str, Upload] = {}  # between `create` or `save`, and `commit`
         self._states: dict[str, Before] = {}  # what the next `save` of each run goes on from
         self._new_names: set[str] = set()  # which a look-up that was made ahead cannot know
@@ -115,8 +114,9 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMa
         return name in self._new_names or any(run.name == name for run in self._project.by_name.ask(name))
 
     def reread_record(self, run: StoredRun, family: str) -> Record:
-        if upload := self._uploads.get(run.id):
-            return upload.polled_record()
+        if (upload := self._uploads.get(run.id)) and (record := upload.polled_record) is not None:
+            upload.polled_record = None  # it is fresh only once
+            return record
         state, earlier = self._fetch_state(run), self._states.get(run.id)
         # Rows that were read are what the plan rests on, unless another export has been here since.
         if earlier is None or earlier.record != state.record:
@@ -127,50 +127,45 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMa
 
     def _fetch_state(self, run: StoredRun) -> Before:
         remote = self._project.fetch(run.id)
-        readable, stored = Rows.of(remote)
-        # Rows that cannot be read yet have their steps all the same.
-        return _before(remote, Rows(max(readable, stored), stored))
+        return _before(remote, Rows.of(remote))
 
     def _url(self, run_id: str) -> str:
-        return f"{self._app_url}/{quote(self._entity or '')}/{quote(self._project_name)}/runs/{run_id}"
+        return f"{self._app_url}/{quote(self._entity)}/{quote(self._project_name)}/runs/{run_id}"
 
     def create(self, new: NewRun) -> StoredRun:
         run = StoredRun(new.id, new.name, new.record, location=self._url(new.id))
-        # "never": if the search missed this run, failing is better than writing it twice.
         config = {FAMILY: new.family, RECORD: dict(new.record)}
-        self._start(run, "never", config, Before({}, Rows(), new.start_ms), new.details.tags.get(GROUP))
+        self._project.create(new.id, new.name, config)
+        self._open(run, Before({}, Rows(), to_times(new.start_ms, None), config, is_new=True))
         self._new_names.add(new.name)
         return run
 
     def _adopt(self, run: StoredRun, new: NewRun) -> None:
-        before = self._take_state(run)._replace(is_adopted=True)
-        self._start(run, "must", {FAMILY: new.family, RECORD: dict(new.record)}, before)
+        before = self._take_state(run)._replace(config={FAMILY: new.family, ADOPTED: True})
+        self._open(run, before).claim({FAMILY: new.family, RECORD: dict(new.record)})
 
     def _take_state(self, run: StoredRun) -> Before:
         return self._states.pop(run.id) if run.id in self._states else self._fetch_state(run)
 
     def save(self, run: StoredRun, record: Record) -> None:
-        if upload := self._uploads.get(run.id):
-            with self._retry_policy.explained():
-                upload.save(record)
-        else:
-            self._start(run, "allow", {RECORD: dict(record)}, self._take_state(run))
+        upload = self._uploads.get(run.id)
+        if not (upload and upload.has_begun):
+            upload = self._open(run, self._take_state(run))
+        upload.claim({RECORD: dict(record)})
 
-    def _start(
-        self, run: StoredRun, resume: str, config: Mapping[str, Any], before: Before, group: str | None = None
-    ) -> None:
-        where = {"entity": self._entity, "project": self._project_name, "id": run.id}
-        arguments = {**where, "name": run.name, "config": config, "resume": resume, "group": group}
-        upload = AdoptedUpload if before.is_adopted else Upload
-        self._uploads[run.id] = upload(arguments, before, self._project, self._retry_policy)
+    def _open(self, run: StoredRun, before: Before) -> Upload:
+        kind = AdoptedUpload if ADOPTED in before.config else Upload
+        self._uploads[run.id] = kind(run, before, self._project, self._service, self._retry_policy)
+        return self._uploads[run.id]
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
-        with self._retry_policy.explained():
-            self._uploads[run.id].write(entries, run.details, details, x_axis)
+        if self._uploads[run.id].has_begun:  # for an earlier export, which gave up
+            self._open(run, self._take_state(run)).claim({RECORD: dict(run.record)})
+        self._uploads[run.id].write(entries, run.details, details, x_axis)
 
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
-        with self._retry_policy.explained():
-            self._uploads.pop(run.id).finish(record, end_ms)
+        self._states.pop(run.id, None)
+        self._uploads.pop(run.id).finish(record, end_ms)
 
     def read(self, run: StoredRun) -> Iterator[Point]:
         remote, rows = self._project.fetch(run.id), Rows()
@@ -179,9 +174,12 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMa
             rows = rows.with_step(row["_step"])
             last_values |= {name: value for name, value in row.items() if value is not None}
             yield from to_points(row)
-        if run.id not in self._uploads:
-            self._states[run.id] = _before(remote, rows)._replace(last_values=last_values)
+        self._states[run.id] = _before(remote, rows)._replace(last_values=last_values)
 
 
 def _before(remote: Any, rows: Rows) -> Before:
-    return Before(record_of(remote), rows, start_ms_of(remote), ADOPTED in remote.config, notes=remote.notes or "")
+    """Rows that are counted and cannot be read have their steps all the same."""
+    stored = max(rows.stored, remote.historyLineCount)
+    config = {key: remote.config[key] for key in (FAMILY, ADOPTED) if key in remote.config}
+    rows = Rows(max(rows.next_step, stored), stored)
+    return Before(record_of(remote), rows, dict(remote.summary_metrics), config, remote.notes or "")

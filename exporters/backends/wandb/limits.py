@@ -4,10 +4,10 @@ TAG_LENGTH = 64
 PROJECT_LENGTH = 128
 NOT_IN_PROJECT = "/\\#?%:"
 INTEGER_BOUND = 2**63  # the config and the summary take integers below it
-VALUES_PER_SEGMENT = 50_000  # sent before we wait for the segment before
+LONGEST_RUNTIME_SECONDS = 2**31 - 1
 RUNS_AT_ONCE = 40
-RUNS_AT_ONCE_OFFLINE = 4
 RELATIVE_DRIFT = 1e-15  # a number in the config or the summary can come back with another last digit
+LONGEST_LAG_SECONDS = 600  # after a run has closed; a row that cannot be read by then never will be
 
 # W&B advises a second between queries. Polls keep to that once a first few have gone.
 SECONDS_BETWEEN_POLLS = 1

@@ -1,18 +1,14 @@
 """A W&B run that someone else logged, as a listing of the project shows it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from datetime import datetime, timezone
 from typing import Any
 
 from exporters.backends import SUMMARY_KEYS, LiveRun, NewRun, Point, StoredRun, TrackerError, sectioned
 from exporters.backends.wandb.limits import TAG_LENGTH
-from exporters.backends.wandb.mapping import ADOPTED, CLOSING, FAMILY, PUT_ASIDE, to_points
-from exporters.backends.wandb.project import Project
+from exporters.backends.wandb.mapping import ADOPTED, CLOSING, FAMILY, PUT_ASIDE, SECTIONS, to_points, utc_ms
+from exporters.backends.wandb.project import CLOSED_STATES, Project
 
-# W&B itself calls a run crashed once its heartbeats stop. One that is pending or preempted is expected to go on.
-_CLOSED_STATES = ("finished", "failed", "crashed", "killed")
 _LEG_OF = "leg-of="
-_SECTIONS = ("train/", "eval/", "test/")
 
 
 def is_someone_elses(remote: Any) -> bool:
@@ -23,10 +19,11 @@ class WandbLiveRun(LiveRun):
     def __init__(self, stored: StoredRun, remote: Any, project: Project, adopt: Callable[[NewRun], None]) -> None:
         super().__init__(
             stored=stored,
-            start_ms=_to_ms(remote.created_at),
+            start_ms=utc_ms(remote.created_at),
             samples=_samples(remote.summary_metrics),
             adopted=FAMILY in remote.config,
             can_be_marked=not any(tag.startswith(_LEG_OF) for tag in remote.tags),
+            read_only=bool(remote.read_only),
         )
         self._remote, self._project, self._adopt = remote, project, adopt
 
@@ -39,17 +36,17 @@ class WandbLiveRun(LiveRun):
         seconds = self._remote.summary_metrics.get("_timestamp")
         logged_ms = round(seconds * 1000) if isinstance(seconds, int | float) else self.start_ms
         heartbeat = self._remote.heartbeat_at
-        was_opened_by_us = PUT_ASIDE in self._remote.config
+        was_opened_by_us = self._remote.config.get(PUT_ASIDE)
         if self.is_closed() or was_opened_by_us or not heartbeat:
             return logged_ms
-        return max(logged_ms, _to_ms(heartbeat))
+        return max(logged_ms, utc_ms(heartbeat))
 
     def is_closed(self) -> bool:
-        return self._remote.state in _CLOSED_STATES
+        return self._remote.state in CLOSED_STATES
 
     def adopt(self, new: NewRun) -> None:
         now = self._project.fetch(self.stored.id)
-        was_reopened = self.is_closed() and now.state not in _CLOSED_STATES
+        was_reopened = self.is_closed() and now.state not in CLOSED_STATES
         if was_reopened or now.historyLineCount != self._remote.historyLineCount:
             raise TrackerError(f"run {self.stored.name} is being written to again; export again once that has stopped")
         self._adopt(new)
@@ -63,7 +60,7 @@ class WandbLiveRun(LiveRun):
 
 def _samples(summary: Mapping[str, Any]) -> list[Point]:
     """The summary has the last value of each series, but only the run's last step."""
-    row = {name: _logged_value(value) for name, value in summary.items() if name.startswith(_SECTIONS)}
+    row = {name: _logged_value(value) for name, value in summary.items() if name.startswith(SECTIONS)}
     if "train_loss" in summary:  # until then, a train_runtime is only the time so far
         row |= {CLOSING[sectioned(key)]: summary.get(key) for key in SUMMARY_KEYS}
     return list(to_points(row))
@@ -76,7 +73,3 @@ def _logged_value(value: Any) -> Any:
         if isinstance(value, dict)
         else value
     )
-
-
-def _to_ms(utc_time: str) -> int:
-    return round(datetime.fromisoformat(utc_time[:19]).replace(tzinfo=timezone.utc).timestamp() * 1000)

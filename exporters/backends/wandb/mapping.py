@@ -28,6 +28,7 @@ ADOPTED, PUT_ASIDE = "trainer_replay_live", "trainer_replay_put_aside"  # those 
 _OUR_KEYS = (RECORD, FAMILY, ADOPTED, PUT_ASIDE)
 GROUP = "W&B group"  # among the tags of `Details`, it stands for the run's group
 STEP = "train/global_step"
+SECTIONS = ("train/", "eval/", "test/")
 # The live callback puts these in the summary only. A summary has room for one attempt, and drops NaN, so each also
 # stays in its row under a name that is hidden from the charts.
 CLOSING = {sectioned(key): f"closing/{key}" for key in SUMMARY_KEYS}
@@ -93,7 +94,7 @@ def details_of(remote: Any) -> Details:
     params = {key: value for key, value in remote.config.items() if key not in _OUR_KEYS}
     summary = remote.summary_metrics
     results = {key: value for key, value in summary.items() if not key.startswith("_") and key not in TIMES}
-    is_as_its_logger_left_it = FAMILY not in remote.config or PUT_ASIDE in remote.config
+    is_as_its_logger_left_it = FAMILY not in remote.config or remote.config.get(PUT_ASIDE)
     if is_as_its_logger_left_it and "train_loss" not in results:
         results.pop("train_runtime", None)  # transformers 5 keeps the time so far there, which is no result
     group = {GROUP: remote.group} if remote.group else {}
@@ -105,11 +106,29 @@ def last_step_of(remote: Any) -> int | None:
     return int(step) if isinstance(step, int | float) and math.isfinite(step) else None
 
 
-def start_ms_of(remote: Any) -> int | None:
+def start_ms_of(summary: Mapping[str, Any]) -> int | None:
     """None for a run that was exported without its times."""
-    with suppress(KeyError, TypeError, ValueError):
-        return round(datetime.fromisoformat(remote.summary_metrics[_STARTED]).timestamp() * 1000)
+    return _time_ms(summary.get(_STARTED))
+
+
+def end_ms_of(summary: Mapping[str, Any]) -> int | None:
+    return _time_ms(summary.get(_ENDED))
+
+
+def _time_ms(text: Any) -> int | None:
+    with suppress(TypeError, ValueError):
+        return round(datetime.fromisoformat(text).timestamp() * 1000)
     return None
+
+
+def runtime_of(summary: Mapping[str, Any]) -> float:
+    seconds = summary.get("_wandb", {}).get("runtime", summary.get("_runtime"))
+    return seconds if isinstance(seconds, int | float) and math.isfinite(seconds) else 0
+
+
+def utc_ms(utc_time: str) -> int:
+    """Of a time as the API spells it."""
+    return round(datetime.fromisoformat(utc_time[:19]).replace(tzinfo=timezone.utc).timestamp() * 1000)
 
 
 def to_times(start_ms: int | None, end_ms: int | None) -> dict[str, Any]:
@@ -179,8 +198,3 @@ def inexact(value: Any) -> Any:
         return [inexact(item) for item in value]
     is_large = isinstance(value, int) and abs(value) >= _EXACT_INTEGERS  # a whole float comes back as an integer
     return _Inexact(value) if is_large or isinstance(value, float) else value
-
-
-def plain(value: Any) -> Any:
-    """The reverse, for the SDK."""
-    return json.loads(json.dumps(value))

@@ -4,29 +4,41 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from exporters.backends import TrackerError
 from exporters.backends.wandb import limits
 from exporters.backends.wandb.batching import ReadAhead, SharedPoll
-from exporters.backends.wandb.mapping import FAMILY
+from exporters.backends.wandb.mapping import FAMILY, utc_ms
 from exporters.backends.wandb.retry_policy import RetryPolicy
 
+# W&B itself calls a run crashed once its heartbeats stop. One that is pending or preempted is expected to go on.
+CLOSED_STATES = ("finished", "failed", "crashed", "killed")
 _ROWS_PER_CALL = 500
+# As the SDK's `Api.create_run`, which takes no config.
+_CREATE = """mutation UpsertBucket(
+    $entity: String, $project: String, $name: String, $displayName: String, $config: JSONString
+) {
+    upsertBucket(
+        input: {entityName: $entity, modelName: $project, name: $name, displayName: $displayName, config: $config}
+    ) { bucket { id } }
+}"""
 # The SDK's `Run.update` would send every field and the summary again, and its parsed config is not the stored one.
 _CONFIG = """query RunConfig($entity: String!, $project: String!, $name: String!) {
-    project(entityName: $entity, name: $project) { run(name: $name) { config } }
+    project(entityName: $entity, name: $project) { run(name: $name) { id config } }
 }"""
 _SET_CONFIG = """mutation SetConfig($id: String!, $config: JSONString!) {
     upsertBucket(input: {id: $id, config: $config}) { bucket { id } }
 }"""
+_SET_SUMMARY = """mutation SetSummary($id: String!, $summaryMetrics: JSONString) {
+    upsertBucket(input: {id: $id, summaryMetrics: $summaryMetrics}) { bucket { id } }
+}"""
 _SET_TAGS = """mutation SetTags($id: String!, $tags: [String!]) {
     upsertBucket(input: {id: $id, tags: $tags}) { bucket { id } }
-}"""
-_SET_GROUP = """mutation SetGroup($id: String!, $groupName: String) {
-    upsertBucket(input: {id: $id, groupName: $groupName}) { bucket { id } }
 }"""
 
 
@@ -48,8 +60,9 @@ class Rows(NamedTuple):
 class Project:
     """Gives the SDK's own objects for runs."""
 
-    def __init__(self, api: Any, path: str, retry_policy: RetryPolicy) -> None:
-        self._api, self._path, self._retry_policy = api, path, retry_policy
+    def __init__(self, api: Any, entity: str, name: str, retry_policy: RetryPolicy) -> None:
+        self._api, self._path, self._retry_policy = api, f"{entity}/{name}", retry_policy
+        self.scope = {"entity": entity, "project": name}
         self.by_family = ReadAhead(partial(self._search, f"config.{FAMILY}"))
         self.by_name = ReadAhead(partial(self._search, "displayName"))
         self._by_id = SharedPoll(partial(self._search, "name"), retry_policy.logs.is_throttled)
@@ -88,18 +101,41 @@ class Project:
         # A search may not know of a new run yet.
         return self._retry_policy.call(lambda: self._uncached().run(f"{self._path}/{run_id}"))
 
-    def whole_config(self, remote: Any) -> dict[str, Any]:
-        """As it is stored now: with `_wandb`, and each value under the key "value"."""
-        return dict(json.loads(self.execute(remote, _CONFIG)["project"]["run"]["config"] or "{}"))
+    def _ask(self, query: str, **variables: Any) -> Any:
+        return self._retry_policy.call(partial(self._api._service_api.execute_graphql, query, variables))
 
-    def replace_config(self, remote: Any, whole_config: dict[str, Any]) -> None:
-        self.execute(remote, _SET_CONFIG, id=remote.storage_id, config=json.dumps(whole_config))
+    def _stored(self, run_id: str) -> Any:
+        """None if there is no such run."""
+        return (self._ask(_CONFIG, **self.scope, name=run_id)["project"] or {}).get("run")
+
+    def create(self, run_id: str, name: str, config: Mapping[str, Any]) -> None:
+        if self._stored(run_id):  # the search missed it, and failing is better than writing it twice
+            raise TrackerError(f"W&B has a run {run_id} already, which its search does not show yet; export again")
+        self._ask(_CREATE, **self.scope, name=run_id, displayName=name, config=_with_values({}, config))
+
+    def whole_config(self, run_id: str) -> dict[str, Any]:
+        """As it is stored now: with `_wandb`, and each value under the key "value"."""
+        return dict(json.loads(self._existing(run_id)["config"] or "{}"))
+
+    def update_config(self, run_id: str, values: Mapping[str, Any]) -> None:
+        """Sends the other keys too, since it is not documented that a server keeps them."""
+        run = self._existing(run_id)
+        self._ask(_SET_CONFIG, id=run["id"], config=_with_values(json.loads(run["config"] or "{}"), values))
+
+    def update_polled_config(self, remote: Any, values: Mapping[str, Any]) -> None:
+        """Saves a query, for a config that is all ours. The SDK's parsed one lacks the values' descriptions."""
+        self._ask(_SET_CONFIG, id=remote.storage_id, config=_with_values({}, {**remote.rawconfig, **values}))
+
+    def _existing(self, run_id: str) -> Any:
+        if run := self._stored(run_id):
+            return run
+        raise TrackerError(f"run {run_id} was deleted from W&B during the export")
+
+    def replace_summary(self, remote: Any, summary: Mapping[str, Any]) -> None:
+        self._ask(_SET_SUMMARY, id=remote.storage_id, summaryMetrics=json.dumps(summary))
 
     def replace_tags(self, remote: Any, tags: list[str]) -> None:
         self.execute(remote, _SET_TAGS, id=remote.storage_id, tags=tags)
-
-    def replace_group(self, remote: Any, group: str) -> None:
-        self.execute(remote, _SET_GROUP, id=remote.storage_id, groupName=group)
 
     def execute(self, remote: Any, query: str, **variables: Any) -> Any:
         return self._retry_policy.call(partial(remote._exec, query, **variables))
@@ -110,7 +146,7 @@ class Project:
         return self._with_retries(scan, _ROWS_PER_CALL)
 
     def rows(self, remote: Any) -> Iterator[dict[str, Any]]:
-        """Every row that W&B has counted. To plan without some would be to give their steps to others."""
+        """Every row that W&B has counted and not lost. To plan without some would be to give their steps to others."""
         read, counted = Rows(), remote.historyLineCount
 
         def more_can_be_read() -> bool:
@@ -120,9 +156,21 @@ class Project:
             for row in self.readable_rows(remote, read.next_step):
                 read = read.with_step(row["_step"])
                 yield row
-            if read.stored >= counted:
+            if read.stored >= counted or _gets_no_more_rows(remote, read):
                 return
             self._retry_policy.until(more_can_be_read, f"{row_count(counted - read.stored)} of an earlier upload")
+
+
+def _gets_no_more_rows(remote: Any, read: Rows) -> bool:
+    """W&B can count rows that never become readable."""
+    if remote.state not in CLOSED_STATES:
+        return False
+    quiet_seconds = time.time() - utc_ms(remote.heartbeat_at or remote.created_at) / 1000
+    return read.next_step >= remote.historyLineCount or quiet_seconds > limits.LONGEST_LAG_SECONDS
+
+
+def _with_values(whole_config: Mapping[str, Any], values: Mapping[str, Any]) -> str:
+    return json.dumps({**whole_config, **{key: {"value": value} for key, value in values.items()}})
 
 
 def row_count(rows: int) -> str:

@@ -19,6 +19,10 @@ RETRYING, FATAL = "retrying", "fatal error"
 _SECONDS_BETWEEN_READS = 0.4
 
 
+class SyncFailed(Exception):
+    """With the SDK's own words."""
+
+
 class Logs:
     """Follows the SDK's debug logs, since nothing else tells why it keeps retrying. They never decide success.
 
@@ -50,8 +54,8 @@ class Logs:
             with suppress(FileNotFoundError):  # an upload has just ended; the others are read next time
                 for path in self.folder.glob("wandb/logs/core-debug*.log"):
                     self._follow(path, self.folder)
-                for path in self.folder.glob("*/wandb/run-*/logs/debug-internal.log"):
-                    self._follow(path, path.parents[3])
+                for path in self.folder.glob("*/wandb/logs/debug-sync*.log"):
+                    self._follow(path, path.parents[2])
 
     def _follow(self, path: Path, folder: Path) -> None:
         for fields in self._new_lines(path):
@@ -78,14 +82,26 @@ class RetryPolicy:
 
     def __init__(self, target: Target, base_url: str, logs: Logs) -> None:
         self._target, self._base_url, self.logs = target, base_url, logs
+        self.alive = target.alive
 
-    def call(self, function: Callable[[], T], folder: Path | None = None) -> T:
-        """Calls into the SDK. `folder` is that of the upload which the call is for."""
+    def call(
+        self, function: Callable[[], T], folder: Path | None = None, progressed: Callable[[], bool] | None = None
+    ) -> T:
+        """Calls into the SDK. `folder` is that of the upload which the call is for. Progress renews the timeout."""
         answer: Future[T] = Future()
         threading.Thread(target=settle, args=(answer, function), daemon=True).start()
-        for _ in self._tries(f"W&B at {self._base_url} made no progress for", folder):
-            if wait([answer], timeout=0.5).done:
-                break
+        while not answer.done():
+            asked_at = time.monotonic()
+            for _ in self._tries(f"W&B at {self._base_url} made no progress for", folder):
+                if wait([answer], timeout=0.5).done:
+                    break
+                if progressed and time.monotonic() - asked_at > self._target.timeout_seconds / 4:
+                    asked_at = time.monotonic()
+                    if progressed():
+                        break
+        if folder and isinstance(answer.exception(), SyncFailed):  # only the log has the server's answer
+            time.sleep(_SECONDS_BETWEEN_READS)
+            self._raise_refusal(folder)
         with self.explained():
             return answer.result()
 
@@ -129,7 +145,7 @@ class RetryPolicy:
         try:
             yield
         except Exception as error:
-            if type(error).__module__.partition(".")[0] != "wandb":
+            if type(error).__module__.partition(".")[0] != "wandb" and not isinstance(error, SyncFailed):
                 raise
             if _DELETED in str(error):
                 raise RunDeleted(cause(error)) from error

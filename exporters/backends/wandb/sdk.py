@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from exporters.backends import AXIS_KEYS, Entry, Target, TrackerError, sectioned
+from exporters.backends import Target, TrackerError
 from exporters.backends.wandb.limits import LONGEST_RETRY_PAUSE_SECONDS, NOT_IN_PROJECT, PROJECT_LENGTH
-from exporters.backends.wandb.mapping import CLOSING, STEP, to_row
+from exporters.backends.wandb.retry_policy import SyncFailed
 
 # These describe the run that the caller may be in the middle of. With a sweep id the SDK even ignores our run id.
 _OF_ANOTHER_RUN = re.compile(
@@ -35,12 +35,17 @@ _PRIVATE = {
     "host": "",
     "program": "trainer-replay",
 }
+_CANNOT_SYNC = "the SDK could not sync the run's file"
 NEVER_SECONDS = 1_000_000  # for the SDK's own timeouts; see `RetryPolicy`
 _PERSISTENT = {
-    "init_timeout": NEVER_SECONDS,
     "x_graphql_retry_max": 1000,
     "x_graphql_retry_wait_max_seconds": LONGEST_RETRY_PAUSE_SECONDS,
     "x_file_stream_retry_wait_max_seconds": LONGEST_RETRY_PAUSE_SECONDS,
+}
+_PROMPT = {
+    "x_file_stream_transmit_interval": 1.0,  # the least that it takes; the usual 15 s would be spent waiting
+    "x_file_stream_retry_wait_min_seconds": 0.5,
+    "x_graphql_retry_wait_min_seconds": 0.5,
 }
 
 
@@ -57,10 +62,26 @@ class Service:
         os.environ.setdefault("GOMAXPROCS", "1")
         import wandb
 
-        # No setting keeps ./config-defaults.yaml out of a run's config.
-        wandb.sdk.wandb_config.Config._load_defaults = lambda self: None  # type: ignore[method-assign]
         self._setup: Any = wandb.setup(wandb.Settings(**_PRIVATE, **_PERSISTENT))  # type: ignore[arg-type]
         self.settings = self._setup.settings
+
+    def sync(self, path: Path, settings: Mapping[str, Any]) -> None:
+        """What `wandb sync` asks of wandb-core, which serves many such calls at once. Its log goes beside the file."""
+        connection = self._setup.ensure_service()
+        changed = self.settings.model_copy(update={**_PROMPT, **settings, "root_dir": str(path.parent)})
+        no_overrides = {"entity": "", "project": "", "run_id": "", "job_type": "", "tag_replacements": {}}
+
+        async def upload() -> Any:
+            opening = await connection.init_sync({path}, changed, cwd=None, live=False, **no_overrides)
+            syncing = await connection.sync((await opening.wait_async(timeout=None)).id, parallelism=1)
+            return await syncing.wait_async(timeout=None)
+
+        try:
+            messages = self._setup.asyncer.run(upload).messages
+        except (AttributeError, TypeError) as error:  # these calls are not public
+            raise SyncFailed(f"{_CANNOT_SYNC}: {error}; install an earlier wandb") from error
+        if errors := [each.content for each in messages if each.severity >= each.SEVERITY_ERROR]:
+            raise SyncFailed(f"{_CANNOT_SYNC}: {errors[0]}")
 
     def stop(self) -> None:
         """On Windows it would outlive us. `wandb.teardown` would first wait for the uploads that we gave up on."""
@@ -76,28 +97,3 @@ def project_of(target: Target, settings: Any) -> str:
         forbidden = " ".join(NOT_IN_PROJECT)
         raise TrackerError(f"a W&B project's name has at most {PROJECT_LENGTH} characters, and none of {forbidden}")
     return project
-
-
-def start(settings: Mapping[str, Any], /, **arguments: Any) -> Any:
-    import wandb
-
-    # Older SDKs lack some of the settings that only make it faster.
-    known = {key: value for key, value in settings.items() if key in wandb.Settings.model_fields}
-    return wandb.init(reinit="create_new", settings=wandb.Settings(**known), **arguments)
-
-
-def define_axes(run: Any, x_axis: str) -> None:
-    axis = sectioned(AXIS_KEYS[x_axis]) if x_axis in AXIS_KEYS else STEP
-    run.define_metric(STEP)
-    # With step_sync, a row that lacks the axis would be given a value that nobody logged.
-    run.define_metric("*", step_metric=axis, step_sync=False)
-
-
-def log(run: Any, entry: Entry, index: int) -> dict[str, Any]:
-    """`index` counts the tracker's rows. It is never the Trainer's step, which repeats and would be dropped."""
-    row = to_row(entry)
-    for name in CLOSING.values() if entry.summary else ():
-        if name in row:
-            run.define_metric(name, hidden=True, summary="none")
-    run.log(row, step=index, commit=True)
-    return row

@@ -1,17 +1,20 @@
-"""One session of the SDK with one run. The SDK reports success for refused uploads, so everything is read back."""
+"""What one export sends to one run. The SDK reports success for refused uploads, so everything is read back."""
 
+import math
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from exporters.backends import Details, Entry, Record, new_description
-from exporters.backends.wandb import limits, sdk
-from exporters.backends.wandb.mapping import GROUP, RECORD, STEP, inexact, plain, record_of, to_tags, to_times
+from exporters.backends import Details, Entry, Record, StoredRun, new_description
+from exporters.backends.wandb.mapping import GROUP, RECORD, inexact, record_of, runtime_of, start_ms_of, to_tags
 from exporters.backends.wandb.project import Project, Rows, row_count
 from exporters.backends.wandb.retry_policy import RetryPolicy
+from exporters.backends.wandb.run_file import RunFile, summary_of
+from exporters.backends.wandb.sdk import Service
 
 
 class Before(NamedTuple):
@@ -19,119 +22,141 @@ class Before(NamedTuple):
 
     record: Record
     rows: Rows
-    start_ms: int | None
-    is_adopted: bool = False
-    last_values: Mapping[str, Any] = {}  # of each series, if the rows were read
+    summary: Mapping[str, Any]
+    config: Mapping[str, Any]  # our keys, with the record only if the run is new: a resume keeps the latest claim
     notes: str = ""
+    last_values: Mapping[str, Any] = {}  # of each series, if the rows were read
+    is_new: bool = False
 
 
 class Upload:
-    settings: ClassVar[Mapping[str, Any]] = {
-        "x_file_stream_transmit_interval": 1,  # the least that it takes; the usual 15 s would be spent waiting
-        "x_file_stream_retry_wait_min_seconds": 0.5,
-        "x_graphql_retry_wait_min_seconds": 0.5,
-        "x_skip_transaction_log": True,  # the source is our copy
-        "x_history_value_encoding_typed": True,
-        "x_history_value_encoding_json": False,
-    }
+    """`claim`, unless the run is new, then `write`, then `finish`."""
 
-    def __init__(self, run: Mapping[str, Any], before: Before, project: Project, retry_policy: RetryPolicy) -> None:
-        """`run` has the arguments of `wandb.init`."""
-        self._fetch, self._retry_policy = partial(project.fetch, run["id"]), retry_policy
-        self._project, self._group = project, run["group"]
-        self._new_group: str | None = None
-        self._held, self._start_ms = before.rows, before.start_ms
-        self._notes = None if before.is_adopted else before.notes  # someone else's run gets none
-        self._summary: dict[str, Any] = {}
-        self._confirmed = self._held.next_step
-        self._last_poll: Any = None
-        self._folder = Path(tempfile.mkdtemp(dir=retry_policy.logs.folder))
-        self.live = retry_policy.call(partial(sdk.start, self.settings, dir=self._folder, **run), self._folder)
+    settings: ClassVar[Mapping[str, Any]] = {}
+
+    def __init__(
+        self, run: StoredRun, before: Before, project: Project, service: Service, retry_policy: RetryPolicy
+    ) -> None:
+        self._run, self._before, self._project, self._service = run, before, project, service
+        self._retry_policy = retry_policy
+        self._confirmed = before.rows.next_step
+        self._remote: Any = None  # as the last poll showed it
+        self.has_begun = False
+        self.polled_record: Record | None = None  # which the poll that confirmed the last row brought along
 
     def _poll(self) -> Any:
-        self._last_poll = self._fetch()
-        return self._last_poll
+        self._remote = self._project.fetch(self._run.id)
+        return self._remote
 
-    def polled_record(self) -> Record:
-        """The poll that confirmed the last row has just brought the record along, so it is used once."""
-        remote, self._last_poll = self._last_poll or self._fetch(), None
-        return record_of(remote)
+    def claim(self, config: Mapping[str, Any]) -> None:
+        """Stores our keys of the config, before any row is sent."""
+        self.polled_record = None
+        self._project.update_config(self._run.id, config)
+        self._wait_for_record(config[RECORD])
 
-    def save(self, record: Record) -> None:
-        self.live.config.update({RECORD: dict(record)}, allow_val_change=True)
-        self._last_poll = None
-        self._wait(lambda: _has_record(self._fetch(), record), "the run's config")
+    def _wait_for_record(self, record: Record) -> None:
+        """Pages of an earlier record may be left over."""
+        self._retry_policy.until(lambda: record.items() <= record_of(self._poll()).items(), "the run's config")
 
     def write(self, entries: Iterable[Entry], held: Details, details: Details, x_axis: str) -> None:
-        live = self.live
-        live.config.update({key: value for key, value in details.params.items() if key not in held.params})
-        if details.tags != held.tags:
-            live.tags = self._tags(held, details)
-        if details.tags.get(GROUP) not in (held.tags.get(GROUP), self._group):
-            self._new_group = details.tags.get(GROUP)
-        if self._notes is not None and (notes := new_description(self._notes, details.results)):
-            live.notes = notes
-        sdk.define_axes(live, x_axis)
-        last_step = self._log(entries)
-        results = {**details.results, **to_times(self._start_ms, None)}
-        self._summary = {key: value for key, value in results.items() if held.results.get(key) != value}
-        # The SDK copies each row into the summary, even the closing entry of an earlier attempt.
-        is_behind = last_step is not None and last_step < held.results.get(STEP, -1)
-        live.summary.update(plain(results if is_behind else self._summary))
+        self.has_begun = True
+        self._file = self._new_file(held, details, x_axis)
+        self._file.config = dict(self._before.config) | {
+            key: value for key, value in details.params.items() if key not in held.params
+        }
+        self._send(entries, details.results)
+        self.polled_record = record_of(self._remote)
 
-    def _tags(self, held: Details, details: Details) -> list[str]:
-        return to_tags(details.tags)
+    def _new_file(self, held: Details, details: Details, x_axis: str) -> RunFile:
+        before = self._before
+        run = {
+            **self._project.scope,
+            "run_id": self._run.id,
+            "resume": not before.is_new,
+            "tags": to_tags(details.tags) if details.tags != held.tags else [],
+            "run_group": details.tags.get(GROUP),
+            "notes": new_description(before.notes, details.results),
+        }
+        # An upload that was cut off has left rows that the summary does not show.
+        is_outdated = before.last_values.get("_step", -1) > before.summary.get("_step", -1)
+        summary = {**before.summary, **(summary_of(before.last_values) if is_outdated else {})}
+        return RunFile(
+            run=run,
+            x_axis=x_axis,
+            opened_ms=round(time.time() * 1000),
+            next_step=before.rows.next_step,
+            summary=summary,
+            start_ms=start_ms_of(summary),
+            zero_ms=self._zero_ms(),
+            last_runtime=max(runtime_of(before.summary), before.last_values.get("_runtime", 0)),
+        )
 
-    def _log(self, entries: Iterable[Entry]) -> int | None:
-        """Confirms each segment while the next is on its way, which also bounds what the SDK buffers."""
-        rows = self._held.next_step
-        size, last_step, previous = 0, None, 0
-        for entry in entries:
-            sdk.log(self.live, entry, rows)
-            rows, size, last_step = rows + 1, size + len(entry.values), entry.step
-            if size >= limits.VALUES_PER_SEGMENT:
-                self._confirm(previous)
-                previous, size = rows, 0
-        self._confirm(rows)
-        return last_step
+    def _zero_ms(self) -> int | None:
+        """The first release stored no start, so there the first row stands for it."""
+        if (start_ms := start_ms_of(self._before.summary)) is not None or not self._before.rows.stored:
+            return start_ms
+        first = next(self._project.readable_rows(self._remote), {})
+        return round(first["_timestamp"] * 1000) if "_timestamp" in first else None
 
-    def _confirm(self, rows: int) -> None:
-        """Waits out the ingestion lag for as long as rows keep arriving."""
+    def _pinned(self) -> Mapping[str, Any]:
+        return {}
 
-        def arrived() -> bool:
-            before = self._confirmed
-            seen = Rows.of(self._poll())
-            # The count shows a row that went missing on the way; the last step, that the rows can be read.
-            if (counted := seen.stored - self._held.stored + self._held.next_step) > before:
-                self._confirmed = max(before, min(counted, seen.next_step))
-            return self._confirmed > before
+    def _send(self, entries: Iterable[Entry], results: Mapping[str, Any]) -> None:
+        folder = Path(tempfile.mkdtemp(dir=self._service.folder))
+        path, first_step = folder / "run.wandb", self._file.next_step
+        try:
+            self._file.write(path, self._reporting(entries), results, self._pinned())
+            sync = partial(self._service.sync, path, self.settings)
+            self._retry_policy.call(sync, folder, self._has_more_rows)
+            while self._confirmed < self._file.next_step:  # waits out the ingestion lag while rows keep arriving
+                self._retry_policy.until(self._has_more_rows, row_count(self._file.next_step - self._confirmed), folder)
+            if not (self._remote and self._has_details(self._remote)):
+                self._retry_policy.until(
+                    lambda: self._has_details(self._poll()), "the run's config and summary", folder
+                )
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+        if self._file.next_step == first_step > 0:  # a sync takes the summary's `_step` only from a row
+            self._project.replace_summary(self._remote, self._file.summary)
 
-        while self._confirmed < rows:
-            self._wait(arrived, row_count(rows - self._confirmed))
+    def _reporting(self, entries: Iterable[Entry]) -> Iterable[Entry]:
+        for number, entry in enumerate(entries):
+            if number % 1000 == 0:
+                self._retry_policy.alive()
+            yield entry
+
+    def _has_more_rows(self) -> bool:
+        before, held, seen = self._confirmed, self._before.rows, Rows.of(self._poll())
+        # The count shows a row that went missing on the way; the last step, that the rows can be read.
+        counted = seen.stored - held.stored + held.next_step
+        self._confirmed = max(before, min(counted, seen.next_step))
+        return self._confirmed > before
+
+    def _has_details(self, remote: Any) -> bool:
+        file, summary = self._file, inexact(remote.summary_metrics)
+        sent = {key: value for key, value in file.summary.items() if not key.startswith("_")}
+        return (
+            all(summary.get(key) == value for key, value in sent.items() if _is_returned_as_sent(value))
+            and all(key in remote.config for key in file.config if not key.startswith("_"))
+            and set(file.run["tags"]) <= set(remote.tags)
+            and file.run["run_group"] in (None, remote.group)
+        )
 
     def finish(self, record: Record, end_ms: int) -> None:
-        times = to_times(self._start_ms, end_ms)
-        self.live.summary.update(times)
-        self._close(record, self._summary | times)
-        if self._new_group:  # the SDK cannot change the group of a run that it has opened
-            self._project.replace_group(self._fetch(), self._new_group)
-            self._wait(lambda: self._fetch().group == self._new_group, "the run's group")
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if end_ms != self._file.end_ms:  # the run does not end with the last row that was sent
+            self._file.end_ms, self._file.run = end_ms, {**self._file.run, "resume": True}
+            self._file.config = {key: value for key, value in self._file.config.items() if key != RECORD}
+            self._send((), {})
+        self._complete(record)
+        self._wait_for_record(record)
 
-    def _close(self, record: Record, summary: Mapping[str, Any]) -> None:
-        self.live.config.update({RECORD: dict(record)}, allow_val_change=True)
-        self._retry_policy.call(self.live.finish, self._folder)
-        self._wait(lambda: self._has_arrived(record, summary), "the run's config and summary")
-
-    def _has_arrived(self, record: Record, summary: Mapping[str, Any]) -> bool:
-        remote = self._fetch()
-        held = inexact(remote.summary_metrics)
-        return _has_record(remote, record) and all(held.get(key) == value for key, value in summary.items())
-
-    def _wait(self, arrived: Callable[[], bool], what: str) -> None:
-        self._retry_policy.until(arrived, what, self._folder)
+    def _complete(self, record: Record) -> None:
+        if self._before.is_new:
+            self._project.update_polled_config(self._remote, {RECORD: dict(record)})
+        else:
+            self._project.update_config(self._run.id, {RECORD: dict(record)})
 
 
-def _has_record(remote: Any, record: Record) -> bool:
-    """Pages of an earlier record may be left over."""
-    return record.items() <= record_of(remote).items()
+def _is_returned_as_sent(value: Any) -> bool:
+    """A summary may drop NaN."""
+    return not isinstance(value, float) or math.isfinite(value)

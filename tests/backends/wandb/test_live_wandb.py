@@ -11,6 +11,7 @@ from helpers import ROOT, losses, noticed, save, statuses, write
 from wandb_server import StoredRun
 
 from exporters.backends.wandb.adoption import with_new_definitions
+from exporters.backends.wandb.mapping import PUT_ASIDE
 
 RECORDED = json.loads((ROOT / "tests" / "support" / "live_wandb" / "recorded.json").read_text())
 STATES = RECORDED["states"]
@@ -51,7 +52,8 @@ def refuse(words, request):
 def assert_only_added_to(run, before):
     assert run.rows[: len(before.rows)] == before.rows
     assert [row["_step"] for row in run.rows] == list(range(len(run.rows)))
-    assert run.uploads == before.uploads
+    assert run.uploads == before.uploads and run.summary["_step"] == run.rows[-1]["_step"]
+    assert run.summary["_wandb"]["runtime"] == math.ceil(before.summary["_wandb"]["runtime"])
     assert {key: value for key, value in run.fields.items() if key not in ("config", "tags", "id")} == {
         key: value for key, value in before.fields.items() if key not in ("config", "tags")
     }
@@ -60,7 +62,7 @@ def assert_only_added_to(run, before):
     definitions, earlier_definitions = config["_wandb"].pop("m"), earlier["_wandb"].pop("m")
     assert definitions[: len(earlier_definitions)] == earlier_definitions
     assert {key: config[key] for key in earlier} == earlier
-    assert "trainer_replay_put_aside" not in config
+    assert config["trainer_replay_put_aside"] == ""
 
 
 def test_an_archive_is_recognised_and_then_repaired(wandb):
@@ -124,7 +126,7 @@ def test_a_repair_that_was_cut_off_is_finished_and_later_checkpoints_append(wand
     before, entries = copy.deepcopy(run), STATES["crashed"]["log_history"]
     checkpoint = save("runs/crashed", [entry for entry in entries if entry["step"] <= 10])
 
-    for refused in (b"wandb-history.jsonl", b"SetConfig"):  # the first rows, then the very last request
+    for refused in (b"wandb-history.jsonl", rb"put_aside\": {\"value\": \"\""):  # the rows, then the very last request
         server.fault = partial(refuse, refused)
         assert wandb.export(checkpoint, repair=True, timeout=10)[0].status == "failed"
     server.fault = None
@@ -134,6 +136,44 @@ def test_a_repair_that_was_cut_off_is_finished_and_later_checkpoints_append(wand
     assert logged_losses(run) == losses(entries) and len(server.runs) == 1
     assert (run.summary["eval/loss"], run.summary["verdict"]) == (0.5, "good")
     assert run.summary["train_runtime"] == entries[-1]["train_runtime"]
+
+
+def test_an_append_keeps_what_the_owner_changed_since_the_repair(wandb):
+    run, entries = restore(wandb, "crashed")["crashed"], STATES["crashed"]["log_history"]
+    config = json.loads(run.fields["config"]) | {"mine": {"value": {}, "desc": "why"}}
+    run.fields["config"] = json.dumps(config)
+    for step, best in ((10, 0.25), (12, 0.75)):
+        run.summary_text = json.dumps(run.summary | {"eval/best": best, "_wandb": {"runtime": 7200, "other": 1}})
+        source = save("runs/crashed", [entry for entry in entries if entry["step"] <= step])
+        assert statuses(wandb.export(source, repair=True)) == ["appended"]
+        assert (run.summary["eval/best"], run.summary["_wandb"]) == (best, {"runtime": 7200, "other": 1})
+        assert json.loads(run.fields["config"])["mine"] == config["mine"]
+        # As the second release left it.
+        stale = json.dumps({"internal": config["_wandb"]["value"], "summary": {"eval/best": best}})
+        run.fields["config"] = json.dumps(json.loads(run.fields["config"]) | {PUT_ASIDE: {"value": stale}})
+    times = [row["_runtime"] for row in run.rows]
+    assert times == sorted(times) and times[-1] >= 7200
+
+
+def test_rows_that_are_counted_and_never_readable_are_passed_over(wandb):
+    runs = restore(wandb, "whole", "crashed")
+    held = len(runs["crashed"].rows)
+    for run in runs.values():
+        run.never_readable = 2
+    results = wandb.export(sources("crashed", "whole"), repair=True, verify=True, timeout=8)
+    assert [(each.ok, each.live) for each in results] == [(True, True)] * 2
+    assert logged_losses(runs["crashed"]) == losses(STATES["crashed"]["log_history"])
+    assert runs["crashed"].rows[held]["_step"] == held + 2
+
+
+def test_a_teammates_runs_get_a_notice_and_no_edit(wandb):
+    runs = restore(wandb, "crashed", "first")
+    for run in runs.values():
+        run.read_only = True
+    before = copy.deepcopy(runs)
+    results = wandb.export(sources("crashed", "resumed"), repair=True)
+    assert statuses(results) == ["created"] * 2 and all(noticed(each, "read-only") for each in results)
+    assert runs == before
 
 
 def test_new_definitions_point_at_the_same_axis_as_before():

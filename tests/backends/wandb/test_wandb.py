@@ -2,10 +2,13 @@
 
 import getpass
 import json
+import math
 import os
+import shutil
 import socket
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -54,20 +57,60 @@ def test_an_append_sends_only_the_new_rows_with_later_times(wandb):
     assert rows[100]["_timestamp"] > rows[99]["_timestamp"]
 
 
-def test_offline_writes_a_run_once_and_an_online_export_checks_it_after_the_sync(wandb, monkeypatch):
+def test_an_offline_run_grows_and_an_online_export_checks_it_after_the_sync(wandb, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
-    [created] = wandb.export(path := save("run", history(30)))
+    [created] = wandb.export(path := save("run", history(30)), tags={"a": "1"})
     assert created.status == "created" and noticed(created, "nothing was read back")
-    assert statuses(wandb.export(path)) == ["unchanged"]
-    [unverified] = wandb.export(path, verify=True)
-    assert (unverified.status, unverified.location) == ("failed", created.location)
-    [grown] = wandb.export(save("grown", history(40)))
-    assert grown.status == "failed" and "has grown" in grown.error
-    assert list(Path("wandb").glob("offline-run-*")) == [Path(created.location)] and not wandb.server.requests
+    assert statuses(wandb.export(path, verify=True)) == ["unchanged"]
+    assert list(Path("wandb").glob("offline-run-*")) == [Path(created.location)]
+    for steps in (35, 40):
+        [grown] = wandb.export(save("run", history(steps)), verify=True)
+        assert (grown.status, grown.points) == ("appended", 10)
+    assert not wandb.server.requests
     monkeypatch.delenv("WANDB_MODE")
     subprocess.run(created.view, shell=True, check=True)
-    assert [(each.status, each.points) for each in wandb.export("grown", verify=True)] == [("appended", 20)]
-    assert wandb.only_run().series["train/loss"] == losses(history(40))
+    run = wandb.only_run()
+    assert run.series["train/loss"] == losses(history(40)) and run.tags == {"a": "1"}
+    rows, summary = run.raw.rows, run.raw.summary
+    assert [row["_step"] for row in rows] == list(range(40)) and summary["train/global_step"] == 40
+    started = datetime.fromisoformat(summary["trainer_replay/started"]).timestamp()
+    assert [row["_runtime"] for row in rows] == pytest.approx([row["_timestamp"] - started for row in rows], abs=1e-3)
+    assert summary["_wandb"]["runtime"] == round(rows[-1]["_runtime"]) >= 30
+    assert [(each.status, each.points) for each in wandb.export(save("run", history(50)), verify=True)] == [
+        ("appended", 20)
+    ]
+
+
+@pytest.mark.parametrize("is_removed", [True, False])
+def test_an_offline_run_that_has_lost_rows_is_not_sent_again(wandb, monkeypatch, is_removed):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    first, _ = (Path(wandb.export(save("run", history(steps)))[0].location) for steps in (3, 6))
+    [file] = first.glob("*.wandb")
+    if is_removed:
+        shutil.rmtree(first)
+    else:
+        file.write_bytes(file.read_bytes()[:-200])
+    [result] = wandb.verify("run")
+    assert result.status == "failed" and ("is gone" if is_removed else "is damaged") in result.error
+
+
+def test_the_runtime_is_the_trainings(wandb):
+    entries = [{"step": step, "loss": 0.5} for step in range(1, 11)]
+    wandb.export(save("run", [*entries, {"step": 10, "train_loss": 0.5, "train_runtime": 36_000}]))
+    run = wandb.only_run().raw
+    assert (run.summary["_wandb"]["runtime"], run.rows[4]["_runtime"]) == (36_000, 18_000)
+    summary = run.summary | {"verdict": {}, "best": math.nan}
+    run.summary_text = json.dumps(summary)
+    assert statuses(wandb.export("run", tags={"a": "1"})) == ["unchanged"] and run.fields["tags"] == ["a=1"]
+    assert json.dumps(run.summary, sort_keys=True) == json.dumps(summary, sort_keys=True)
+
+
+def test_a_dry_run_leaves_nothing_in_wandb_dir(wandb, monkeypatch, tmp_path):
+    (folder := tmp_path / "empty").mkdir()
+    monkeypatch.setenv("WANDB_DIR", str(folder))
+    for mode in ("online", "offline"):
+        monkeypatch.setenv("WANDB_MODE", mode)
+        assert statuses(wandb.export(EXAMPLE, dry_run=True)) == ["created"] and not os.listdir(folder)
 
 
 @pytest.mark.parametrize(("name", "value", "words"), [("MODE", "disabled", "disabled"), ("API_KEY", "", "API key")])
