@@ -190,6 +190,21 @@ def test_an_offline_wandb_run_is_recognised_and_after_a_sync_verified_and_append
     assert wandb.only_run().series["train/loss"] == logged("offline", "loss", cases)
 
 
+@pytest.mark.parametrize("cases", [CASES, V2], ids=["v1", "v2"])
+def test_an_offline_wandb_run_is_verified_and_appended_to_while_offline(wandb, monkeypatch, cases):
+    shutil.copytree(cases / "wandb-offline", "wandb")
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    assert statuses(wandb.verify(cases / "exported" / "offline")) == ["verified"]
+    [grown] = wandb.export(cases / "grown" / "offline", verify=True)
+    assert statuses([grown]) == ["appended"]
+    monkeypatch.delenv("WANDB_MODE")
+    subprocess.run(grown.view, shell=True, check=True)
+    run = wandb.only_run()
+    assert run.series["train/loss"] == logged("offline", "loss", cases)
+    assert [row["_step"] for row in run.raw.rows] == list(range(len(run.raw.rows)))
+    assert statuses(wandb.verify(cases / "grown" / "offline")) == ["verified"]
+
+
 def python(*arguments):
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

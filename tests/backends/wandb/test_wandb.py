@@ -81,6 +81,16 @@ def test_an_offline_run_grows_and_an_online_export_checks_it_after_the_sync(wand
     ]
 
 
+def test_a_watch_needs_no_network(wandb, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    passes = exporters.watch(save("run", history(2)), interval=0, **wandb.destination)
+    assert statuses(next(passes)) == ["created"]
+    save("run", history(5))
+    assert [(each.status, each.points) for each in next(passes)] == [("appended", 6)]
+    passes.close()
+    assert statuses(wandb.verify("run")) == ["verified"] and not wandb.server.requests
+
+
 @pytest.mark.parametrize("is_removed", [True, False])
 def test_an_offline_run_that_has_lost_rows_is_not_sent_again(wandb, monkeypatch, is_removed):
     monkeypatch.setenv("WANDB_MODE", "offline")

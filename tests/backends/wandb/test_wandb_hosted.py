@@ -105,6 +105,34 @@ def test_many_runs_share_queries_outlast_throttling_and_leave_nothing_behind(wan
     assert sum(b"config.trainer_replay_family" in each.body for each in server.queries()) == 1
 
 
+def test_a_sync_outlasts_throttling_that_only_its_own_log_shows(wandb):
+    times = []
+
+    def throttle_the_rows(request):
+        if request.path.endswith("file_stream"):
+            times.append(time.monotonic())
+            return times[-1] - times[0] < 4 and (429, {"error": "rate limit exceeded"})
+
+    wandb.server.fault = throttle_the_rows
+    assert statuses(wandb.export(save("run", history(3)), timeout=3)) == ["created"]
+    assert wandb.only_run().series["train/loss"] == losses(history(3))
+
+
+def test_a_run_that_is_deleted_just_before_its_sync_is_named(wandb):
+    wandb.export(save("run", history(3)))
+    run = wandb.only_run().raw
+    wandb.server.fault = lambda request: wandb.server.delete(run) if b"RunResumeStatus" in request.body else None
+    [result] = wandb.export(save("run", history(4)), timeout=8)
+    assert "deleted" in f"{result.error} {result.notices}" and not wandb.server.runs
+
+
+def test_a_run_that_the_search_misses_is_not_written_twice(wandb):
+    wandb.export(path := save("run", history(3)))
+    wandb.server.fault = lambda request: b"query Runs" in request.body and (200, {"data": {"project": None}})
+    [result] = wandb.export(path)
+    assert "does not show yet" in result.error and len(wandb.only_run().raw.rows) == 3
+
+
 def test_throttling_is_named_when_it_outlasts_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "THROTTLED_SECONDS", 0.5)
     write(tmp_path / "wandb/logs/core-debug-1.log", json.dumps({"msg": "retrying", "status": 429}) + "\n{")

@@ -95,7 +95,7 @@ def test_the_server_gets_the_same_from_our_files_as_from_the_sdks(wandb, monkeyp
             if number:  # ours also keep the earlier file's definitions, and a NaN that `summary.update` drops
                 assert math.isnan(ours["summary"].pop("train/grad_norm"))
                 assert theirs.pop("definitions").items() <= ours.pop("definitions").items()
-            assert len(ours["rows"]) == 2
+            assert len(ours["rows"]) == 2 and ("RunResumeStatus" in ours["operations"]) == bool(number)
             assert json.dumps(ours.pop("summary")) == json.dumps(theirs.pop("summary"))
             assert ours == theirs
 
