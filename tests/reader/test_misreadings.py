@@ -154,6 +154,10 @@ def test_llama_factorys_log_continues_the_series_of_the_state():
     assert all(series(run, key) == curve(attempt(0, 100, preferences), key) for key in preferences(1))
 
 
+def test_a_filter_still_knows_llama_factorys_series_by_the_logs_name():
+    assert "rewards/accuracies" in read_one(write_llama_factory_log(), include="accuracy").metrics
+
+
 def test_another_log_keeps_its_accuracy():
     line = {"loss": 1.5, "accuracy": 0.5, "global_step/max_steps": "1/9"}
     assert "accuracy" in read_one(write_lines("logging.jsonl", [json.dumps(line)])).metrics

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from exporters.model import AXIS_KEYS, Run
+from exporters.model import AXIS_KEYS, LLAMA_FACTORY_NAMES, Run
 from exporters.support.streams import Stream, only
 from exporters.support.wording import short_list
 
@@ -22,8 +22,8 @@ def apply_filters(run: Run, include: Sequence[str], exclude: Sequence[str]) -> R
         run,
         entries=Stream(lambda: only(run.entries, kept)),
         metrics={key: origin for key, origin in run.metrics.items() if key in kept},
-        omitted=omitted,
-        unfiltered=run.entries,
+        omitted=(*run.omitted, *omitted),
+        unfiltered=run.unfiltered or run.entries,
         notices=(*run.notices, *notices, f"filtered out {short_list(omitted)}"),
     )
 
@@ -35,4 +35,5 @@ def _matching(run: Run, *patterns: str) -> set[str]:
         # Equality too, since a name such as `acc[0]` does not match itself as a glob.
         return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
-    return {key for key, origin in run.metrics.items() if matches(key) or matches(origin)}
+    in_log = {} if run.precision.is_exact else LLAMA_FACTORY_NAMES
+    return {key for key, origin in run.metrics.items() if any(map(matches, (key, origin, in_log.get(key, key))))}
