@@ -26,6 +26,7 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_ERROR_REPORTING="false"
 from checkpoints import kept_checkpoints, long_watch  # noqa: E402
 from event_files import event_files  # noqa: E402
 from loopback import mlflow_server  # noqa: E402
+from measures import measures  # noqa: E402
 from remote import remote  # noqa: E402
 from wandb_server import ENTITY, WandbServer  # noqa: E402
 
@@ -237,7 +238,7 @@ PARTS = {
         sweep,
     )
 }
-PARTS |= {part.__name__: part for part in (event_files, kept_checkpoints, long_watch, remote)}
+PARTS |= {part.__name__: part for part in (event_files, measures, kept_checkpoints, long_watch, remote)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

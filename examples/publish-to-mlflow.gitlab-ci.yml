@@ -20,6 +20,6 @@ publish:
     - >-
       trainer-replay export "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}"
       --name "$CI_COMMIT_REF_NAME-$CI_COMMIT_SHORT_SHA"
-      --require finished --require finite
+      --require finished --require finite --require 'mean(loss,3)<3'
       --attach config.json --attach '*_results.json'
       --ci --verify

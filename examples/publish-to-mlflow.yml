@@ -48,6 +48,6 @@ jobs:
         run: >-
           trainer-replay export "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}"
           --name "$GITHUB_REF_NAME-${GITHUB_SHA:0:8}"
-          --require finished --require finite
+          --require finished --require finite --require 'mean(loss,3)<3'
           --attach config.json --attach '*_results.json'
           --ci --verify

@@ -12,7 +12,7 @@ from exporters.inspection.summaries import Inspection, inspect_runs
 from exporters.model import Result, Run
 from exporters.options import ExportKeywords, InspectKeywords, Options, ReadKeywords, Sources, VerifyKeywords, takes
 from exporters.runner.dispatch import Dispatcher
-from exporters.runner.reading import RunReader
+from exporters.runner.reading import RunReader, read_baseline
 from exporters.runner.watch import follow
 
 if TYPE_CHECKING:
@@ -39,7 +39,10 @@ def export(
         skip_unfinished: Only the runs whose training finished.
         include: Only the metrics that match this glob or these globs, and the axes.
         exclude: Not the metrics that match this glob or these globs.
-        require: "finished", "finite" or both. A run that falls short is "failed", and is not exported.
+        rename: "OLD=NEW", "trl" for TRL's present names, several of those, or a mapping from old names to new ones.
+        require: "finished", "finite", a threshold such as "max(kl)<100" or "reward>=baseline-2%", or several. A run
+            that falls short is "failed", and is not exported.
+        baseline: The source of the one run that "baseline" stands for in `require`.
         salvage: Take the whole entries of a file that is cut short.
         start_time: When training began, as a datetime or in ISO 8601.
         end_time: When training ended. Default: the file's time.
@@ -135,9 +138,16 @@ def read(source: Sources, **keywords: Unpack[ReadKeywords]) -> list[Run]:
 
 @takes(InspectKeywords)
 def inspect(sources: Sources, **keywords: Unpack[InspectKeywords]) -> list[Inspection]:
-    """Describes each run, and contacts no tracker. The arguments are those of `export`.
+    """Describes each run, and contacts no tracker. The other arguments are those of `export`.
 
     A file that cannot be read, or a run that falls short of `require`, gives an inspection with an `error`.
+
+    Args:
+        metrics: Measures, such as "reward", "max(kl)" or "mean(reward,10)", for each inspection's `measures`.
+        sort: A measure to order the runs by. Runs without a value come last.
+        descending: The highest first.
+        at: "step", "epoch" or "tokens", or one with a number, such as "tokens=2e7". Measures see only the entries up to
+            there; without a number, up to the furthest that all runs reached.
     """
     asked = Options.checked({"sources": sources, **keywords})
-    return inspect_runs(*RunReader(asked).scan(asked.progress), asked.require)
+    return inspect_runs(*RunReader(asked).scan(asked.progress), asked, read_baseline(asked))

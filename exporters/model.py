@@ -15,7 +15,6 @@ from exporters.support.wording import numbered
 Value = float | int | str
 Axis = Literal["step", "epoch", "tokens"]
 Dating = Literal["estimated", "given", "true"]  # given: estimated, then moved to the user's time
-Requirement = Literal["finished", "finite"]
 Status = Literal["created", "appended", "unchanged", "skipped", "verified", "differs", "failed"]
 
 EPOCH = "epoch"
@@ -117,6 +116,7 @@ class Run:
     stats: HistoryStats = field(repr=False)
     timed: bool = field(repr=False)  # whether the files held evidence for the clock
     omitted: tuple[str, ...] = field(default=(), repr=False)  # series that a filter took out
+    renamed: Mapping[str, str] = field(default_factory=dict, repr=False)  # new names; the old ones are omitted
     given_params: tuple[str, ...] = field(default=(), repr=False)  # the keys of those that the user added
     precision: Precision = field(default=EXACT, repr=False)
     unfiltered: Iterable[Entry] | None = field(default=None, repr=False)  # `entries` with those series, if any

@@ -16,9 +16,12 @@ from pickle import PickleError
 from typing import Annotated, Any, Protocol, TypedDict, TypeVar, get_args
 
 from exporters.errors import UsageError
-from exporters.model import Axis, Requirement
+from exporters.inspection.measures import Cutoff, Measure
+from exporters.inspection.requirements import thresholds_in
+from exporters.model import Axis
 from exporters.reader.formats.side_files import to_strict_json
 from exporters.reader.limits import Malformed
+from exporters.reader.runs.renaming import check_rename
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.objects import as_location
 from exporters.support.wording import cause, short_list
@@ -47,6 +50,7 @@ class _ContentKeywords(TypedDict, total=False):
     name_format: str | None
     include: Texts
     exclude: Texts
+    rename: Texts | Mapping[str, str]
     params: Mapping[str, Any] | None
 
 
@@ -63,6 +67,7 @@ class ReadKeywords(_ContentKeywords, total=False):
 
 class _RequirementKeywords(TypedDict, total=False):
     require: Texts
+    baseline: Source | None
 
 
 class _TrackerKeywords(TypedDict, total=False):
@@ -84,7 +89,10 @@ class _WritingKeywords(TypedDict, total=False):
 
 
 class InspectKeywords(ReadKeywords, _RequirementKeywords, total=False):
-    pass
+    metrics: Texts
+    sort: str | None
+    descending: bool
+    at: str | None
 
 
 class VerifyKeywords(ReadKeywords, _RequirementKeywords, _TrackerKeywords, total=False):
@@ -241,9 +249,27 @@ def _axis(keyword: str, value: object) -> str:
 
 def _requirements(keyword: str, value: object) -> tuple[str, ...]:
     required = _texts(keyword, value)
-    if not set(required) <= set(get_args(Requirement)):
-        raise UsageError("a run can be required to be finished or finite")
+    thresholds_in(required)
     return required
+
+
+def _renames(keyword: str, value: object) -> tuple[str, ...]:
+    rules = _texts(keyword, [f"{old}={new}" for old, new in value.items()] if isinstance(value, Mapping) else value)
+    for rule in rules:
+        check_rename(rule)
+    return rules
+
+
+def _measure(keyword: str, value: object) -> Measure:
+    return Measure.parse(_text(keyword, value))
+
+
+def _measures(keyword: str, value: object) -> tuple[Measure, ...]:
+    return tuple(map(Measure.parse, _texts(keyword, value)))
+
+
+def _cutoff(keyword: str, value: object) -> Cutoff:
+    return Cutoff.parse(_text(keyword, value))
 
 
 def _count(keyword: str, value: object) -> int:
@@ -297,12 +323,19 @@ class Options:
     skip_unfinished: Annotated[bool, _flag] = False
     include: Annotated[tuple[str, ...], _texts] = ()
     exclude: Annotated[tuple[str, ...], _texts] = ()
+    rename: Annotated[tuple[str, ...], _renames] = ()
     require: Annotated[tuple[str, ...], _requirements] = ()
+    baseline: Annotated[tuple[str | Location, ...], _sources] = ()
     salvage: Annotated[bool, _flag] = False
     start_time: Annotated[int | None, _time] = None
     end_time: Annotated[int | None, _time] = None
     params: Annotated[Mapping[str, Any], _json_mapping] = field(default_factory=dict, repr=False)
     progress: Annotated[Progress | None, _callback] = field(default=None, repr=False)
+
+    metrics: Annotated[tuple[Measure, ...], _measures] = ()
+    sort: Annotated[Measure | None, _measure] = None
+    descending: Annotated[bool, _flag] = False
+    at: Annotated[Cutoff | None, _cutoff] = None
 
     to: Annotated[tuple[str, ...], _texts] = ("tensorboard",)
     project: Annotated[str | None, _text] = None
@@ -333,6 +366,10 @@ class Options:
     def __post_init__(self) -> None:
         if self.start_time and self.end_time and self.end_time <= self.start_time:
             raise UsageError("the end time must be after the start time")
+        if any(each.has_baseline for each in thresholds_in(self.require)) != bool(self.baseline):
+            raise UsageError("a baseline and a requirement such as 'reward>=baseline' go together; give both")
+        if self.descending and not self.sort:
+            raise UsageError("descending needs a measure to sort by")
         if self.project and self.experiment and self.project != self.experiment:
             raise UsageError("experiment is another word for project, so give only one of them")
         if self.group and self.tags.get("group", self.group) != self.group:

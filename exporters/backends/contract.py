@@ -246,5 +246,5 @@ class Backend(_EarlierReleases, ABC):
 
     @classmethod
     def routine_losses(cls, run: Run) -> Iterable[str]:
-        """Like `loss_notices`, for what nearly every run has and calls for nothing. Only `inspect` lists these."""
+        """Like `loss_notices`, for what nearly every run has and calls for nothing. Only `inspect --json` has these."""
         return ()

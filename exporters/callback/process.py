@@ -16,6 +16,7 @@ from exporters.options import Options
 from exporters.reader.attachments import with_attachments
 from exporters.reader.runs.filters import apply_filters
 from exporters.reader.runs.known_times import with_observed_times
+from exporters.reader.runs.renaming import with_renamed_series
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.objects import state_among
 from exporters.runner.choosing import Chooser
@@ -66,11 +67,13 @@ def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
     folder = Location(str(snapshot.output_folder), label=str(snapshot.output_folder))
     source = state_among(snapshot.files, folder.label, folder.name)
     # The filters come after the dates, which count every entry. Attachments and a name's fields need the real folder.
-    reader = RunReader(replace(options, sources=(source,), include=(), exclude=(), attach=(), name_format=None))
+    reader = RunReader(
+        replace(options, sources=(source,), include=(), exclude=(), rename=(), attach=(), name_format=None)
+    )
 
     def as_asked(run: Run) -> Run:
         run = with_observed_times(run, snapshot.observations)
-        run = replace(run, params={**snapshot.model_params, **run.params})
+        run = with_renamed_series(replace(run, params={**snapshot.model_params, **run.params}), options.rename)
         return replace(apply_filters(run, options.include, options.exclude), folder=folder)
 
     def scan() -> tuple[list[Run], list[SourceError]]:

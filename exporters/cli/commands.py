@@ -66,11 +66,20 @@ _reading = _together(
     click.option("--include", metavar="GLOB", multiple=True, help="Only these metrics, and the axes. Repeatable."),
     click.option("--exclude", metavar="GLOB", multiple=True, help="Not these metrics. Repeatable."),
     click.option(
-        "--require",
-        type=click.Choice(["finished", "finite"]),
+        "--rename",
+        metavar="OLD=NEW",
         multiple=True,
-        help="Fail a run that did not finish, or that ends in NaN or infinity. Repeatable.",
+        help="Give a metric another name; one * on each side carries text over. trl gives TRL's present names. "
+        "Repeatable.",
     ),
+    click.option(
+        "--require",
+        metavar="RULE",
+        multiple=True,
+        help="Fail a run unless it is finished, is finite, or meets a rule such as 'max(kl)<100' or "
+        "'reward>=baseline-2%'. Repeatable.",
+    ),
+    click.option("--baseline", metavar="SOURCE", help="The run that baseline stands for in --require."),
     _repeatable_pair("--param", "params", help="A hyper-parameter for each run."),
     click.option("--salvage", is_flag=True, help="Take the whole entries of a file that is cut short."),
     _output,
@@ -213,13 +222,32 @@ def verify(sources: tuple[str, ...], as_json: bool, quiet: bool, **options: Any)
 
 @main.command()
 @_reading
-def inspect(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Show what the sources hold. Contacts no tracker."""
+@click.option(
+    "--metric",
+    "metrics",
+    metavar="MEASURE",
+    multiple=True,
+    help="A column: NAME for its last value, first(NAME), min(NAME), max(NAME), mean(NAME), or over the last N points "
+    "as in mean(NAME,N). Repeatable.",
+)
+@click.option("--sort", metavar="MEASURE", help="Order the runs by this measure, and add its column.")
+@click.option("--descending", is_flag=True, help="The highest first.")
+@click.option(
+    "--at",
+    metavar="AXIS[=N]",
+    help="Measure up to this step, epoch or tokens. Without N, up to the furthest that all runs reached.",
+)
+@click.option("--csv", "as_csv", is_flag=True, help="Print the table of runs as CSV, with all digits.")
+def inspect(sources: tuple[str, ...], as_json: bool, as_csv: bool, **options: Any) -> None:
+    """Show what the sources hold, or rank their runs. Contacts no tracker."""
     from exporters.cli.describe import describe
 
+    if as_json and as_csv:
+        raise click.UsageError("give only one of --json and --csv")
     with _exit_codes():
         inspections = exporters.inspect(sources, **options)
-        describe(inspections, as_json)
+        measures = dict.fromkeys(filter(None, [*options["metrics"], options["sort"]]))
+        describe(inspections, as_json, as_csv, list(measures))
     sys.exit(any(each.error for each in inspections))
 
 

@@ -1,5 +1,7 @@
 """Shows the results of inspect."""
 
+import csv
+import io
 from collections.abc import Sequence
 from itertools import pairwise
 from statistics import mean
@@ -9,22 +11,24 @@ from exporters.cli.layout import Column
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
 from exporters.inspection.summaries import Inspection
 from exporters.model import Value
-from exporters.support.wording import count
+from exporters.support.wording import count, printable
 
 _BARS = "▁▂▃▄▅▆▇█"
 _ROOMY = 132  # a narrower terminal gets fewer digits and bars
 _FEW_BARS = 8
 
 
-def describe(inspections: Sequence[Inspection], as_json: bool) -> None:
+def describe(inspections: Sequence[Inspection], as_json: bool, as_csv: bool, measures: Sequence[str]) -> None:
     runs = [each for each in inspections if each.run is not None]
     is_narrow = (terminal_width() or _ROOMY) < _ROOMY
     if as_json:
         say_json("results", inspections)
-    elif len(runs) == 1:
+    elif as_csv:
+        _write_csv(runs, measures)
+    elif len(runs) == 1 and not (measures or runs[0].at):
         _describe_one(runs[0], is_narrow)
     elif runs:
-        _describe_many(runs, is_narrow)
+        _describe_many(runs, measures, is_narrow)
     for line in error_lines((each.run and each.source, "", each.error) for each in inspections if each.error):
         say_wrapped(line, err=True)
 
@@ -43,7 +47,7 @@ def _describe_one(run: Inspection, is_narrow: bool) -> None:
         say_wrapped(f"  first NaN: {run.first_nan['metric']} at step {run.first_nan['step']}")
     for notice in run.notices:
         say_wrapped(f"  notice: {notice}")
-    for backend, limits in run.limits.items():
+    for backend, limits in run.particular_limits.items():
         for limit in limits:
             say_wrapped(f"  {backend}: {limit}")
 
@@ -63,27 +67,73 @@ def _metric_columns(run: Inspection, is_narrow: bool) -> list[Column]:
     ]
 
 
-def _describe_many(runs: Sequence[Inspection], is_narrow: bool) -> None:
-    losses = [run.metrics.get("loss") for run in runs]
+def _describe_many(runs: Sequence[Inspection], measures: Sequence[str], is_narrow: bool) -> None:
+    names = {run.main_metric for run in runs} - {None}
+    trends = [run.metrics[run.main_metric].trend if run.main_metric else [] for run in runs]
+    values = [_numbers(text, [run.measures[text] for run in runs], is_narrow) for text in measures] or [
+        *([Column("METRIC", [run.main_metric or "" for run in runs])] if len(names) > 1 else []),
+        _numbers(str(*names).upper() if len(names) == 1 else "VALUE", list(map(_main_value, runs)), is_narrow),
+        _numbers("BEST", [_best(run) for run in runs], is_narrow, spare=2),
+    ]
     say_table(
         [
             Column("RUN", [str(run.run) for run in runs]),
             _numbers("STEPS", [run.steps for run in runs]),
             _numbers("TOKENS", [run.tokens for run in runs], is_narrow),
-            _numbers("LOSS", [loss.last if loss else None for loss in losses], is_narrow),
-            _numbers("BEST", [_best(run) for run in runs], is_narrow),
+            *values,
             Column("DONE", ["yes" if run.finished else "no" for run in runs]),
             _numbers("NAN", [run.first_nan["step"] if run.first_nan else None for run in runs]),
-            Column("TREND", [_plot(loss.trend, is_narrow) if loss else "" for loss in losses], spare=1),
+            *([] if measures else [Column("TREND", [_plot(trend, is_narrow) for trend in trends], spare=1)]),
         ]
     )
+    if remark := _cutoff_remark(runs):
+        say_wrapped(remark)
     for line in notice_lines((str(run.run), notice) for run in runs for notice in run.notices):
         say_wrapped(f"notice: {line}")
     for backend in runs[0].limits:
-        for line in notice_lines((str(run.run), limit) for run in runs for limit in run.limits[backend]):
+        for line in notice_lines((str(run.run), limit) for run in runs for limit in run.particular_limits[backend]):
             say_wrapped(f"{backend}: {line}")
     finished, with_nan = sum(bool(run.finished) for run in runs), sum(bool(run.first_nan) for run in runs)
     say(f"{count(len(runs), 'run')}: {finished:,} finished, {with_nan:,} with NaN")
+
+
+def _write_csv(runs: Sequence[Inspection], measures: Sequence[str]) -> None:
+    _say_row(["run", "steps", "epochs", "tokens", *(measures or ("metric", "value")), "finished", "finite"])
+    for run in runs:
+        values: list[object] = [run.measures[text] for text in measures] or [run.main_metric, _main_value(run)]
+        _say_row([run.run, run.steps, run.epochs, run.tokens, *values, run.finished, run.finite])
+    remarks = [f"notice: {line}" for line in notice_lines((str(run.run), each) for run in runs for each in run.notices)]
+    for remark in filter(None, [_cutoff_remark(runs), *remarks]):
+        say_wrapped(remark, err=True)
+
+
+def _say_row(cells: Sequence[object]) -> None:
+    """A spreadsheet would take a text that begins with one of these signs for a formula."""
+
+    def as_text(cell: str) -> str:
+        return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
+
+    row = io.StringIO()
+    csv.writer(row, lineterminator="").writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+    say(row.getvalue())
+
+
+def _cutoff_remark(runs: Sequence[Inspection]) -> str | None:
+    if not (runs and (at := runs[0].at)):
+        return None
+    if at["value"] is None:
+        return f"No run has a {at['axis']} axis, so none has a value."
+    point = count(at["value"], "token") if at["axis"] == "tokens" else f"{at['axis']} {_number(at['value'])}"
+    is_any_blank = any(None in run.measures.values() for run in runs)
+    return f"Compared at {point}." + (
+        " A run that stopped short, or lacks the axis or the series, has no value." * is_any_blank
+    )
+
+
+def _main_value(run: Inspection) -> Value | None:
+    if run.main_metric is None:
+        return None
+    return run.measures.get(run.main_metric, run.metrics[run.main_metric].last)
 
 
 def _best(run: Inspection) -> Value | None:

@@ -28,7 +28,10 @@ def say_wrapped(sentence: str, err: bool = False) -> None:
 
 
 def say_table(columns: Sequence[Column], err: bool = False, indent: str = "") -> None:
-    shown = [dataclasses.replace(each, cells=[_as_shown(cell, err) for cell in each.cells]) for each in columns]
+    shown = [
+        dataclasses.replace(each, title=_as_shown(each.title, err), cells=[_as_shown(cell, err) for cell in each.cells])
+        for each in columns
+    ]
     width = terminal_width(err)
     for line in table(shown, width and width - len(indent)):
         _echo(indent + line, err)

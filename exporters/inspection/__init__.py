@@ -1,1 +1,1 @@
-"""What can be said of a run without a tracker: its summary, and whether it meets `--require`."""
+"""What can be said of a run without a tracker: its summary, its measures, and whether it meets `--require`."""

@@ -1,19 +1,28 @@
 """What the sources hold, without contacting a tracker."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from exporters.backends.contract import Backend
 from exporters.backends.registry import backend_class, installed
 from exporters.errors import SourceError, TrackerError, explain
-from exporters.inspection.requirements import refusal
+from exporters.inspection.measures import Cutoff, Measure, measure, no_such_series, reach
+from exporters.inspection.requirements import Requirements
 from exporters.model import EPOCH, Run, Value
+from exporters.options import Options
+from exporters.support.redact import scrub
 from exporters.support.streams import distinct
 
 _TREND_POINTS = 24
+_MAIN_METRICS = (
+    *("reward", "objective/rlhf_reward", "objective/scores"),  # GRPO and RLOO; PPO and online DPO
+    *("eval_rewards/accuracies", "rewards/accuracies"),  # DPO and its like
+    "eval_loss",
+)
 
 
 @dataclass
@@ -46,26 +55,67 @@ class Inspection:
     notices: tuple[str, ...] = ()
     limits: Mapping[str, list[str]] = field(default_factory=dict)  # by backend, what it could not hold
     finite: bool | None = None
+    particular_limits: Mapping[str, list[str]] = field(default_factory=dict)  # less those of nearly every run
+    main_metric: str | None = None  # the series that matters most for this kind of run
+    measures: Mapping[str, float | None] = field(default_factory=dict)  # by the text that was given
+    at: Mapping[str, Any] | None = None  # the axis and the value up to which they were taken
 
 
 def inspect_runs(
-    runs: Iterable[Run], errors: Iterable[SourceError], required: Collection[str] = ()
+    runs: Sequence[Run], errors: Iterable[SourceError], options: Options, baseline: Run | None
 ) -> list[Inspection]:
     backends = {}
     for name in installed():
         with suppress(TrackerError):  # `backends` says what is wrong with it
             backends[name] = backend_class(name)
-    unreadable = [Inspection(None, error.source, str(error)) for error in errors]
-    return [_inspect(run, backends, required) for run in runs] + unreadable
+    cutoff = options.at
+    if cutoff and cutoff.value is None:
+        reaches = (reach(run, cutoff.axis) for run in filter(None, (*runs, baseline)))
+        cutoff = cutoff._replace(value=min((each for each in reaches if each is not None), default=None))
+    requirements = Requirements(options.require, baseline, cutoff)
+    measures = list(dict.fromkeys(filter(None, (*options.metrics, options.sort))))
+    inspections = [_inspect(run, backends, requirements, measures, cutoff) for run in runs]
+    if options.sort:
+        inspections.sort(key=partial(_rank, text=options.sort.text, is_descending=options.descending))
+    known = dict.fromkeys(key for run in runs for key in run.stats.keys)
+    if inspections and (unknown := [no_such_series(each.name, known) for each in measures if each.name not in known]):
+        inspections[0] = replace(inspections[0], notices=(*inspections[0].notices, *map(scrub, dict.fromkeys(unknown))))
+    return inspections + [Inspection(None, error.source, str(error)) for error in errors]
 
 
-def _inspect(run: Run, backends: Mapping[str, type[Backend]], required: Collection[str]) -> Inspection:
+def _rank(inspection: Inspection, text: str, is_descending: bool) -> tuple[int, float]:
+    """NaN comes after every number, and no value after that."""
+    value = inspection.measures[text]
+    if value is None or value != value:
+        return 2 if value is None else 1, 0
+    return 0, -value if is_descending else value
+
+
+def _main_metric(keys: Collection[str]) -> str | None:
+    """What matters most for this kind of run."""
+    losses = (key for key in keys if key.endswith("_loss") and key != "train_loss")
+    evaluated = (key for key in keys if key.startswith("eval_") and key.endswith("_loss"))
+    return next((key for key in (*_MAIN_METRICS, *evaluated, "loss", *losses) if key in keys), None)
+
+
+def _inspect(
+    run: Run,
+    backends: Mapping[str, type[Backend]],
+    requirements: Requirements,
+    measures: list[Measure],
+    cutoff: Cutoff | None,
+) -> Inspection:
     metrics = _summarize(run)
+    main = _main_metric(metrics)
+    if cutoff and main and not measures:
+        measures = [Measure(main, "last", main)]
+    measured = measure(run, measures, cutoff) if measures else {}
+    limits = {name: _limits(name, backend, run) for name, backend in backends.items()}
     nans = [(each.first_nan_step, key) for key, each in metrics.items() if each.first_nan_step is not None]
     return Inspection(
         run=run.name,
         source=run.source,
-        error=refusal(run, required),
+        error=requirements.refusal(run),
         finished=run.finished,
         finite=run.finite,
         entries=run.stats.entries,
@@ -77,15 +127,20 @@ def _inspect(run: Run, backends: Mapping[str, type[Backend]], required: Collecti
         params=run.params,
         results=run.results,
         notices=run.notices if run.stats.entries else (*run.notices, "nothing was logged yet"),
-        limits={name: _loss_notices(name, backend, run) for name, backend in backends.items()},
+        limits={name: routine + particular for name, (routine, particular) in limits.items()},
+        particular_limits={name: particular for name, (_, particular) in limits.items()},
+        main_metric=main,
+        measures={each.text: found and found.value for each, found in measured.items()},
+        at=cutoff and cutoff._asdict(),
     )
 
 
-def _loss_notices(name: str, backend: type[Backend], run: Run) -> list[str]:
+def _limits(name: str, backend: type[Backend], run: Run) -> tuple[list[str], list[str]]:
+    """Those that nearly every run meets, and the others."""
     try:
-        return [*backend.routine_losses(run), *backend.loss_notices(run)]
+        return list(backend.routine_losses(run)), list(backend.loss_notices(run))
     except Exception as error:  # a broken plugin breaks only itself
-        return [f"its limits are unknown: {explain(error, name)}"]
+        return [], [f"its limits are unknown: {explain(error, name)}"]
 
 
 def _note_extremes(summary: MetricSummary, value: float, step: int) -> None:

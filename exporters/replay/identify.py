@@ -223,6 +223,9 @@ def examine_points(source: ProjectedRun, candidate: TrackerRun) -> Finding:
         record = replace(record, precision=record.precision.least_exact(logged_live), pieced=True)
     wanted, held = SourceHistory(source, record.closing_steps), TrackerHistory(source, candidate.points(source.backend))
     differences = Differences(wanted, held, record)
+    for old, new in run.renamed.items() if claim.shares_its_entries(run, record) else ():
+        if (difference := differences.by_series.get((source.names[new], False))) and difference.conflicts:
+            raise TrackerError(f"run {candidate.stored.name} has other values as {new}, so {old} needs another name")
     theirs = held.points(
         record.precision.least_exact(LOGGED_LIVE) if record.live else record.precision, differences.excused
     )

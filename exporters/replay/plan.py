@@ -14,8 +14,8 @@ from exporters.replay.record.fields import (
     RunRecord,
     TrainingProgress,
     closings_digest,
-    digest,
     end_losses_of,
+    omitted_digest,
     point_checksum,
     sampled,
     samples_of_run,
@@ -107,7 +107,7 @@ def _claimed(match: Match) -> RunRecord:
     claimed = Claim(
         entry_checksums={len(entries): entries[len(entries)]} if entries else {},
         closings=closings_digest(run, run.stats.highest_step),
-        omitted=digest(run.omitted),
+        omitted=omitted_digest(run),
         has_tokens=TOKENS in run.metrics,
     )
     return replace(
@@ -125,7 +125,7 @@ def _plainly_continues(run: Run, held: RunRecord) -> bool:
         return True
     claimed = held.claim
     is_longer = len(run.fingerprint.entry_checksums) >= claimed.entry_count
-    same_series = claimed.omitted == digest(run.omitted) and claimed.has_tokens == (TOKENS in run.metrics)
+    same_series = claimed.omitted == omitted_digest(run) and claimed.has_tokens == (TOKENS in run.metrics)
     keeps_the_ending = claimed.closings in ("", closings_digest(run, held.last_step))
     return is_longer and same_series and keeps_the_ending and claim.shares_its_entries(run, held)
 

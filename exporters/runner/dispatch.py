@@ -9,11 +9,12 @@ from exporters.backends.contract import Target
 from exporters.backends.registry import backend_class, usable_backend
 from exporters.ci.environment import job_origin
 from exporters.errors import SourceError, TrackerError, UsageError
-from exporters.inspection.requirements import refusal
+from exporters.inspection.requirements import Requirements
 from exporters.model import Result, Run
 from exporters.options import Options, Progress
 from exporters.replay.replayer import Request
 from exporters.runner.locks import lock_folder
+from exporters.runner.reading import read_baseline
 from exporters.runner.session import Advance, Report, Session, run_session
 from exporters.support.log import keep_out_of_log, logger
 from exporters.support.redact import scrub, without_secrets
@@ -30,13 +31,13 @@ class Dispatcher:
         keep_out_of_log(options.to, options.options)
         self._progress = options.progress
         self.new_run = options.new_run
-        self.required = options.require
         self.sessions = [_session(each, options, export) for each in dict.fromkeys(options.to)]
         names = {session.request.backend for session in self.sessions}
         if not names:
             raise UsageError("no tracker was named")
         if unclaimed := [key for key in options.options if key.partition(".")[0] not in names]:
             raise UsageError(f"{short_list(unclaimed)} is not BACKEND.KEY for a backend that --to names")
+        self.requirements = Requirements(options.require, read_baseline(options))
 
     def dispatch(self, scan: Scan, allow_new_run: bool = True) -> list[Result]:
         """Results by run, then by tracker. A watch allows --new-run only once."""
@@ -46,7 +47,8 @@ class Dispatcher:
         with ExitStack() as cleanup:
             replays = [_prepare(session, cleanup) for session in sessions]
             found, errors = scan()
-            runs = [run for run in found if not refusal(run, self.required)]
+            judged = [(run, self.requirements.refusal(run)) for run in found]
+            runs = [run for run, reason in judged if not reason]
             tally = _Tally(runs, len(sessions), self._progress)
             for tracker, (session, replay) in enumerate(zip(sessions, replays) if runs else ()):
                 tally.advance(tracker, 0, 0)
@@ -55,12 +57,7 @@ class Dispatcher:
                 except Exception as error:
                     tally.fail_the_rest(tracker, session, session.explain(error))
                 tally.raise_callers_error()
-        refused = [
-            session.failure(run, reason)
-            for run in found
-            if (reason := refusal(run, self.required))
-            for session in sessions
-        ]
+        refused = [session.failure(run, reason) for run, reason in judged if reason for session in sessions]
         unreadable = [
             Result(None, error.source, session.request.backend, "failed", error=str(error))
             for error in errors

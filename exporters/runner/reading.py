@@ -10,6 +10,7 @@ from exporters.reader.attachments import with_attachments
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.dates import with_shared_time_noticed
 from exporters.reader.runs.filters import apply_filters
+from exporters.reader.runs.renaming import two_spellings_notice, with_renamed_series
 from exporters.reader.scanner import Scanner
 from exporters.runner.choosing import Chooser
 from exporters.support.log import keep_out_of_log, logger, warn
@@ -43,7 +44,7 @@ class RunReader:
         choice = self._chooser.choose([self._with_given_params(run) for run in runs])
         chosen = [self._as_asked(run) for run in with_shared_time_noticed(choice.runs)]
         carried = [notice for run in runs for notice in run.carried_notices]
-        self._pass_on([*carried, *choice.notices], chosen)
+        self._pass_on([*carried, *choice.notices, *filter(None, [two_spellings_notice(chosen)])], chosen)
         return chosen, [*errors, *choice.errors]
 
     def _pass_on(self, notices: list[str], runs: list[Run]) -> None:
@@ -66,12 +67,29 @@ class RunReader:
         self._last_findings = set(findings)
 
     def _as_asked(self, run: Run) -> Run:
-        run = apply_filters(run, self._options.include, self._options.exclude)
+        run = apply_filters(
+            with_renamed_series(run, self._options.rename), self._options.include, self._options.exclude
+        )
         run = with_attachments(run, self._options.attach)
         return replace(run, notices=(*run.notices, *self._notices))
 
     def _with_given_params(self, run: Run) -> Run:
         return replace(run, params={**run.params, **self._params}, given_params=tuple(self._params))
+
+
+def read_baseline(options: Options) -> Run | None:
+    """Raises UsageError unless it is one run: without that, nothing can be judged."""
+    if not options.baseline:
+        return None
+    asked = Options(options.baseline, rename=options.rename, salvage=options.salvage, params=options.params)
+    runs, errors = RunReader(asked).scan()
+    if errors:
+        raise UsageError(f"the baseline cannot be read: {errors[0]}")
+    if len(runs) != 1:
+        raise UsageError(
+            f"the baseline must be one run, but it has {len(runs):,}: {short_list(each.name for each in runs)}"
+        )
+    return runs[0]
 
 
 def _described(run: Run) -> str:

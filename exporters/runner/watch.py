@@ -8,7 +8,6 @@ from fnmatch import fnmatch
 from pathlib import PurePath
 
 from exporters.errors import SourceError
-from exporters.inspection.requirements import is_awaited, refusal
 from exporters.model import Result, Run
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
@@ -24,13 +23,13 @@ def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, int
     for scan in itertools.count():
         last_scan = stop.is_set()  # at which no new file, retry or error is left waiting
         runs, errors = reader.scan(quick=not last_scan and scan % _SCANS_BETWEEN_THOROUGH_ONES > 0)
-        runs = [run for run in runs if last_scan or not is_awaited(run, dispatcher.required)]
+        runs = [run for run in runs if last_scan or not dispatcher.requirements.is_awaited(run)]
         due, lasting = schedule.due(runs, last_scan), source_errors.lasting(errors, last_scan)
         if due or lasting:
             results = _send(dispatcher, list(due.values()), lasting, new_run)
             failed_sources = {result.source for result in results if result.status == "failed"}
             # A refusal stands until the run changes, so it is no failure to try again.
-            admitted = {state: run for state, run in due.items() if not refusal(run, dispatcher.required)}
+            admitted = {state: run for state, run in due.items() if not dispatcher.requirements.refusal(run)}
             failed = {state for state, run in admitted.items() if run.source in failed_sources}
             schedule.note(sent=due.keys() - failed, failed=failed)
             if new_run and failed:

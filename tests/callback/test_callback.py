@@ -100,6 +100,15 @@ def test_training_goes_on_during_an_export_and_the_newest_waiting_one_wins(gate,
     assert tensorboard.only_run().series["train/loss"] == losses(entries)
 
 
+def test_it_renames_series(gate, tensorboard):
+    gate.open.set()
+    job = Job(exporters.ReplayCallback(**tensorboard.destination, rename={"loss": "objective"}))
+    job.log(*history(3))
+    job.tell("on_train_end")
+    held = tensorboard.only_run().series
+    assert held["train/objective"] == losses(history(3)) and "train/loss" not in held
+
+
 def test_a_resumed_job_has_true_times_and_no_secret_and_is_the_run_of_its_files(gate, tensorboard, monkeypatch):
     gate.open.set()
     seconds = [0, 1, 2, 50, 1003, 1004, 1100]  # the beginning, and each log call

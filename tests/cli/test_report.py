@@ -68,7 +68,8 @@ def test_the_example_in_a_fresh_clone():
     assert sum(line.startswith("notice: ") for line in on_screen("export", "tiny-gpt2")) <= 1
     described = on_screen("inspect", "tiny-gpt2")
     assert ["loss", "2.261", "2.261", "60", "3.803", "5"] in [line.split()[:6] for line in described]
-    assert any("float32" in line for line in described)
+    assert not any("float32" in line for line in described)
+    assert "float32" in str(exporters.inspect("tiny-gpt2")[0].limits["tensorboard"])
 
 
 def test_inspect_says_when_it_blew_up():

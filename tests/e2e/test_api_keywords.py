@@ -42,16 +42,17 @@ def test_every_keyword_is_spelled_out_documented_and_has_one_default(function):
 
 def test_the_functions_share_their_keywords():
     read, inspected, export, verify, watch = map(keywords, FUNCTIONS)
-    assert inspected.keys() - read.keys() == {"require"}
-    assert read.keys() < inspected.keys() < verify.keys() < export.keys()
+    ranking = {"metrics", "sort", "descending", "at"}
+    assert inspected.keys() - read.keys() == {"require", "baseline", *ranking}
+    assert read.keys() < inspected.keys() - ranking < verify.keys() < export.keys()
     assert watch.keys() - export.keys() == {"stop", "interval"}
     assert all(watch[name] == each for some in (read, verify, export) for name, each in some.items())
-    assert {each.name for each in dataclasses.fields(Options)} == {"sources", "to", *watch}
+    assert {each.name for each in dataclasses.fields(Options)} == {"sources", "to", *watch, *ranking}
 
 
 @pytest.mark.parametrize("name", ["export", "verify", "inspect"])
 def test_each_flag_is_a_keyword(name):
-    flags = {each.name for each in main.commands[name].params} - {"as_json", "quiet", "debug", "watch"}
+    flags = {each.name for each in main.commands[name].params} - {"as_json", "as_csv", "quiet", "debug", "watch"}
     assert flags <= inspect.signature(getattr(exporters, name)).parameters.keys()
 
 

@@ -58,14 +58,16 @@ def as_pattern(shown):
     return re.sub("[0-9a-f]{32}", "[0-9a-f]{32}", ".*".join(map(re.escape, re.split(r"\.\.\.\n?", shown))))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/backfill.md", "docs/viewing.md", "docs/ci.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/backfill.md", "docs/viewing.md", "docs/comparing.md", "docs/ci.md"]
+)
 def test_a_guides_commands_print_what_it_shows(page):
     shutil.copytree(ROOT / "examples", "examples")
     Path(".venv/bin").mkdir(parents=True)
     Path(".venv/bin/activate").touch()
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     steps = transcript(ROOT / page)
-    script = "".join(f"{command} 2>&1; echo '{END_OF_OUTPUT}'\n" for command, _ in steps)
+    script = "".join(f"{{ {command}; }} 2>&1; echo '{END_OF_OUTPUT}'\n" for command, _ in steps)
     outputs = subprocess.check_output(["sh", "-c", script], text=True, env=environment).split(f"{END_OF_OUTPUT}\n")
     assert steps
     for (command, shown), printed in zip(steps, outputs[:-1], strict=True):

@@ -42,7 +42,7 @@ def test_the_command_says_how_a_run_ended_with_or_without_the_flag():
     assert done.returncode == 0 and "created (not finished, not finite)" in done.stdout
     done = command("inspect", path, "--require", "finished")
     assert done.returncode == 1 and "not finished, not finite" in done.stdout and "step 20 of 30" in done.stderr
-    with pytest.raises(exporters.UsageError, match="finished or finite"):
+    with pytest.raises(exporters.UsageError, match="finished, finite, or"):
         exporters.export(path, require="done")
 
 

@@ -11,7 +11,7 @@ from exporters.matching.arguments import differing_traits
 from exporters.matching.values import agree
 from exporters.model import TOKENS, Run, Value
 from exporters.precision import FLOAT32, Precision
-from exporters.replay.record.fields import RunRecord, closings_digest, digest
+from exporters.replay.record.fields import RunRecord, closings_digest, omitted_digest
 from exporters.support.checksums import Checksums
 
 _EIGHT_DIGITS = Precision(relative=FLOAT32)  # of the values in a record
@@ -124,8 +124,8 @@ def reason_to_read(run: Run, record: RunRecord, stored: StoredRun) -> str | None
         return "its own logger may have added to it"
     if not shares_its_entries(run, record):
         return "the source is shorter than the one exported, or is another kind of file"
-    if claim.omitted not in ("", digest(run.omitted)):
-        return "it was exported with another filter"
+    if claim.omitted != omitted_digest(run) and (claim.omitted or run.renamed):
+        return "it was exported with another filter, or under other names"
     if TOKENS in run.metrics and not claim.has_tokens:
         return "it was exported before any tokens were counted"
     if closings_digest(run, record.last_step) not in ("", claim.closings):

@@ -134,6 +134,11 @@ def was_named_as(record: RunRecord, run: Run) -> bool:
     return record.name in map(name_digest, (run.name, run.wanted_name, f"{run.wanted_name}-{run.name_checksum}"))
 
 
+def omitted_digest(run: Run) -> str:
+    """Of the series that are kept out, and of the names that they are sent under instead."""
+    return digest([*run.omitted, *(f"{old}={new}" for old, new in run.renamed.items())])
+
+
 def closings_digest(run: Run, through_step: int) -> str:
     closings = zip(run.fingerprint.closing_checksums, run.stats.closing_steps)
     return digest(checksum for checksum, step in closings if step <= through_step)
