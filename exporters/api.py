@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING
 from exporters.errors import UsageError
 from exporters.inspection.summaries import Inspection, inspect_runs
 from exporters.model import Result, Run
-from exporters.options import ExportKeywords, InspectKeywords, Options, ReadKeywords, Sources, VerifyKeywords, takes
+from exporters.options import (
+    ExportKeywords,
+    InspectKeywords,
+    Options,
+    ReadKeywords,
+    RemoveKeywords,
+    Sources,
+    VerifyKeywords,
+    takes,
+)
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader, read_baseline
 from exporters.runner.watch import follow
@@ -33,8 +42,10 @@ def export(
         to: "NAME" or "NAME=WHERE", such as "mlflow=http://localhost:5000", or several.
         name: The run's name, or with several runs their prefix.
         name_format: Each run's name, made of {name}, {folder}, {parent}, {date}, {step} and any hyper-parameter.
+            "{field|text}" gives the text for a run that lacks the field.
         select: Only the runs whose default name matches this glob or these globs.
         skip: Not the runs whose default name matches this glob or these globs.
+        ignore: Below a folder that is searched, the paths that match this glob or these globs are not read.
         since: Only the runs that ended at this time or later, as a datetime or in ISO 8601.
         skip_unfinished: Only the runs whose training finished.
         include: Only the metrics that match this glob or these globs, and the axes.
@@ -52,11 +63,14 @@ def export(
         experiment: Another word for `project`.
         group: The W&B group of each run, and elsewhere its tag "group".
         tags: Tags for each run.
+        group_format: Each run's group, made of the fields of `name_format`.
+        tag_formats: Tags whose values are made of those fields.
         x_axis: What the charts open on: "step", "epoch" or "tokens".
         jobs: Runs at a time. Default: what suits the tracker.
         timeout: Give up on a tracker that makes no progress for this many seconds.
         options: Options of single backends, as {"BACKEND.KEY": "VALUE"}.
         new_run: Export afresh even if the tracker has, or once had, this run.
+        replace: Write a new copy with these keywords, read it back, and then remove our earlier copies.
         repair: Add to a run that was logged live what it lacks, and file its abandoned attempts under it.
         attach: Store the files of the run's output folder that match this glob or these globs.
         dry_run: Say what would happen, and write nothing.
@@ -111,6 +125,8 @@ def watch(
     asked = Options.checked({"sources": sources, "to": to, "stop": stop, "interval": interval, **keywords})
     if "-" in asked.sources:
         raise UsageError("standard input cannot be watched")
+    if asked.replace:
+        raise UsageError("a watch would replace a run at every checkpoint; replace it once, and then watch")
     if not all(isinstance(source, str) for source in asked.sources):
         raise UsageError("an object cannot be watched; give its Trainer a ReplayCallback")
     batches = follow(RunReader(asked), Dispatcher(asked, export=True), asked.stop or threading.Event(), asked.interval)
@@ -119,6 +135,19 @@ def watch(
     from exporters.ci.github import tell_job_at_the_end
 
     return tell_job_at_the_end(batches, asked.dry_run)
+
+
+@takes(RemoveKeywords)
+def remove(
+    sources: Sources, to: str | Iterable[str] | None = "tensorboard", **keywords: Unpack[RemoveKeywords]
+) -> list[Result]:
+    """Takes back what `export` created for these sources, with its copies and companions. It does not ask first.
+
+    The arguments, results and errors are those of `export`. A run's status is "removed", or "skipped" with the reason
+    among its notices. It is "failed", and kept, if it holds anything that the source could not give again.
+    """
+    asked = Options.checked({"sources": sources, "to": to, **keywords})
+    return Dispatcher(asked, export=True, remove=True).dispatch(partial(RunReader(asked).scan, asked.progress))
 
 
 @takes(ReadKeywords)

@@ -15,7 +15,7 @@ from exporters.support.wording import numbered
 Value = float | int | str
 Axis = Literal["step", "epoch", "tokens"]
 Dating = Literal["estimated", "given", "true"]  # given: estimated, then moved to the user's time
-Status = Literal["created", "appended", "unchanged", "skipped", "verified", "differs", "failed"]
+Status = Literal["created", "appended", "unchanged", "skipped", "verified", "differs", "failed", "replaced", "removed"]
 
 EPOCH = "epoch"
 TOKENS = "tokens_seen"
@@ -122,6 +122,9 @@ class Run:
     unfiltered: Iterable[Entry] | None = field(default=None, repr=False)  # `entries` with those series, if any
     dating: Dating = field(default="estimated", repr=False)
     series_prefix: str = field(default="", repr=False)  # for every series' name, if the tracker's run is a new one
+    is_name_given: bool = field(default=False, repr=False)  # by --name or --name-format
+    tags: Mapping[str, str] = field(default_factory=dict, repr=False)  # those that --tag-format gave it
+    group: str | None = field(default=None, repr=False)  # the same for --group-format
     default_name: str = field(default="", repr=False)  # without --name, --name-format or a suffix
     name_suffix: str = field(default="", repr=False)  # the end of `name` that tells it from other sources
     name_checksum: str = field(default="", repr=False)  # the suffix of last resort

@@ -57,6 +57,7 @@ class _ContentKeywords(TypedDict, total=False):
 class ReadKeywords(_ContentKeywords, total=False):
     select: Texts
     skip: Texts
+    ignore: Texts
     since: Time
     skip_unfinished: bool
     salvage: bool
@@ -75,6 +76,8 @@ class _TrackerKeywords(TypedDict, total=False):
     experiment: str | None
     group: str | None
     tags: Mapping[str, str] | None
+    group_format: str | None
+    tag_formats: Mapping[str, str] | None
     x_axis: Axis | None
     timeout: float
     options: Mapping[str, str] | None
@@ -101,6 +104,11 @@ class VerifyKeywords(ReadKeywords, _RequirementKeywords, _TrackerKeywords, total
 
 class ExportKeywords(VerifyKeywords, _WritingKeywords, total=False):
     new_run: bool
+    replace: bool
+
+
+class RemoveKeywords(VerifyKeywords, total=False):
+    dry_run: bool
 
 
 class CallbackKeywords(_ContentKeywords, _TrackerKeywords, _WritingKeywords, total=False):
@@ -319,6 +327,7 @@ class Options:
     name_format: Annotated[str | None, _text] = None
     select: Annotated[tuple[str, ...], _texts] = ()
     skip: Annotated[tuple[str, ...], _texts] = ()
+    ignore: Annotated[tuple[str, ...], _texts] = ()
     since: Annotated[int | None, _time] = None
     skip_unfinished: Annotated[bool, _flag] = False
     include: Annotated[tuple[str, ...], _texts] = ()
@@ -342,12 +351,15 @@ class Options:
     experiment: Annotated[str | None, _text] = None
     group: Annotated[str | None, _label] = None
     tags: Annotated[Mapping[str, str], _tags] = field(default_factory=dict, repr=False)
+    group_format: Annotated[str | None, _text] = None
+    tag_formats: Annotated[Mapping[str, str], _tags] = field(default_factory=dict, repr=False)
     x_axis: Annotated[Axis | None, _axis] = None
     jobs: Annotated[int | None, _count] = None
     timeout: Annotated[float, _timeout] = 60.0
     options: Annotated[Mapping[str, str], _text_mapping] = field(default_factory=dict, repr=False)
 
     new_run: Annotated[bool, _flag] = False
+    replace: Annotated[bool, _flag] = False
     attach: Annotated[tuple[str, ...], _inner_patterns] = ()
     repair: Annotated[bool, _flag] = False
     dry_run: Annotated[bool, _flag] = False
@@ -372,6 +384,11 @@ class Options:
             raise UsageError("descending needs a measure to sort by")
         if self.project and self.experiment and self.project != self.experiment:
             raise UsageError("experiment is another word for project, so give only one of them")
+        if self.new_run and self.replace:
+            raise UsageError("new_run keeps the earlier copies and replace removes them, so give only one of them")
+        formatted = {*self.tag_formats, *(["group"] if self.group_format else [])}
+        if twice := formatted & {*self.tags, *(["group"] if self.group else [])}:
+            raise UsageError(f"{short_list(sorted(twice))} has both a text and a format, so give only one of them")
         if self.group and self.tags.get("group", self.group) != self.group:
             raise UsageError("the group and the tag group differ, so give only one of them")
 

@@ -1,6 +1,13 @@
 """What a backend is written against. The built-in ones use nothing else. docs/writing-a-backend.md is the guide."""
 
-from exporters.backends.abilities import WithFiles, WithListing, WithLiveRuns, WithLookAhead, WithQuickVerify
+from exporters.backends.abilities import (
+    WithFiles,
+    WithListing,
+    WithLiveRuns,
+    WithLookAhead,
+    WithQuickVerify,
+    WithRemoval,
+)
 from exporters.backends.capabilities import Capabilities, Oddities
 from exporters.backends.common import backoff, link_to_job, new_description, sectioned
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
@@ -37,6 +44,7 @@ __all__ = [
     "WithLiveRuns",
     "WithLookAhead",
     "WithQuickVerify",
+    "WithRemoval",
     "backoff",
     "cause",
     "link_to_job",

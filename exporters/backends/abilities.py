@@ -73,4 +73,31 @@ class WithQuickVerify(ABC):
         """True only if, read back, the run has these points and no others in their series."""
 
 
-ABILITIES: tuple[type, ...] = (WithFiles, WithListing, WithLiveRuns, WithLookAhead, WithQuickVerify)
+class WithRemoval(ABC):
+    """Deletes our runs, for `remove` and `--replace`. The replay has first made sure that nothing is lost."""
+
+    @abstractmethod
+    def other_content(self, run: StoredRun) -> Iterable[str]:
+        """The name of all that the run has besides its details and what `read` gives, such as each stored file."""
+
+    @abstractmethod
+    def remove(self, run: StoredRun) -> None:
+        """Deletes the run as the tracker itself would, and brings any runs that were filed under it back into view.
+
+        If this is interrupted, `find` returns either the run with its record, or nothing that is not `deleted`.
+        """
+
+    def removal_refusal(self) -> str | None:
+        """Why this destination cannot remove runs, if it cannot."""
+        return None
+
+    def restore_advice(self) -> str | None:
+        """How a user gets a removed run back, if the tracker keeps it."""
+        return None
+
+    def rename(self, run: StoredRun, name: str) -> None:
+        """Gives a new copy the name that the removed one had. Needed only where two runs cannot have one name."""
+        return
+
+
+ABILITIES: tuple[type, ...] = (WithFiles, WithListing, WithLiveRuns, WithLookAhead, WithQuickVerify, WithRemoval)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from exporters.backends.abilities import WithFiles, WithListing, WithLiveRuns
+from exporters.backends.abilities import WithFiles, WithListing, WithLiveRuns, WithRemoval
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
 from exporters.errors import TrackerError
@@ -27,7 +27,7 @@ class MemoryRun:
     files: dict[str, bytes] = field(default_factory=dict)
 
 
-class InMemoryBackend(WithFiles, WithListing, WithLiveRuns, Backend):
+class InMemoryBackend(WithFiles, WithListing, WithLiveRuns, WithRemoval, Backend):
     """This process's memory, for tests: nothing is kept when it ends.
 
     After `export(source, to="memory=WHERE")`, `InMemoryBackend(Target("WHERE")).runs` has the runs by id. With the
@@ -95,6 +95,14 @@ class InMemoryBackend(WithFiles, WithListing, WithLiveRuns, Backend):
 
     def write_file(self, run: StoredRun, name: str, path: Path) -> None:
         self.runs[run.id].files[name] = path.read_bytes()
+
+    def other_content(self, run: StoredRun) -> list[str]:
+        return list(self.runs[run.id].files)
+
+    def remove(self, run: StoredRun) -> None:
+        for other in list(self.runs.values()):
+            other.leg_of = None if other.leg_of == run.id else other.leg_of
+        del self.runs[run.id]
 
     def _stored(self, run_id: str) -> StoredRun:
         """A copy, as a tracker would give: changing it changes nothing that is held."""

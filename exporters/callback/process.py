@@ -68,7 +68,7 @@ def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
     source = state_among(snapshot.files, folder.label, folder.name)
     # The filters come after the dates, which count every entry. Attachments and a name's fields need the real folder.
     reader = RunReader(
-        replace(options, sources=(source,), include=(), exclude=(), rename=(), attach=(), name_format=None)
+        Options(sources=(source,), name=options.name, params=options.params, tags=options.tags, group=options.group)
     )
 
     def as_asked(run: Run) -> Run:

@@ -10,7 +10,7 @@ from exporters.model import Result
 from exporters.runner.watch import LatestResults
 from exporters.support.wording import cause, count, printable, without_workflow_commands
 
-_WORST_FIRST = ("failed", "differs", "created", "appended", "verified", "unchanged", "skipped")
+_WORST_FIRST = ("failed", "differs", "replaced", "created", "appended", "verified", "unchanged", "skipped")
 # GitHub drops a summary of over 1 MiB.
 _MOST_ROWS = 100
 _LONGEST_CELL = 600

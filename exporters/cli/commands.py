@@ -57,10 +57,12 @@ _reading = _together(
     click.option(
         "--name-format",
         metavar="FORMAT",
-        help="Name each run by {name}, {folder}, {parent}, {date}, {step} and any hyper-parameter.",
+        help="Name each run by {name}, {folder}, {parent}, {date}, {step} and any hyper-parameter. "
+        "{field|text} gives the text if a run lacks the field.",
     ),
     click.option("--select", metavar="GLOB", multiple=True, help="Only the runs with this default name. Repeatable."),
     click.option("--skip", metavar="GLOB", multiple=True, help="Not the runs with this default name. Repeatable."),
+    click.option("--ignore", metavar="GLOB", multiple=True, help="Do not read these paths in a folder. Repeatable."),
     click.option("--since", metavar="TIME", help="Only the runs that ended then or later, in ISO 8601."),
     click.option("--skip-unfinished", is_flag=True, help="Only the runs whose training finished."),
     click.option("--include", metavar="GLOB", multiple=True, help="Only these metrics, and the axes. Repeatable."),
@@ -99,7 +101,9 @@ _replaying = _together(
     click.option("--experiment", metavar="NAME", help="Another word for --project."),
     _reading,
     click.option("--group", metavar="NAME", help="The W&B group of each run, and elsewhere its tag group."),
+    click.option("--group-format", metavar="FORMAT", help="The same, made of the fields of --name-format."),
     _repeatable_pair("--tag", "tags", help="A tag for each run."),
+    _repeatable_pair("--tag-format", "tag_formats", metavar="KEY=FORMAT", help="The same, made of those fields."),
     click.option("--x-axis", type=click.Choice(["step", "epoch", "tokens"]), help="What the charts open on."),
     click.option("--start-time", metavar="TIME", help="When training began, in ISO 8601."),
     click.option("--end-time", metavar="TIME", help="When training ended, in ISO 8601. Default: the file's time."),
@@ -127,7 +131,7 @@ def _exit_codes(advice: str = "") -> Iterator[None]:
     except KeyboardInterrupt:
         say(f"Interrupted. {advice}".strip(), err=True)
         sys.exit(130)
-    except click.ClickException:
+    except (click.ClickException, click.Abort):
         raise
     except Exception as error:
         from exporters.errors import explain
@@ -187,6 +191,7 @@ def main() -> None:
 @main.command()
 @_replaying
 @click.option("--new-run", is_flag=True, help="Export afresh even if the tracker has, or once had, this run.")
+@click.option("--replace", is_flag=True, help="Write a new copy with these options, check it, and remove the old one.")
 @click.option("--repair", is_flag=True, help="Add what a live run lacks, and mark its abandoned attempts.")
 @click.option("--attach", metavar="GLOB", multiple=True, help="Store these files of the output folder. Repeatable.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
@@ -200,6 +205,8 @@ def export(sources: tuple[str, ...], as_json: bool, quiet: bool, watch: bool, **
     report = Report(as_json, quiet, options["dry_run"], options["repair"])
     copies = " With --new-run, the runs that were done get another copy." if options["new_run"] else ""
     with _exit_codes(f"Run the same command again to finish.{copies}"):
+        if options["replace"] and not (options["dry_run"] or watch):
+            report.warn_of_replacement()
         if watch:
             report.follow(partial(exporters.watch, sources, **options))
         with report.progress() as progress:
@@ -217,6 +224,33 @@ def verify(sources: tuple[str, ...], as_json: bool, quiet: bool, **options: Any)
     with _exit_codes():
         with report.progress() as progress:
             results = exporters.verify(sources, progress=progress, **options)
+        report.close(results)
+
+
+_ONLY_FOR_EXPORT = ("--new-run", "--replace", "--repair", "--verify", "--ci", "--watch")
+
+
+@main.command()
+@_replaying
+@click.option("--dry-run", is_flag=True, help="Say what would be removed, and remove nothing.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option("--attach", multiple=True, hidden=True, expose_value=False)
+@_together(*(click.option(flag, is_flag=True, hidden=True, expose_value=False) for flag in _ONLY_FOR_EXPORT))
+def remove(sources: tuple[str, ...], as_json: bool, quiet: bool, yes: bool, dry_run: bool, **options: Any) -> None:
+    """Take back what an export created. Give the export's own command line, with remove for export.
+
+    A run that was logged live is never removed, nor is one that holds anything that the source lacks.
+    """
+    from exporters.cli.report import Report
+
+    report = Report(as_json, quiet, dry_run)
+    with _exit_codes("Run the same command again to finish."):
+        if not (yes or dry_run):
+            if not sys.stdin.isatty():
+                raise click.UsageError("there is no terminal to ask on; give --yes, or --dry-run to see the runs")
+            report.confirm_removal(exporters.remove(sources, dry_run=True, **options))
+        with report.progress() as progress:
+            results = exporters.remove(sources, progress=progress, dry_run=dry_run, **options)
         report.close(results)
 
 

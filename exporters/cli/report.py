@@ -1,4 +1,4 @@
-"""Shows the progress and the results of export and verify."""
+"""Shows the progress and the results of export, verify and remove."""
 
 import logging
 import signal
@@ -10,10 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
+import click
+
 from exporters.cli.grouping import MANY, error_lines, notice_lines
 from exporters.cli.layout import Column, width_of
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
 from exporters.model import Result
+from exporters.replay.removal import REPLACEMENT_LOSES
 from exporters.runner.watch import LatestResults
 from exporters.support.log import logger
 from exporters.support.wording import count
@@ -53,7 +56,19 @@ class Report:
             yield show
 
     def close(self, results: Sequence[Result]) -> NoReturn:
-        self._finish(results, set(), is_watch=False)
+        said = {(each.run, REPLACEMENT_LOSES) for each in results if not self.dry_run}  # before it began
+        self._finish(results, {*said}, is_watch=False)
+
+    def warn_of_replacement(self) -> None:
+        if not self.quiet:
+            say_wrapped(f"notice: {REPLACEMENT_LOSES}", err=True)
+
+    def confirm_removal(self, planned: Sequence[Result]) -> None:
+        """Returns if the user agrees, or if there is nothing to remove."""
+        if doomed := [result for result in planned if result.status == "removed"]:
+            replace(self, dry_run=True)._list(doomed, in_passing=True)
+            _say_notices(doomed, set())
+            click.confirm(f"Remove {count(len(doomed), 'run')}?", abort=True, err=True)
 
     def follow(self, watch: Callable[..., Iterable[list[Result]]]) -> NoReturn:
         """Ctrl-C, or a scheduler's SIGTERM, is how a watch is meant to end. A second one interrupts it."""
@@ -123,6 +138,8 @@ class Report:
 
     def _status(self, result: Result) -> str:
         """A dry run of a repair is a plan, and has a plan's words."""
+        if self.dry_run and result.status in ("removed", "replaced"):
+            return f"to be {result.status}"
         if not (self.dry_run and self.repair):
             return result.status
         if result.status == "appended":

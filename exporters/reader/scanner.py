@@ -98,7 +98,9 @@ class Scanner:
         anchor: Anchor,
         salvage: bool,
         params: Mapping[str, object] | None = None,
+        ignore: Sequence[str] = (),
     ) -> None:
+        self._ignore = ignore
         self._params = params or {}
         self._sources = sources
         self._name = name
@@ -137,7 +139,9 @@ class Scanner:
 
     def _discover(self) -> Iterator[Found]:
         def found_in(source: str | Location) -> Sequence[Found]:
-            return discover(source, self._connections) if isinstance(source, str) else [SourceFile(source, None)]
+            if not isinstance(source, str):
+                return [SourceFile(source, None)]
+            return discover(source, self._connections, self._ignore)
 
         for found in side_by_side(found_in, self._sources, lambda source: isinstance(source, str) and "://" in source):
             yield from found

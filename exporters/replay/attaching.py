@@ -54,6 +54,11 @@ def attach(run: Run, outcome: Outcome, backend: Backend, notices: list[str], *, 
     return outcome._replace(status="appended") if files.sent and outcome.status == "unchanged" else outcome
 
 
+def attached_files(stored: StoredRun, backend: Backend) -> list[str]:
+    """Those that we stored with a run that has our list of them."""
+    return list(_parse(backend.read_file(stored, MANIFEST))) if isinstance(backend, WithFiles) else []
+
+
 class _RunFiles:
     def __init__(self, run: Run, stored: StoredRun, backend: WithFiles, scratch: Path, dry_run: bool) -> None:
         self._attachments, self._stored, self._backend = run.attachments, stored, backend

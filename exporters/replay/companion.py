@@ -3,9 +3,14 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 
+from exporters.backends.contract import Backend, Details
 from exporters.model import AXIS_KEYS, EPOCH, Entry, Run
 from exporters.precision import EXACT
+from exporters.replay.candidates import Families, TrackerRun
+from exporters.replay.decide import Job
+from exporters.replay.record.fields import RunRecord, name_digest
 from exporters.support.streams import Stream, history_stats
 
 _STEPS_PER_UNIT = {"epoch": 1000, "tokens": 1}
@@ -18,7 +23,23 @@ def companion_name(run_name: str, axis: str) -> str:
     return f"{run_name}-by-{axis}"
 
 
-def companion(run: Run, axis: str, name: str, copy: int, own_charts: bool) -> Run:
+def companion_job(run: Run, axis: str, target: TrackerRun, backend: Backend, families: Families) -> Job:
+    """For the companion of `target`, which holds `run`."""
+    by_axis = _companion(run, axis, target.stored.name, target.record.copy, backend.capabilities.shares_charts_by_name)
+
+    @cache
+    def names() -> set[str]:
+        relatives = families.already_seen(run.fingerprint.family)
+        return {name_digest(companion_name(each.stored.name, axis)) for each in relatives}
+
+    def is_anothers(record: RunRecord) -> bool:
+        """Another branch's companion may lag behind its run, and so look like this one's beginning."""
+        return record.name != name_digest(by_axis.name) and record.name in names()
+
+    return Job(by_axis, Details(), [], "step", rules_out=is_anothers, is_companion=True)
+
+
+def _companion(run: Run, axis: str, name: str, copy: int, own_charts: bool) -> Run:
     """The run with `axis` for its steps. Entries whose place a log has rounded are left out until a state has them."""
     trusts_logs = not run.precision.has_few_digits and (axis != "epoch" or not _has_rounded_epochs(run))
 

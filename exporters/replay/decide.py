@@ -19,7 +19,7 @@ from exporters.replay.record import claim
 from exporters.replay.record.fields import ID_PREFIX_DIGITS, RunRecord, name_digest
 from exporters.support import wording
 
-DELETED = "this run was deleted from the tracker; --new-run exports it again"
+DELETED = "this run was deleted from the tracker; restore it there, or give --new-run to export it again"
 
 
 class Outcome(NamedTuple):
@@ -40,6 +40,7 @@ class Job:
     x_axis: str | None
     new_run: bool = False
     lowest_copy: int = 0
+    replaces: Collection[str] = ()  # the names of the copies that a new one is to take the place of
     rules_out: Callable[[RunRecord], bool] | None = None  # a run of ours, however well its history fits
     live: LiveSearch | None = None
     repair: bool = False
@@ -66,6 +67,8 @@ class Decision(NamedTuple):
 def decide(job: Job, identity: Identity, family: Family, backend: Backend) -> Decision | Outcome:
     run, match = job.run, identity.match
     job.notices.extend(identity.notices)
+    if job.replaces:
+        return _create(job, max(_next_copy(run, family), job.lowest_copy), family, backend)
     if (
         job.live
         and not job.new_run
@@ -79,12 +82,16 @@ def decide(job: Job, identity: Identity, family: Family, backend: Backend) -> De
         return _create(job, job.lowest_copy, family, backend)
     stored, record = match.target.stored, match.record
     if job.new_run and (stored.deleted or record.complete or match.is_doubtful or _doubles_left(match)):
-        copies = [each.record.copy for each in family.candidates(run) if not claim.checksums_differ(run, each.record)]
-        return _create(job, max(1 + max([record.copy, *copies]), job.lowest_copy), family, backend)
+        return _create(job, max(_next_copy(run, family), record.copy + 1, job.lowest_copy), family, backend)
     if stored.deleted:
         job.notices.append(DELETED)
         return Outcome("skipped", match.target)
     return _append(job, match, backend)
+
+
+def _next_copy(run: Run, family: Family) -> int:
+    records = (each.record for each in family.candidates(run))
+    return max((record.copy + 1 for record in records if not claim.checksums_differ(run, record)), default=0)
 
 
 def leaves_room_for_live(ours: Match | None) -> bool:
@@ -180,7 +187,8 @@ def _adopt(job: Job, found: LiveMatch, family: Family) -> Decision:
 
 def _create(job: Job, copy: int, family: Family, backend: Backend) -> Decision:
     run, run_id = job.run, _new_id(job.run, copy, family)
-    free = (name for name in _readable_names(run, copy) if not (family.has_name(name) or backend.has_name(name)))
+    names = readable_names(run, 0 if job.replaces else copy)
+    free = (name for name in names if name in job.replaces or not (family.has_name(name) or backend.has_name(name)))
     stored, record = StoredRun("", next(free, f"{run.name}-{run_id[:6]}"), {}), _first_record(run, run_id, copy)
     source = ProjectedRun(run, backend, {}, record.series_prefix)
     match = Match(TrackerRun(run.fingerprint.family, stored, record), record, source)
@@ -196,7 +204,7 @@ def _new_id(run: Run, copy: int, family: Family) -> str:
     return next(each.hexdigest()[:20] for each in ids if not family.has_id(each.hexdigest()))
 
 
-def _readable_names(run: Run, copy: int) -> Iterator[str]:
+def readable_names(run: Run, copy: int) -> Iterator[str]:
     yield run.name
     last_step = f"-step-{run.results['final_step']}"
     if copy:

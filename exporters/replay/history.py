@@ -109,7 +109,7 @@ class TrackerHistory:
         own = {source.names[key] for key in source.run.stats.keys}
         loss, runtime = map(source.name_of, ("train_loss", "train_runtime"))
         renamed = earlier_names(source)
-        held = _collect(with_texts_restored(source, points), {*own, loss, runtime, *renamed.values()})
+        held = collect(with_texts_restored(source, points), {*own, loss, runtime, *renamed.values()})
         self.under_earlier_names = {name: held[old, False] for name, old in renamed.items() if (old, False) in held}
         self.series = {key: series for key, series in held.items() if key[0] in own}
 
@@ -151,10 +151,10 @@ class TrackerHistory:
         return _points(latest, (), precision) if latest else None
 
 
-def _collect(points: Iterable[Point], names: set[str]) -> dict[SeriesKey, Series]:
+def collect(points: Iterable[Point], names: Collection[str] | None = None) -> dict[SeriesKey, Series]:
     collected: dict[SeriesKey, Series] = {}
     for name, step, value in points:
-        if name in names:
+        if names is None or name in names:
             key = name, isinstance(value, str)
             if key not in collected:
                 collected[key] = Series(key[1])

@@ -121,9 +121,10 @@ def identify(
     return replace(own, notices=(*notices[:1], *(missed if unread else ())))
 
 
-def every_copy(run: Run, backend: Backend, families: Families, listing: RecordListing) -> list[Match]:
+def every_copy(run: Run, backend: Backend, families: Families, listing: RecordListing | None = None) -> list[Match]:
     """Each of our runs that the source could be appended to, deleted ones too, the newest living copy first."""
-    others = [each for family in listing.other_families(run)[0] for each in families[family] if not each.unreadable]
+    other_families = listing.other_families(run)[0] if listing else []
+    others = [each for family in other_families for each in families[family] if not each.unreadable]
     candidates = sorted([*families[run.fingerprint.family].candidates(run), *others], key=_precedence, reverse=True)
     return [finding.match for each in candidates if (finding := _examine(run, each, backend)).match]
 

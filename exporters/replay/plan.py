@@ -25,9 +25,7 @@ from exporters.replay.timing import dated, ends_on_its_own_clock, extended_clock
 from exporters.support.streams import Stream
 from exporters.support.wording import short_list
 
-KEEPS_ITS_TIMES = (
-    "--start-time and --end-time do not move the points that the tracker has already; --new-run makes a copy with them"
-)
+KEEPS_ITS_TIMES = "--start-time and --end-time do not move the points that the tracker has already; --replace does"
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) 
         # Of two sources that go equally far, one keeps its results, or each export would rewrite the other's.
         wins_a_tie = creates or appends or claim.is_the_claim(run, held)
         is_newest = progress >= held.progress if wins_a_tie else progress > held.progress
-        details = _merge_details(stored.details, wanted, is_newest, notices)
+        details = _merge_details(run, stored.details, wanted, is_newest, notices)
     if not creates:
         details = _without_needless_results(details, match, appends)
     record = replace(
@@ -133,8 +131,8 @@ def _plainly_continues(run: Run, held: RunRecord) -> bool:
 def _notices(match: Match) -> list[str]:
     source, held = match.source, match.record
     run, differences, notices = source.run, match.differences, []
-    if not was_named_as(held, run):
-        notices.append(f"a run keeps the name that it was created with, so it is not renamed to {run.name}")
+    if run.is_name_given and not was_named_as(held, run):
+        notices.append(f"a run keeps its first name, so it is not renamed to {run.name}; --replace does that")
     if renamed := [f"{key} as {name}" for key, name in source.newly_renamed.items()]:
         notices.append(f"so that no metric overwrites another, stored {short_list(renamed)}")
     has_other_precision = held.precision != run.precision and not held.live
@@ -150,7 +148,7 @@ def _date_notices(run: Run, held: RunRecord, record: RunRecord) -> list[str]:
         return [KEEPS_ITS_TIMES]
     was_moved = record.end_ms > held.end_ms and not ends_on_its_own_clock(run, record)
     if run.dating == "true" and was_moved and not held.live:
-        return ["the tracker's run is dated after its true times, and goes on from there; --new-run has them"]
+        return ["the tracker's run is dated after its true times, and goes on from there; --replace has them"]
     return []
 
 
@@ -175,10 +173,13 @@ def _without_needless_results(details: Details, match: Match, appends: bool) -> 
     return replace(details, results=results)
 
 
-def _merge_details(held: Details, wanted: Details, is_newest: bool, notices: list[str]) -> Details:
+def _merge_details(run: Run, held: Details, wanted: Details, is_newest: bool, notices: list[str]) -> Details:
     """Params never change; tags are the user's latest word; results are those of the furthest source."""
-    if changed := [key for key, value in wanted.params.items() if held.params.get(key, value) != value]:
-        notices.append(f"params cannot change, so the tracker keeps its earlier {short_list(changed)}")
+    given = {key: value for key, value in wanted.params.items() if key in run.given_params}
+    if changed := [key for key, value in given.items() if held.params.get(key, value) != value]:
+        notices.append(
+            f"params cannot change, so the tracker keeps its earlier {short_list(changed)}; --replace sets it"
+        )
     if changed := [key for key, value in wanted.tags.items() if held.tags.get(key, value) != value]:
         notices.append(f"changed the tag {short_list(changed)}")
     results = {**held.results, **wanted.results} if is_newest else {**wanted.results, **held.results}

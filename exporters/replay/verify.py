@@ -110,8 +110,8 @@ def _series_faults(differences: Differences, record: RunRecord, name: str, diffe
     closing_steps = set() if is_only_source else record.closing_steps
     # A log and a state file have different entries, though never different losses.
     others_may_add = record.pieced or not (is_only_source or source.run.precision.is_exact)
-    # An event file or console output may be that of a resumed job alone.
-    is_part = source.run.precision.has_few_digits_throughout and not is_only_source
+    # An event file or console output may be that of a resumed job alone, and a live run may begin before any source.
+    is_part = record.live or (source.run.precision.has_few_digits_throughout and not is_only_source)
     judged_from = source.run.stats.steps[0] if is_part and source.run.stats.steps else 0
     for step, value in difference.extra:
         is_judged = step in extra and judged_from <= step < judged_before

@@ -1,6 +1,7 @@
-"""Which of the runs that were found the user wants, and under which names."""
+"""Which of the runs that were found the user wants, and under which names, groups and tags."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
@@ -8,10 +9,12 @@ from exporters.errors import SourceError
 from exporters.model import Run
 from exporters.options import Options
 from exporters.reader.runs.clashes import suffixes_for
-from exporters.reader.runs.name_format import NameFormat
+from exporters.reader.runs.name_format import FieldFormat
 from exporters.reader.runs.naming import clean_name
-from exporters.support.redact import scrub
+from exporters.support.redact import scrub, without_secrets
 from exporters.support.wording import count, short_list
+
+_LIKE_A_FIELD = re.compile(r"\{[\w./]+([|:][^{}\"]*)?\}")
 
 
 @dataclass
@@ -26,7 +29,9 @@ class Chooser:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._format = NameFormat(options.name_format) if options.name_format else None
+        self._format = FieldFormat(options.name_format, "name") if options.name_format else None
+        self._group_format = FieldFormat(options.group_format, "group") if options.group_format else None
+        self._tag_formats = {key: FieldFormat(text, "tag") for key, text in options.tag_formats.items()}
 
     def choose(self, runs: Sequence[Run]) -> Choice:
         if not runs:
@@ -47,6 +52,7 @@ class Chooser:
         chosen = {index for index, run in enumerate(runs) if self._wants(run, names[index])}
         choice = self._named(runs, chosen)
         choice.notices += [scrub(f"no run matches --select {pattern}") for pattern in unmatched]
+        choice.notices += self._literals_like_formats()
         if not chosen:
             choice.notices.append(f"no run was chosen, of {count(len(runs), 'run')} found")
         return choice
@@ -65,14 +71,38 @@ class Chooser:
         names = {}
         for index, run in enumerate(runs):
             try:
-                names[index] = self._format.name_of(run) if self._format else run.name
+                names[index] = self._format.text_for(run) if self._format else run.name
             except SourceError as error:
                 choice.errors += [error] if index in chosen else []
+        is_given = bool(self._options.name or self._format)
         suffixes = suffixes_for([runs[index] for index in names], list(names.values()))
         for (index, name), suffix in zip(names.items(), suffixes):
             if index in chosen:
-                choice.runs.append(replace(runs[index], name=name + suffix, name_suffix=suffix))
+                try:
+                    run = self._with_group_and_tags(runs[index])
+                    choice.runs.append(replace(run, name=name + suffix, name_suffix=suffix, is_name_given=is_given))
+                except SourceError as error:
+                    choice.errors.append(error)
         return choice
+
+    def _with_group_and_tags(self, run: Run) -> Run:
+        """An empty text gives no group or tag."""
+        tags = {key: text for key, each in self._tag_formats.items() if (text := each.text_for(run, may_be_empty=True))}
+        group = self._group_format.text_for(run, may_be_empty=True) if self._group_format else None
+        withheld: list[str] = []
+        tags = without_secrets(tags, withheld)
+        notices = [f"withheld what looks like a secret in {short_list(withheld)}"] if withheld else []
+        return replace(run, tags=tags, group=group or None, notices=(*run.notices, *notices))
+
+    def _literals_like_formats(self) -> Iterator[str]:
+        options = self._options
+        for flag, texts, advice in (
+            ("--tag", options.tags.values(), "--tag-format fills in fields"),
+            ("--group", [options.group], "--group-format fills in fields"),
+            ("--project", [options.project, options.experiment], "export each project's runs by themselves"),
+        ):
+            if found := next(filter(None, (_LIKE_A_FIELD.search(text or "") for text in texts)), None):
+                yield scrub(f"{flag} is taken as it is, with the braces of {found[0]}; {advice}")
 
 
 def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:

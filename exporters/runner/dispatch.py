@@ -27,11 +27,11 @@ Scan = Callable[[], tuple[list[Run], list[SourceError]]]
 class Dispatcher:
     """Checks the destinations when it is made, so that wrong usage is found before any file is read."""
 
-    def __init__(self, options: Options, export: bool) -> None:
+    def __init__(self, options: Options, export: bool, remove: bool = False) -> None:
         keep_out_of_log(options.to, options.options)
         self._progress = options.progress
         self.new_run = options.new_run
-        self.sessions = [_session(each, options, export) for each in dict.fromkeys(options.to)]
+        self.sessions = [_session(each, options, export, remove) for each in dict.fromkeys(options.to)]
         names = {session.request.backend for session in self.sessions}
         if not names:
             raise UsageError("no tracker was named")
@@ -57,7 +57,7 @@ class Dispatcher:
                 except Exception as error:
                     tally.fail_the_rest(tracker, session, session.explain(error))
                 tally.raise_callers_error()
-        refused = [session.failure(run, reason) for run, reason in judged if reason for session in sessions]
+        refused = [_refused(session, run, reason) for run, reason in judged if reason for session in sessions]
         unreadable = [
             Result(None, error.source, session.request.backend, "failed", error=str(error))
             for error in errors
@@ -126,7 +126,13 @@ def _refuse(error: Exception, *arguments: object) -> None:
     raise error
 
 
-def _session(destination: str, options: Options, export: bool) -> Session:
+def _refused(session: Session, run: Run, reason: str) -> Result:
+    """An export with this requirement sent nothing, so there is nothing for `remove` to take back."""
+    failure = session.failure(run, reason)
+    return replace(failure, status="skipped", error=None, notices=(reason,)) if session.request.remove else failure
+
+
+def _session(destination: str, options: Options, export: bool, remove: bool) -> Session:
     name, _, where = destination.partition("=")
     request = Request(
         backend=name,
@@ -134,6 +140,8 @@ def _session(destination: str, options: Options, export: bool) -> Session:
         verify=options.verify,
         dry_run=options.dry_run,
         new_run=options.new_run,
+        replace=options.replace,
+        remove=remove,
         repair=options.repair,
         x_axis=options.x_axis,
         tags=without_secrets(options.tags, []),

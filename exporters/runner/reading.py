@@ -30,7 +30,7 @@ class RunReader:
         self._last_warnings: list[str] = []
         self._chooser = Chooser(options)
         anchor = Anchor(options.start_time, options.end_time)
-        self._scanner = Scanner(options.sources, options.name, anchor, options.salvage, options.params)
+        self._scanner = Scanner(options.sources, options.name, anchor, options.salvage, options.params, options.ignore)
         withheld: list[str] = []
         self._params = without_secrets(options.params, withheld)
         # The tags and the group travel with the request, but the notice with the run.

@@ -6,6 +6,7 @@ from exporters.testing.abilities import (
     LiveRunsContract,
     LookAheadContract,
     QuickVerifyContract,
+    RemovalContract,
 )
 from exporters.testing.contract import BackendContract
 
@@ -16,4 +17,5 @@ __all__ = [
     "LiveRunsContract",
     "LookAheadContract",
     "QuickVerifyContract",
+    "RemovalContract",
 ]

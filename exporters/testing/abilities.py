@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from exporters.api import export, read, verify
+from exporters.api import export, read, remove, verify
 from exporters.backends import Backend, Entry, WithFiles, WithListing, WithLookAhead, WithQuickVerify
 from exporters.backends.adapter import adapted
 from exporters.backends.registry import usable_backend
@@ -67,6 +67,38 @@ class QuickVerifyContract:
         source = save_state(tmp_path, make_history(5))
         expect(export(source, **destination), "created")
         _run_check(_check_quick_verify, destination, _family(source), list(read(source)[0].entries))
+
+
+class RemovalContract:
+    def test_a_run_is_removed_and_no_other(self, destination: Destination, tmp_path: Path) -> None:
+        source, other = (
+            save_state(tmp_path / "one", make_history(5)),
+            save_state(tmp_path / "two", [{"step": 1, "a": 1}]),
+        )
+        assert all(result.ok for result in export([source, other], **destination))
+        expect(remove(source, dry_run=True, **destination), "removed")
+        expect(remove(source, **destination), "removed")
+        expect(remove(source, **destination), "skipped")
+        assert [result.status for result in verify([source, other], **destination)] == ["differs", "verified"]
+
+    def test_a_replacement_has_the_name_and_is_the_only_copy(self, destination: Destination, tmp_path: Path) -> None:
+        source = save_state(tmp_path, make_history(5))
+        [old] = export(source, name="run", **destination)
+        [new] = export(source, name="run", replace=True, **destination)
+        assert (new.status, new.run) == ("replaced", "run") and new.run_id != old.run_id, new
+        _run_check(_check_only_copy, destination, _family(source), new.run_id)
+
+    def test_a_run_that_went_further_is_kept(self, destination: Destination, tmp_path: Path) -> None:
+        later, earlier = (save_state(tmp_path / str(steps), make_history(steps)) for steps in (8, 5))
+        expect(export(later, **destination), "created")
+        for [result] in (remove(earlier, **destination), export(earlier, replace=True, **destination)):
+            assert "steps up to 8" in str(result.error), result
+        expect(verify(later, **destination), "verified", 24)
+
+
+def _check_only_copy(backend: Backend, family: str, run_id: str) -> None:
+    living = [(run.id, run.name) for run in backend.find(family) if not run.deleted]
+    assert living == [(run_id, "run")], f"find gave {living}"
 
 
 def _check_files(backend: Backend, family: str, files: dict[str, bytes]) -> None:

@@ -4,10 +4,10 @@ import shutil
 import pytest
 from mlflow_proxy import Azure, GitLab, add_a_strangers_run, backend_in_this_process
 
-from exporters.testing import BackendContract
+from exporters.testing import BackendContract, RemovalContract
 
 
-class TestBuiltInBackends(BackendContract):
+class TestBuiltInBackends(BackendContract, RemovalContract):
     @pytest.fixture
     def destination(self, tracker):
         return tracker.destination

@@ -50,9 +50,16 @@ def test_the_functions_share_their_keywords():
     assert {each.name for each in dataclasses.fields(Options)} == {"sources", "to", *watch, *ranking}
 
 
-@pytest.mark.parametrize("name", ["export", "verify", "inspect"])
+@pytest.mark.parametrize("name", ["export", "verify", "inspect", "remove"])
 def test_each_flag_is_a_keyword(name):
-    flags = {each.name for each in main.commands[name].params} - {"as_json", "as_csv", "quiet", "debug", "watch"}
+    flags = {each.name for each in main.commands[name].params if each.expose_value} - {
+        "yes",
+        "as_json",
+        "as_csv",
+        "quiet",
+        "debug",
+        "watch",
+    }
     assert flags <= inspect.signature(getattr(exporters, name)).parameters.keys()
 
 

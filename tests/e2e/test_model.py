@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 from model.callback import Callback
 from model.live_oracle import LiveOracle, snapshot
-from model.oracle import Oracle
+from model.oracle import Oracle, check_nothing_is_lost
 from model.tracker import Crash, CrashingBackend, Killed
 from model.trainer import Trainer
 
-from exporters import export, verify
+from exporters import export, remove, verify
 from exporters.backends import Target
 
 SEQUENCES = int(os.environ.get("MODEL_SEQUENCES", "200"))
@@ -37,6 +37,7 @@ exports = {
     "x_axis": st.sampled_from([None, None, "tokens"]),
 }
 crashes = st.builds(Crash, call=st.integers(0, 12), share=st.sampled_from([0, 0.3, 0.5, 0.8, 1]), kill=st.booleans())
+late_crashes = st.builds(Crash, call=st.integers(0, 24), share=st.sampled_from([0, 0.5, 1]), kill=st.booleans())
 
 
 def aged(items, age):
@@ -89,6 +90,31 @@ class Exports(RuleBasedStateMachine):
     @rule(**exports, crash=crashes)
     def export_and_crash(self, source, age, exclude, x_axis, crash):
         self._export(self._files(source, age), exclude, x_axis, crash)
+
+    @rule(**exports, crash=st.none() | late_crashes)
+    def replace(self, source, age, exclude, x_axis, crash):
+        files_by_path = self._files(source, age)
+        self.oracle.offer(list(files_by_path.values()), exclude)
+        self.filtered_losses |= exclude == "loss"
+        if self._take_back(partial(export, replace=True, x_axis=x_axis), files_by_path, exclude, crash):
+            self.oracle.check_exported(list(files_by_path.values()), exclude, companions=False)
+
+    @rule(source=exports["source"], age=exports["age"], crash=st.none() | crashes)
+    def remove(self, source, age, crash):
+        if self._take_back(remove, self._files(source, age), "*", crash):
+            expect("skipped", remove("source", to=f"crashing={self.where}", options=self.options))
+
+    def _take_back(self, function, files_by_path, exclude, crash):
+        """After a crash the same command is given again. `exclude` is what the user does without."""
+        lay_out("source", files_by_path)
+        filters = {"exclude": exclude} if exclude not in (None, "*") else {}
+        command = partial(function, "source", to=f"crashing={self.where}", options=self.options, **filters)
+        for planned in [crash, None] if crash else [None]:
+            before = snapshot(self.runs)
+            succeeded = succeeds(command, planned, [*self._excuses(), "is kept, since", "was logged live"])
+            check_nothing_is_lost(before, self.runs, list(files_by_path.values()), exclude)
+        self.oracle.check_always()
+        return succeeded
 
     def _files(self, source, age):
         """By path."""

@@ -143,7 +143,8 @@ class WandbServer(Loopback):
                 message = json.loads(body)
                 named = re.search(r"(?:query|mutation)\s+(\w+)", message["query"])
                 operation = named[1] if named else "Viewer"  # older SDKs check the key with a nameless query
-                return self._graphql(operation, message.get("variables") or {})
+                variables = message.get("variables") or {}
+                return self._delete(variables) if operation == "DeleteRun" else self._graphql(operation, variables)
             if stream := re.fullmatch(r"/files/[^/]+/([^/]+)/([^/]+)/file_stream", request.path):
                 self._file_stream(self.runs[stream[1], stream[2]], json.loads(body))
                 return 200, {"exitcode": None, "limits": {}}
@@ -221,6 +222,13 @@ class WandbServer(Loopback):
         run.fields.update(fields)
         run.state = run.state if is_an_edit else "running"  # as with the SDK's `Run.update`
         return 200, {"data": {"upsertBucket": {"bucket": self._describe(run), "inserted": inserted}}}
+
+    def _delete(self, variables):
+        run = self.runs[tuple(variables["id"].rsplit(":", 1))]
+        if run.read_only:
+            return 403, {"errors": [{"message": "permission denied"}]}
+        self.delete(run)
+        return 200, {"data": {"deleteRun": {"clientMutationId": None}}}
 
     def _graphql(self, operation, variables):
         project = next((variables[key] for key in ("project", "projectName") if variables.get(key)), None)

@@ -43,6 +43,10 @@ class MlflowFiles(WithFiles):
         listed = self._connection.call(lambda client: client.list_artifacts(run_id, folder or None))
         return [each.path for each in listed]
 
+    def every_file(self, run_id: str, folder: str = "") -> Iterator[str]:
+        for each in self._connection.call(lambda client: client.list_artifacts(run_id, folder or None)):
+            yield from self.every_file(run_id, each.path) if each.is_dir else [each.path]
+
     def _address(self, run_id: str) -> str:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from exporters.backends import (
@@ -26,6 +26,7 @@ from exporters.backends import (
     Value,
     WithListing,
     WithLiveRuns,
+    WithRemoval,
     link_to_job,
     new_description,
     shell_quote,
@@ -40,7 +41,16 @@ from exporters.backends.mlflow.limits import file_store_name, legal_name, number
 from exporters.backends.mlflow.live import live_runs
 from exporters.backends.mlflow.runs import Runs, is_closed
 from exporters.backends.mlflow.services import choose_service
-from exporters.backends.mlflow.tags import ORIGIN_TAGS, OURS, RESULT, changed, name_digest, prefixed, was_created_by_us
+from exporters.backends.mlflow.tags import (
+    ORIGIN_TAGS,
+    OURS,
+    PARENT,
+    RESULT,
+    changed,
+    name_digest,
+    prefixed,
+    was_created_by_us,
+)
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -49,7 +59,7 @@ _DESCRIPTION = "mlflow.note.content"
 _AXIS_REMARK = "MLflow keeps a chart's axis in its UI: in the chart's menu choose Configure, X-axis, Metric, {key}"
 
 
-class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, Backend):
+class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, WithRemoval, Backend):
     """An MLflow server or database (default MLFLOW_TRACKING_URI)."""
 
     requires: ClassVar[Mapping[str, str]] = {
@@ -203,6 +213,23 @@ class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, Backend):
         for name in self._experiment.run(run.id).data.metrics:
             yield from self._runs.series(run, name)
 
+    def removal_refusal(self) -> str | None:
+        reason = f"{self._service.title} cannot list a run's files, so what a run holds cannot be checked"
+        return None if self._service.lists_files else reason
+
+    def restore_advice(self) -> str:
+        return "MLflow keeps it among the deleted runs, where it can be restored until `mlflow gc` purges it"
+
+    def other_content(self, run: StoredRun) -> list[str]:
+        outputs = getattr(self._experiment.run(run.id), "outputs", None)  # MLflow 2 has none
+        return [*self.every_file(run.id), *(["a logged model"] if outputs and outputs.model_outputs else [])]
+
+    def remove(self, run: StoredRun) -> None:
+        """MLflow's page does not show the children of a deleted run."""
+        for child in self._experiment.children_of(run.id):
+            self._call(partial(_take_out_of_parent, run_id=child.info.run_id))
+        self._call(partial(_delete, run_id=run.id))
+
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         if self._service.ignores_case:
             return numbered_in_any_case(legal_name(key), taken)
@@ -247,6 +274,17 @@ class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, Backend):
         if found.text:
             kept = f"only the last text is kept, in a tag {RESULT}text.*"
             yield f"MLflow has no text series; {kept}: {short_list(found.text)}"
+
+
+def _take_out_of_parent(client: MlflowClient, run_id: str) -> None:
+    """Looks first, as does `_delete`: a request that failed may have taken effect."""
+    if PARENT in client.get_run(run_id).data.tags:
+        client.delete_tag(run_id, PARENT)
+
+
+def _delete(client: MlflowClient, run_id: str) -> None:
+    if _living([client.get_run(run_id)]):
+        client.delete_run(run_id)
 
 
 def _living(runs: list[Any]) -> list[Any]:

@@ -12,7 +12,7 @@ from exporters.backends import TrackerError
 from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.connection import Connection
 from exporters.backends.mlflow.services import Service, workspace
-from exporters.backends.mlflow.tags import OURS
+from exporters.backends.mlflow.tags import OURS, PARENT
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -67,6 +67,12 @@ class Experiment:
     def living_runs(self) -> list[Any]:
         runs = self._list(deleted_too=False).values() if self._service.filters_searches else self._every_run()
         return [run for run in runs if run.info.lifecycle_stage == "active"]
+
+    def children_of(self, run_id: str) -> list[Any]:
+        """Those that are not deleted. A run's id is hex, or a UUID, so it needs no escaping."""
+        query = f"tags.`{PARENT}` = '{run_id}'" if self._service.filters_searches else ""
+        runs = (run for page in self._pages(query, deleted_too=False) for run in page)
+        return [run for run in runs if run.data.tags.get(PARENT) == run_id]
 
     def note_tagged(self, run_id: str) -> None:
         with self._lock:

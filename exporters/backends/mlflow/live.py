@@ -7,13 +7,11 @@ from typing import Any
 from exporters.backends import LiveRun, NewRun, Point, StoredRun, TrackerError
 from exporters.backends.mlflow.experiment import Experiment
 from exporters.backends.mlflow.runs import Runs, is_closed, last_points
-from exporters.backends.mlflow.tags import OURS, name_digest, prefixed, was_created_by_us
-
-_PARENT = "mlflow.parentRunId"
+from exporters.backends.mlflow.tags import OURS, PARENT, name_digest, prefixed, was_created_by_us
 
 
 def live_runs(listed: list[Any], experiment: Experiment, runs: Runs) -> list[LiveRun]:
-    parents = {run.data.tags.get(_PARENT) for run in listed}
+    parents = {run.data.tags.get(PARENT) for run in listed}
     return [
         _MlflowLiveRun(run, experiment, runs, has_children=run.info.run_id in parents)
         for run in listed
@@ -29,7 +27,7 @@ class _MlflowLiveRun(LiveRun):
             samples=[Point(last.key, last.step, runs.held_value(last.value)) for last in last_points(run)],
             adopted=OURS + "family" in run.data.tags,
             # One with children may be above the whole run.
-            can_be_marked=_PARENT not in run.data.tags and not has_children,
+            can_be_marked=PARENT not in run.data.tags and not has_children,
         )
         self._seen, self._experiment, self._runs = run, experiment, runs
 
@@ -52,14 +50,14 @@ class _MlflowLiveRun(LiveRun):
         self._runs.await_search("family", new.family, self.stored.id)
 
     def mark_as_leg_of(self, whole: StoredRun) -> None:
-        if self.stored.id in self._with_ancestors(whole.details.tags.get(_PARENT)):
+        if self.stored.id in self._with_ancestors(whole.details.tags.get(PARENT)):
             raise TrackerError(
                 f"run {whole.name} is nested under its own attempt {self.stored.id}, which is not put under it; "
-                f"remove the tag {_PARENT} from the run, or export without --repair"
+                f"remove the tag {PARENT} from the run, or export without --repair"
             )
-        self._runs.set_tags(self.stored, {_PARENT: whole.id})
+        self._runs.set_tags(self.stored, {PARENT: whole.id})
         held = self.stored.details
-        self.stored.details = replace(held, tags={**held.tags, _PARENT: whole.id})  # another branch may yet adopt it
+        self.stored.details = replace(held, tags={**held.tags, PARENT: whole.id})  # another branch may yet adopt it
 
     def _with_ancestors(self, run_id: str | None) -> set[str]:
         """A run and all above it, even in other experiments, which the listing does not show."""
@@ -67,5 +65,5 @@ class _MlflowLiveRun(LiveRun):
         while run_id and run_id not in ids:
             ids.add(run_id)
             run = self._experiment.run_if_there(run_id)
-            run_id = run and run.data.tags.get(_PARENT)
+            run_id = run and run.data.tags.get(PARENT)
         return ids

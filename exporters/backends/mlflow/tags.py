@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 
+PARENT = "mlflow.parentRunId"
 OURS = "trainer_replay."
 RESULT = "outcome."
 SEARCH_TAGS = ("id", "name", "family")  # ours too, but no pages of the record

@@ -27,6 +27,7 @@ from exporters.backends import (
     WithListing,
     WithLiveRuns,
     WithQuickVerify,
+    WithRemoval,
     sectioned,
     shell_quote,
     short_list,
@@ -41,7 +42,7 @@ _REPEATED = f"several values at one step are all written, but {_FAST_LOADER}"
 _TIMINGS = ("runtime", "_per_second")  # the closing summary, or a last evaluation, logs them again
 
 
-class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, Backend):
+class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval, Backend):
     """Event files in a folder (default ./tensorboard)."""
 
     def __init__(self, target: Target) -> None:
@@ -228,6 +229,35 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, Backend):
         from exporters.backends.tensorboard.events import are_the_events_of
 
         return are_the_events_of(entries, files.event_files(_folder_of(run)))
+
+    def other_content(self, run: StoredRun) -> list[str]:
+        """A subfolder or a hidden file is no part of a run, and stays."""
+        entries = (each for each in _folder_of(run).iterdir() if not each.is_dir() and not each.name.startswith("."))
+        return [each.name for each in entries if each.name != files.NOTE and not tfevents.OUR_FILE.fullmatch(each.name)]
+
+    def remove(self, run: StoredRun) -> None:
+        folder = _folder_of(run)
+        with self._lock:
+            files.remove_ours(folder, self._root)
+            self._forget(folder)
+
+    def rename(self, run: StoredRun, name: str) -> None:
+        with self._lock:
+            old, new = _folder_of(run), self._folder(name)
+            if _in_use(new):
+                return
+            note = replace(_note_to_change(old), folder=new.relative_to(self._root).as_posix())
+            files.move_folder(old, new, self._root)
+            files.write_note(new, note)
+            self._forget(old)
+            if self._families is not None:
+                self._families[note.family].append(new)
+        run.name, run.location = note.folder, str(new)
+
+    def _forget(self, folder: Path) -> None:
+        for folders in (self._families or {}).values():
+            if folder in folders:
+                folders.remove(folder)
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         return sectioned(key)

@@ -19,6 +19,7 @@ from exporters.backends import Details, Entry, Point, Value, new_description, tf
 from exporters.backends.tensorboard import limits
 from exporters.backends.tensorboard.limits import as_markdown, is_token_count, to_float32
 
+_DETAILS = ("args", "tags", "outcome", "notes")  # the texts that are no series
 _EXACT = "exact/"
 # Stand-ins for the numbers in a template. No tag can hold their bytes, which are not UTF-8.
 _FLOAT_SLOT, _DOUBLE_SLOT = b"\xf8\xf9\xfa\x3f", b"\xfb\xfc\xfd\xfe\xfb\xfc\xfd\x3f"
@@ -96,7 +97,8 @@ def read_points(path: Path) -> Iterator[Point]:
                 # If the two forms disagree, the rounded one is returned and the comparison shows it.
                 yield Point(value.tag, each.step, precise if to_float32(precise) == number else number)
             elif (text := tfevents.text_of(value)) is not None:
-                yield Point(value.tag.removesuffix(tfevents.TEXT_SUFFIX), each.step, text)
+                name = value.tag.removesuffix(tfevents.TEXT_SUFFIX)
+                yield from () if name in _DETAILS else [Point(name, each.step, text)]
 
 
 def hparams_value(details: Details, start_ms: int) -> Any:

@@ -105,6 +105,30 @@ def remove_abandoned(folder: Path) -> None:
                     (folder / name).unlink()
 
 
+def remove_ours(folder: Path, root: Path) -> None:
+    """The note goes last: without it, our event files would pass for someone else's run."""
+    remove_abandoned(folder)
+    for file in [*(each for each in event_files(folder) if not tfevents.is_foreign(each.name)), folder / NOTE]:
+        _when_free(file, Path.unlink)
+    _remove_empty_folders(folder, root)
+
+
+def move_folder(old: Path, new: Path, root: Path) -> None:
+    if new.is_dir():  # it has at most what a killed export left
+        remove_abandoned(new)
+        new.rmdir()
+    new.parent.mkdir(parents=True, exist_ok=True)
+    _when_free(new, old.rename)
+    _remove_empty_folders(old.parent, root)
+
+
+def _remove_empty_folders(folder: Path, root: Path) -> None:
+    with suppress(OSError):  # it is not empty
+        while folder != root and folder.is_relative_to(root):
+            folder.rmdir()
+            folder = folder.parent
+
+
 def event_files(folder: Path) -> list[Path]:
     names = os.listdir(folder) if folder.is_dir() else ()
     return [folder / name for name in sorted(names) if "tfevents" in name and (folder / name).is_file()]

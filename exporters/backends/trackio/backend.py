@@ -25,6 +25,7 @@ from exporters.backends import (
     TrackerError,
     Value,
     WithListing,
+    WithRemoval,
     new_description,
     numbered,
     sectioned,
@@ -43,7 +44,7 @@ _NON_FINITE = ("NaN", "Infinity", "-Infinity")  # how Trackio stores these float
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
-class TrackioBackend(WithListing, Backend):
+class TrackioBackend(WithListing, WithRemoval, Backend):
     """Trackio's local store, in a folder (default TRACKIO_DIR, or Trackio's own)."""
 
     requires: ClassVar[Mapping[str, str]] = {"trackio": "trainer-replay[trackio]"}
@@ -111,6 +112,23 @@ class TrackioBackend(WithListing, Backend):
             for name, value in row.items():
                 if name not in ("step", "timestamp", STEP) and isinstance(value, int | float | str):
                     yield Point(name, row["step"], value)
+
+    def other_content(self, run: StoredRun) -> set[str]:
+        storage = self._storage
+        which: dict[str, Any] = {"project": self._project, "run_id": run.id}
+        rows = storage.get_logs(**which)
+        media = {name for row in rows for name, value in row.items() if isinstance(value, dict | list)}
+        kinds = {
+            "system metrics": storage.get_all_system_metrics_for_run(**which),
+            "alerts": storage.get_alerts(**which),
+            "traces": storage.get_traces(**which, limit=1),
+            "artifacts": any(storage.get_run_artifacts(**which, run_name=run.name).values()),
+        }
+        return media | {kind for kind, found in kinds.items() if found}
+
+    def remove(self, run: StoredRun) -> None:
+        if not self._storage.delete_run(self._project, run.name, run_id=run.id):
+            raise TrackerError(f"Trackio did not delete run {run.name}")
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         """The section also keeps a metric apart from a row's own `step` and `timestamp`."""

@@ -20,11 +20,12 @@ from exporters.backends import (
     WithListing,
     WithLiveRuns,
     WithLookAhead,
+    WithRemoval,
 )
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.adoption import AdoptedUpload
 from exporters.backends.wandb.files import WandbFiles
-from exporters.backends.wandb.live import WandbLiveRun, is_someone_elses
+from exporters.backends.wandb.live import WandbLiveRun, files_it_under, is_someone_elses
 from exporters.backends.wandb.mapping import (
     ADOPTED,
     FAMILY,
@@ -44,7 +45,7 @@ from exporters.backends.wandb.upload import Before, Upload
 _DISABLED = "W&B is disabled (WANDB_MODE=disabled, or `wandb disabled`), so nothing would be stored"
 
 
-class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMapping):
+class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRemoval, WandbMapping):
     """Weights & Biases, online or with WANDB_MODE=offline."""
 
     requires: ClassVar[Mapping[str, str]] = {"wandb": "the extra trainer-replay[wandb]"}
@@ -166,6 +167,20 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WandbMa
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         self._states.pop(run.id, None)
         self._uploads.pop(run.id).finish(record, end_ms)
+
+    def other_content(self, run: StoredRun) -> list[str]:
+        return self.every_file(run)
+
+    def restore_advice(self) -> str:
+        return "choose 'Undelete recently deleted runs' in the menu of the project's overview, within seven days"
+
+    def remove(self, run: StoredRun) -> None:
+        for listed in self._listing:
+            if any(files_it_under(tag, run) for tag in listed.tags):
+                now = self._project.fetch(listed.id)
+                self._project.replace_tags(now, [tag for tag in now.tags if not files_it_under(tag, run)])
+        self._project.delete(run.id)
+        self._states.pop(run.id, None)
 
     def read(self, run: StoredRun) -> Iterator[Point]:
         remote, rows = self._project.fetch(run.id), Rows()

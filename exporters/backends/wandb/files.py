@@ -26,6 +26,7 @@ _MARK = """mutation MarkRunFilesUploaded($entity: String!, $project: String!, $n
     markRunFilesUploaded(input: {entityName: $entity, projectName: $project, runName: $name, files: $files}) { success }
 }"""
 _OF_THE_SDK = re.compile(r"config\.yaml|output\.log|requirements\.txt|diff\.patch|wandb-[\w-]+\.jsonl?")
+_MANIFEST = re.compile(r"artifact/\d+/wandb_manifest\.json")
 _UNSAFE = re.compile(r"[\\\x00-\x1f\ud800-\udfff]")
 _NAMES_PER_QUERY = 50
 _BLOCK_BYTES = 1 << 16
@@ -44,6 +45,13 @@ class WandbFiles(WithFiles):
 
     def held_files(self, run: StoredRun, names: Collection[str]) -> list[str]:
         return list(self._held(self._project.fetch(run.id), list(names)))
+
+    def every_file(self, run: StoredRun) -> list[str]:
+        """Except those that W&B writes itself, among which are the manifests of the artifacts that it archives."""
+        listed = self._retry_policy.call(partial(_listing, self._project.fetch(run.id), []))
+        return [
+            each.name for each in listed if not (_OF_THE_SDK.fullmatch(each.name) or _MANIFEST.fullmatch(each.name))
+        ]
 
     def _held(self, remote: Any, names: list[str]) -> dict[str, Any]:
         """W&B answers for any name that it is asked about: a file that it lacks has no size and no checksum."""

@@ -15,6 +15,14 @@ def is_someone_elses(remote: Any) -> bool:
     return FAMILY not in remote.config or ADOPTED in remote.config
 
 
+def files_it_under(tag: str, whole: StoredRun) -> bool:
+    return tag.startswith(_LEG_OF) and tag.endswith(_short_id(whole))
+
+
+def _short_id(run: StoredRun) -> str:
+    return f" ({run.id[:8]})"
+
+
 class WandbLiveRun(LiveRun):
     def __init__(self, stored: StoredRun, remote: Any, project: Project, adopt: Callable[[NewRun], None]) -> None:
         super().__init__(
@@ -52,8 +60,7 @@ class WandbLiveRun(LiveRun):
         self._adopt(new)
 
     def mark_as_leg_of(self, whole: StoredRun) -> None:
-        short_id = f" ({whole.id[:8]})"
-        tag = f"{_LEG_OF}{whole.name}"[: TAG_LENGTH - len(short_id)] + short_id
+        tag = f"{_LEG_OF}{whole.name}"[: TAG_LENGTH - len(_short_id(whole))] + _short_id(whole)
         now = self._project.fetch(self.stored.id)
         self._project.replace_tags(now, list(dict.fromkeys([*now.tags, tag])))
 

@@ -22,6 +22,7 @@ from exporters.backends import (
     StoredRun,
     Target,
     TrackerError,
+    WithRemoval,
     new_description,
     shell_quote,
 )
@@ -57,7 +58,7 @@ class _Pending:
     details: Details | None = None  # once the file is written
 
 
-class OfflineWandb(WandbMapping):
+class OfflineWandb(WithRemoval, WandbMapping):
     """A part is written in a staging folder and moved out when whole, so `wandb sync` never meets half of one."""
 
     def __init__(self, target: Target, service: sdk.Service) -> None:
@@ -175,6 +176,21 @@ class OfflineWandb(WandbMapping):
         for path in [parts[number].path for number in sorted(parts)] + staged:
             for record in records_of(path):
                 yield from to_points(values_of(record.history.item))
+
+    def other_content(self, run: StoredRun) -> Iterator[str]:
+        for part in self._parts[run.id].values():
+            names = {each.name for each in part.path.parent.iterdir()} - {_NOTE, part.path.name}
+            if f"{part.path.name}.synced" in names:
+                raise TrackerError(f"run {run.name} was uploaded by `wandb sync`; give the same command online")
+            yield from names
+
+    def remove(self, run: StoredRun) -> None:
+        """The last part first, so that what an interruption leaves is the run as it once was."""
+        staging = self._staged(run).parent
+        staging.parent.mkdir(exist_ok=True)
+        for _, part in sorted(self._parts[run.id].items(), reverse=True):
+            shutil.rmtree(staging, ignore_errors=True)
+            shutil.rmtree(part.path.parent.rename(staging))
 
 
 def _following(path: Path) -> RunFile:

@@ -40,6 +40,8 @@ _SET_SUMMARY = """mutation SetSummary($id: String!, $summaryMetrics: JSONString)
 _SET_TAGS = """mutation SetTags($id: String!, $tags: [String!]) {
     upsertBucket(input: {id: $id, tags: $tags}) { bucket { id } }
 }"""
+# As the SDK's `Run.delete`, which needs the whole run first. The run's artifacts stay.
+_DELETE = "mutation DeleteRun($id: ID!) { deleteRun(input: {id: $id}) { clientMutationId } }"
 
 
 class Rows(NamedTuple):
@@ -112,6 +114,10 @@ class Project:
         if self._stored(run_id):  # the search missed it, and failing is better than writing it twice
             raise TrackerError(f"W&B has a run {run_id} already, which its search does not show yet; export again")
         self._ask(_CREATE, **self.scope, name=run_id, displayName=name, config=_with_values({}, config))
+
+    def delete(self, run_id: str) -> None:
+        if run := self._stored(run_id):
+            self._ask(_DELETE, id=run["id"])
 
     def whole_config(self, run_id: str) -> dict[str, Any]:
         """As it is stored now: with `_wandb`, and each value under the key "value"."""

@@ -1,11 +1,11 @@
-"""Makes a run's name of its fields, for `--name-format`."""
+"""Makes a run's name, group or tag of its fields, for `--name-format` and its like."""
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from string import Formatter
-from typing import Any
+from typing import Any, NamedTuple
 
 from exporters.errors import SourceError, UsageError
 from exporters.model import Run
@@ -16,37 +16,62 @@ _LONGEST_NAME = 250
 _WIDE = re.compile(r"\d{3}")  # a width or precision of 100 or more
 
 
-class NameFormat:
-    """Has the syntax of `str.format`, but a field is only ever a key to look up."""
+class _Field(NamedTuple):
+    key: str
+    style: str
+    fallback: str | None  # the text for a run that lacks it
 
-    def __init__(self, text: str) -> None:
+
+class FieldFormat:
+    """Has the syntax of `str.format`, but a field is only ever a key to look up. `what` it makes is for messages."""
+
+    def __init__(self, text: str, what: str) -> None:
+        self._what = what
         try:
-            self._parts = list(Formatter().parse(text))
+            parts = list(Formatter().parse(text))
         except ValueError:
-            raise UsageError("the name format has an unmatched brace; write {{ or }} for a brace itself") from None
-        for _, field, style, conversion in self._parts:
-            if field is not None:
-                _check(field, style or "", conversion)
+            raise UsageError(
+                f"the {what} format has an unmatched brace; write {{{{ or }}}} for a brace itself"
+            ) from None
+        self._parts = [(literal, None if key is None else self._field(key, *rest)) for literal, key, *rest in parts]
 
-    def name_of(self, run: Run) -> str:
+    def _field(self, key: str, style: str | None, conversion: str | None) -> _Field:
+        """The fallback may stand before the style or after it. In a style, a | that fills or is in a date stays."""
+        (key, bar, fallback), style = key.partition("|"), style or ""
+        if not bar and key != "date" and (after := re.fullmatch(r"((?:\|[<>^=])?[^|]*)\|(?![<>^=])(.*)", style)):
+            style, bar, fallback = after[1], "|", after[2]
+        if not key or "[" in key or "{" in style or conversion is not None:
+            example = "{KEY}, {KEY:STYLE} or {KEY|TEXT}, such as {learning_rate:.0e}"
+            raise UsageError(f"a field of the {self._what} format is {example}")
+        if _WIDE.search(style):
+            raise UsageError(f"a width or precision in the {self._what} format has at most two digits")
+        return _Field(key, style, fallback if bar else None)
+
+    def text_for(self, run: Run, may_be_empty: bool = False) -> str:
         """Raises SourceError."""
         fields = {**run.params, **_own_fields(run)}
-        pieces = (
-            literal + (_spelled(run, fields, field, style or "") if field else "")
-            for literal, field, style, _ in self._parts
-        )
-        name = clean_name("".join(pieces))
-        if not name.strip() or len(name) > _LONGEST_NAME:
-            raise SourceError(run.source, f"the name format must give it a name of 1 to {_LONGEST_NAME} characters")
-        return name
+        pieces = (literal + (self._spelled(run, fields, field) if field else "") for literal, field in self._parts)
+        text = clean_name("".join(pieces))
+        if not (text.strip() or may_be_empty) or len(text) > _LONGEST_NAME:
+            what = self._what
+            raise SourceError(run.source, f"the {what} format must give it a {what} of 1 to {_LONGEST_NAME} characters")
+        return text
 
-
-def _check(field: str, style: str, conversion: str | None) -> None:
-    is_code = "[" in field or "{" in style or conversion is not None
-    if not field or is_code:
-        raise UsageError("a field of the name format is {KEY} or {KEY:STYLE}, such as {learning_rate:.0e}")
-    if _WIDE.search(style):
-        raise UsageError("a width or precision in the name format has at most two digits")
+    def _spelled(self, run: Run, fields: Mapping[str, Any], field: _Field) -> str:
+        key, style, fallback = field
+        value = fields.get(f"{key}|{fallback}", _look_up(fields, key))  # a param's own name can have a bar
+        if value is None and fallback is not None:
+            return fallback
+        if value is None:
+            advice = f"write {{{key}|TEXT}} for such runs"
+            raise SourceError(run.source, scrub(f"it has no {key}, which the {self._what} format asks for; {advice}"))
+        if isinstance(value, datetime):
+            style = style or "%Y-%m-%d"
+        try:
+            # Hidden first, since a secret that the style has cut short would not be recognised.
+            return format(scrub(value) if isinstance(value, str) else value, style)
+        except (ValueError, TypeError, OverflowError):
+            raise SourceError(run.source, scrub(f"its {key} cannot be written as {{{key}:{style}}}")) from None
 
 
 def _own_fields(run: Run) -> dict[str, Any]:
@@ -56,19 +81,6 @@ def _own_fields(run: Run) -> dict[str, Any]:
     with suppress(OverflowError, ValueError, OSError):  # a source's clock may be nonsense
         fields["date"] = datetime.fromtimestamp(run.start_ms / 1000, timezone.utc)
     return fields
-
-
-def _spelled(run: Run, fields: Mapping[str, Any], field: str, style: str) -> str:
-    value = _look_up(fields, field)
-    if value is None:
-        raise SourceError(run.source, scrub(f"it has no {field}, which the name format asks for"))
-    if isinstance(value, datetime):
-        style = style or "%Y-%m-%d"
-    try:
-        # Hidden first, since a secret that the style has cut short would not be recognised.
-        return format(scrub(value) if isinstance(value, str) else value, style)
-    except (ValueError, TypeError, OverflowError):
-        raise SourceError(run.source, scrub(f"its {field} cannot be written as {{{field}:{style}}}")) from None
 
 
 def _look_up(fields: Mapping[str, Any], field: str) -> Any:

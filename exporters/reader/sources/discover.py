@@ -2,10 +2,13 @@
 
 import glob
 import os
+import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -77,12 +80,12 @@ def checkpoint_step(folder: Location) -> int | None:
     return int(match["step"]) if match and match["step"] else None
 
 
-def discover(source: str, connections: Connections) -> list[Found]:
+def discover(source: str, connections: Connections, ignore: Sequence[str] = ()) -> list[Found]:
     try:
         locations = _resolve(source, connections)
     except SourceError as error:
         return [Unread(error)]
-    searches = side_by_side(lambda location: list(_search(location)), locations, _may_overlap)
+    searches = side_by_side(lambda location: list(_search(location, ignore)), locations, _may_overlap)
     found = [item for search in searches for item in search]
     found += _closed_to_pattern(source)
     timed_files = [item for item in found if isinstance(item, SourceFile) and item.is_found_timed_file]
@@ -106,14 +109,14 @@ def discover(source: str, connections: Connections) -> list[Found]:
     return found
 
 
-def _search(location: Location) -> Iterator[Found]:
+def _search(location: Location, ignore: Sequence[str]) -> Iterator[Found]:
     try:
         is_folder = retrying(location, location.is_folder)
     except SourceError as error:
         yield Unread(error, None if isinstance(error, Missing) else location)
         return
     if is_folder:
-        yield from _walk(location)
+        yield from _walk(location, ignore)
     elif not _is_ours(location):
         yield SourceFile(location, None)
 
@@ -156,9 +159,9 @@ def _closed_to_pattern(source: str) -> Iterator[Unread]:
                 yield Unread(ReadFailure(folder.label, "it cannot be read: Permission denied"), folder)
 
 
-def _walk(root: Location) -> Iterator[Found]:
+def _walk(root: Location, ignore: Sequence[str]) -> Iterator[Found]:
     listings: dict[Location, frozenset[str]] = {}
-    for folder, children in _folders_under(root):
+    for folder, children in _folders_under(root, ignore):
         if isinstance(children, SourceError):
             yield Unread(children, folder)
             continue
@@ -176,13 +179,13 @@ class _Children(NamedTuple):
     files: list[Location]
 
 
-def _folders_under(root: Location) -> Iterator[tuple[Location, _Children | SourceError]]:
+def _folders_under(root: Location, ignore: Sequence[str]) -> Iterator[tuple[Location, _Children | SourceError]]:
     """Level by level, so that a folder is met under its shortest name."""
     visited: set[object] = set()
-    level = [root]
+    level, list_children = [root], partial(_children, is_ignored=partial(_is_ignored, root=root, patterns=ignore))
     for _ in range(_MAX_FOLDER_DEPTH + 1):
         folders, level = list(_not_yet_visited(level, visited)), []
-        for place, children in enumerate(side_by_side(_children, folders, _may_overlap)):
+        for place, children in enumerate(side_by_side(list_children, folders, _may_overlap)):
             yield folders[place], children
             if isinstance(children, _Children):
                 level += children.folders
@@ -200,20 +203,30 @@ def _not_yet_visited(folders: list[Location], visited: set[object]) -> Iterator[
             yield folder
 
 
-def _children(folder: Location) -> _Children | SourceError:
+def _children(folder: Location, is_ignored: Callable[[Location], bool]) -> _Children | SourceError:
     try:
         listed = retrying(folder, folder.children)
     except SourceError as error:
         return error
     children = _Children([], [])
     for child, is_folder in sorted(listed, key=lambda child: (child[0].is_link(), child[0].path)):
-        if child.name in _SKIPPED_FOLDERS:
+        if child.name in _SKIPPED_FOLDERS or is_ignored(child):
             logger.debug("skipped %s", child.label)
         elif is_folder or _is_unreachable_checkpoint(child):
             children.folders.append(child)
         else:
             children.files.append(child)
     return children
+
+
+def _is_ignored(location: Location, root: Location, patterns: Sequence[str]) -> bool:
+    """By its name, its path from the searched folder, or its path as messages spell it."""
+    if not patterns:
+        return False
+    below = location.path[len(root.path) :].replace(os.sep, "/").lstrip("/")
+    spellings = (location.name, below, posixpath.normpath(location.label.replace(os.sep, "/")))
+    wanted = [posixpath.normpath(pattern.replace(os.sep, "/")) for pattern in patterns]
+    return any(each == pattern or fnmatchcase(each, pattern) for each in spellings for pattern in wanted)
 
 
 def _may_overlap(location: Location) -> bool:

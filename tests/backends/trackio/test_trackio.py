@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from exporters import export, read
 from exporters.backends import Target, sectioned
 from exporters.backends.trackio.backend import TrackioBackend
-from exporters.testing import BackendContract, ListingContract
+from exporters.testing import BackendContract, ListingContract, RemovalContract
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def destination(trackio):
     return trackio.destination
 
 
-class TestContract(BackendContract, ListingContract):
+class TestContract(BackendContract, ListingContract, RemovalContract):
     @pytest.fixture
     def delete_run(self, storage, destination):
         return lambda result: storage.delete_run(destination["project"], None, run_id=result.run_id)

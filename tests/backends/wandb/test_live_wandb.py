@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, losses, noticed, save, statuses, write
 from wandb_server import StoredRun
 
+import exporters
 from exporters.backends.wandb.adoption import with_new_definitions
 from exporters.backends.wandb.mapping import PUT_ASIDE
 
@@ -93,6 +94,9 @@ def test_an_archive_is_recognised_and_then_repaired(wandb):
     server.requests.clear()
     assert statuses(wandb.export(paths, repair=True, verify=True)) == ["unchanged"] * 3
     assert not writes(server)
+
+    assert statuses(exporters.remove(paths, **wandb.destination)) == ["skipped", "removed", "skipped"]
+    assert len(server.runs) == 4 and runs["first"].fields["tags"] == before["first"].fields["tags"][:-1]
 
 
 def test_deleted_running_and_repeated_runs_are_left_alone(wandb):

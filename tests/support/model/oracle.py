@@ -114,6 +114,19 @@ class Oracle:
             assert len(names) <= needed, f"a needless run: {needed} would do, and there are {names}"
 
 
+def check_nothing_is_lost(before, after, files, exclude):
+    """A run that is gone was ours. What it held is in the files and, unless it was excluded, in one other run."""
+    in_files = {point(n, e.step, v) for f in files for e in f.entries for n, v in series_in(f, e, None).items()}
+    for run in (run for run_id, run in before.items() if run_id not in after):
+        held = held_points(run).keys()
+        assert run.created_by_us, f"{run.name} was logged live, and is gone"
+        assert held <= in_files, f"{run.name} is gone, with points that the source lacks: {sorted(held - in_files)}"
+        if exclude != "*" and not is_companion(run):
+            due = {each for each in held if not (exclude and fnmatchcase(each[0], exclude))}
+            assert any(due <= held_points(other).keys() for other in after.values()), f"no whole copy of {run.name}"
+    assert all(run.leg_of in (None, *after) for run in after.values()), "a run is filed under one that is gone"
+
+
 def _missing(run, due):
     """A live run that was only pointed at may lack what callbacks drop, and what followed its logger's end."""
     missing = due.keys() - held_points(run).keys()

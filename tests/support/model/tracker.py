@@ -39,6 +39,8 @@ class CrashingBackend(InMemoryBackend):
     create = _may_crash(InMemoryBackend.create)
     save = _may_crash(InMemoryBackend.save)
     write = _may_crash(InMemoryBackend.write)
+    other_content = _may_crash(InMemoryBackend.other_content)
+    remove = _may_crash(InMemoryBackend.remove)
     read = _may_crash(InMemoryBackend.read)
 
     def live_runs(self):

@@ -1,0 +1,138 @@
+"""`remove` and `--replace`, the only things that delete: our runs of a source, once `removable` allows it."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import takewhile
+
+from exporters.backends.abilities import WithRemoval
+from exporters.backends.contract import Backend
+from exporters.errors import TrackerError
+from exporters.model import AXIS_KEYS, Run
+from exporters.replay.attaching import attach
+from exporters.replay.candidates import RecordListing, TrackerRun
+from exporters.replay.companion import companion_job
+from exporters.replay.decide import DELETED, Job, Outcome, readable_names
+from exporters.replay.exporter import Exporter
+from exporters.replay.identify import Match, every_copy
+from exporters.replay.removable import Removable, checked
+from exporters.replay.verify import Verifier
+from exporters.support.log import logger
+from exporters.support.wording import short_list
+
+REPLACEMENT_LOSES = (
+    "a replacement is a new run with a new id: links to the old one no longer lead to it, and it lacks the notes, tags"
+    " and params that were added in the tracker, or by options that are not given now"
+)
+_LOGGED_LIVE = "its run was logged live, and such a run is never removed or replaced"
+
+
+class Removal:
+    """Safe for threads: one at a time works in a family."""
+
+    def __init__(self, backend: Backend, exporter: Exporter, listing: RecordListing, dry_run: bool) -> None:
+        self._backend, self._exporter, self._listing, self._dry_run = backend, exporter, listing, dry_run
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def remove(self, run: Run, notices: list[str]) -> Outcome:
+        remover = self._remover()
+        with self._locks[run.fingerprint.family]:
+            ours, repaired = self._living_copies(run)
+            if not ours:
+                notices.append(
+                    _LOGGED_LIVE if repaired else "the tracker has no run of ours for it, so none is removed"
+                )
+                return Outcome("skipped", repaired[0].target if repaired else None)
+            old = self._removable(run, ours, remover)
+            self._take_out(old, remover)
+        notices += self._notices(old, remover, ours[0].target.stored.name, set())
+        return Outcome("removed", ours[0].target)
+
+    def replace(self, job: Job, export: Callable[[Job], Outcome], verifier: Verifier) -> Outcome:
+        """Until the new copy is whole and read back, the old ones stay. So after a kill, a second try does the same."""
+        run, remover = job.run, self._remover()
+        with self._locks[run.fingerprint.family]:
+            ours, repaired = self._living_copies(run)
+            if not ours:
+                return _export_in_place_of_nothing(job, export, repaired)
+            old = self._removable(run, ours, remover)
+            new = self._new_copy(job, ours, verifier)
+            if new.error or not new.target:
+                return new._replace(error=f"{new.error}; the old copy is kept beside the new one")
+            stored = new.target.stored
+            better_names = takewhile(lambda name: name != stored.name, readable_names(run, 0))
+            taken = [name for name in better_names if self._backend.has_name(name)]
+            self._take_out(old, remover)
+            if not self._dry_run and (freed := [name for name in taken if not self._backend.has_name(name)]):
+                remover.rename(stored, freed[0])
+                self._exporter.families[new.target.family].file(new.target)
+        attached = {each.name for each in run.attachments}
+        job.notices.extend([REPLACEMENT_LOSES, *self._notices(old, remover, stored.name, attached)])
+        return new._replace(status="replaced")
+
+    def _remover(self) -> WithRemoval:
+        if not isinstance(self._backend, WithRemoval):
+            raise TrackerError("this backend cannot remove runs, so nothing was changed; delete them in the tracker")
+        if refusal := self._backend.removal_refusal():
+            raise TrackerError(f"runs cannot be removed here, so nothing was changed: {refusal}")
+        return self._backend
+
+    def _living_copies(self, run: Run) -> tuple[list[Match], list[Match]]:
+        """Those that we created, and the live runs that we repaired."""
+        copies = every_copy(run, self._backend, self._exporter.families, self._listing)
+        living = [each for each in copies if not each.target.stored.deleted]
+        return [each for each in living if not each.record.live], [each for each in living if each.record.live]
+
+    def _removable(self, run: Run, copies: list[Match], remover: WithRemoval) -> list[Removable]:
+        """Each copy, and then its companions. Raises if any of them must be kept."""
+        matches: dict[TrackerRun, Match] = {}
+        for copy in copies:
+            matches[copy.target] = copy
+            for axis in AXIS_KEYS if self._backend.capabilities.axis_by_companion else ():
+                job = companion_job(run, axis, copy.target, self._backend, self._exporter.families)
+                found = every_copy(job.run, self._backend, self._exporter.families) if job.run.metrics else []
+                matches |= {each.target: each for each in found if not (job.rules_out and job.rules_out(each.record))}
+        return [checked(each, remover) for each in matches.values() if not each.target.stored.deleted]
+
+    def _new_copy(self, job: Job, old: list[Match], verifier: Verifier) -> Outcome:
+        names, number = [each.target.stored.name for each in old], max(each.record.copy for each in old) + 1
+        new = self._exporter.export(replace(job, new_run=True, replaces=names, lowest_copy=number))
+        if not new.target or new.status != "created":
+            raise TrackerError("no new copy could be created, so the old one is kept")
+        if not self._dry_run:
+            read = verifier.verify(job, new.target)
+            if read.error or not read.target or read.target.stored.id != new.target.stored.id:
+                reason = read.error or "it was not found"
+                raise TrackerError(f"the new copy cannot be read back, so the old one is kept: {reason}")
+        return attach(job.run, new, self._backend, job.notices, repair=False, dry_run=self._dry_run)
+
+    def _take_out(self, old: list[Removable], remover: WithRemoval) -> None:
+        for target, _ in reversed(old):  # a companion first, since it can only be found by its run
+            with target.busy:
+                if not self._dry_run:
+                    remover.remove(target.stored)
+                    logger.debug("removed run %s (%s)", target.stored.name, target.stored.id)
+                target.is_gone = True
+            self._exporter.families[target.family].remove(target)
+
+    def _notices(self, old: list[Removable], remover: WithRemoval, shown_name: str, attached: set[str]) -> list[str]:
+        notices = []
+        if len(old) > 1 or old[0].target.stored.name != shown_name:
+            names = short_list(each.target.stored.name for each in old)
+            notices.append(f"{'would remove' if self._dry_run else 'removed'} {names}")
+        if lost := sorted({name for each in old for name in each.attached} - attached):
+            notices.append(f"these attached files go with the removed run: {short_list(lost)}")
+        advice = remover.restore_advice() or "export its source as before"
+        return [*notices, f"if you need the removed run again, {advice}"]
+
+
+def _export_in_place_of_nothing(job: Job, export: Callable[[Job], Outcome], repaired: list[Match]) -> Outcome:
+    if repaired and not job.repair:
+        return Outcome("failed", repaired[0].target, error=_LOGGED_LIVE)
+    outcome = export(job)
+    if outcome.status == "skipped":  # it was deleted, and the user now asks for a new copy
+        job.notices.remove(DELETED)
+        return export(replace(job, new_run=True))
+    is_live = outcome.target is not None and outcome.target.record.live
+    return outcome._replace(status="failed", error=_LOGGED_LIVE) if is_live and not job.repair else outcome

@@ -1,0 +1,239 @@
+"""`remove` and `--replace`: what they take back, and what they must leave."""
+
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import RESUMED, command, history, losses, noticed, save, statuses, strict_results, write
+from mlflow_proxy import GitLab
+from trackers import Mlflow, TensorBoard
+from trainer_files import attempt, grpo, summary, write_console, write_events, write_state
+
+import exporters
+from exporters.backends import InMemoryBackend, Target, TrackerError
+from exporters.backends.tensorboard.backend import TensorBoardBackend
+
+KINDS = ["tensorboard", "mlflow", "wandb", "trackio"]
+
+
+def remove(tracker, sources, **options):
+    return exporters.remove(sources, **tracker.destination | options)
+
+
+def five_runs():
+    for number in range(5):
+        save(f"runs/{number}", [each | {"noise": 1.0, "loss": each["loss"] + number} for each in history(4)])
+    return "runs"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_five_wrong_runs_are_put_right_by_one_command_and_can_be_moved(kind, request):
+    tracker = request.getfixturevalue(kind)
+    tracker.export(five_runs(), name="wrong", params={"model": "typo"}, rename="loss=misnamed")
+    right = {"name_format": "right-{folder}", "params": {"model": "qwen"}, "exclude": "noise"}
+    assert statuses(tracker.export("runs", replace=True, **right)) == ["replaced"] * 5
+    runs = tracker.runs()
+    assert sorted(runs) == [f"right-{number}" for number in range(5)]
+    assert all(run.params["model"] == "qwen" for run in runs.values())
+    assert all(run.series.keys() == {tracker.name("loss"), tracker.name("epoch")} for run in runs.values())
+
+    elsewhere = {"project": f"{tracker.project}-right"}
+    assert statuses(tracker.export("runs", **right, **elsewhere)) == ["created"] * 5
+    assert statuses(remove(tracker, "runs", **right)) == ["removed"] * 5 and not tracker.runs()
+    assert statuses(tracker.verify("runs", **right, **elsewhere)) == ["verified"] * 5
+
+    [again] = tracker.export("runs/0")
+    is_kept = kind in ("mlflow", "wandb")
+    assert (again.status, noticed(again, "restore it there")) == ("skipped" if is_kept else "created", is_kept)
+
+
+@pytest.mark.parametrize("kind", ["tensorboard", "mlflow"])
+def test_a_repaired_archive_keeps_every_live_run_and_none_of_ours(kind, mixed):
+    live = TensorBoard(mixed) if kind == "tensorboard" else Mlflow(f"sqlite:///{mixed}/mlflow.db", "post-training")
+    if kind == "tensorboard":
+        live.folder, live.project = mixed / "tb", "tb"
+    before = list(live.read())
+    assert all(each.ok for each in live.export(mixed / "runs", repair=True))
+    results = remove(live, mixed / "runs")
+    assert {(each.status, each.live) for each in results} == {("removed", False), ("skipped", True)}
+    after = list(live.read())
+    assert [name for name, _ in after] == [name for name, _ in before]
+    for (_, old), (_, new) in zip(before, after):
+        for key in old.series:
+            points, now = (each.raw.Scalars(key) if kind == "tensorboard" else each.series[key] for each in (old, new))
+            assert all(point in now for point in points), key
+
+
+def test_copies_and_companions_go_too_and_other_files_stay(tensorboard):
+    source = save("run", history(6))
+    tensorboard.export(source, x_axis="epoch", name="a/b")
+    tensorboard.export(source, x_axis="epoch", name="a/b", new_run=True)
+    notes = write(tensorboard.folder / "a/b/mine/notes.txt", "")
+    assert len(tensorboard.runs()) == 4 and statuses(remove(tensorboard, source)) == ["removed"]
+    assert [path for path in tensorboard.folder.rglob("*") if path.is_file()] == [notes]
+
+
+@pytest.mark.parametrize("name", ["run", "a:b"])
+def test_a_replacement_takes_the_name_and_gets_a_new_companion(tensorboard, name):
+    source, folder = save("run", history(6)), name.replace(":", "_")
+    tensorboard.export(source, x_axis="epoch", name=name)
+    [new] = tensorboard.export(source, x_axis="epoch", name=name, replace=True, start_time="2025-03-01T00:00:00Z")
+    assert (new.status, new.run, Path(new.location).name) == ("replaced", folder, folder) and noticed(new, "new id")
+    assert sorted(os.listdir(tensorboard.folder)) == [folder, f"{folder}-by-epoch"]
+    assert tensorboard.runs()[folder].raw.FirstEventTimestamp() == 1740787200
+    assert statuses(tensorboard.export(source, verify=True)) == ["unchanged"]
+
+
+@pytest.mark.parametrize("dies_in", ["write", "remove", "rename"])
+def test_after_a_failure_a_whole_copy_is_there_and_the_same_command_finishes(tensorboard, monkeypatch, dies_in):
+    def fail(*arguments):
+        raise TrackerError("cut")
+
+    source = save("run", history(6))
+    tensorboard.export(source)
+    with monkeypatch.context() as patch:
+        patch.setattr(TensorBoardBackend, dies_in, fail)
+        assert statuses(tensorboard.export(source, replace=True)) == ["failed: cut"]
+    assert losses(history(6)) in [run.series["train/loss"] for run in tensorboard.runs().values()]
+    assert statuses(tensorboard.export(source, replace=True)) == ["replaced"]
+    assert os.listdir(tensorboard.folder) == ["run"]
+
+
+def test_a_new_copy_that_cannot_be_read_back_takes_nothing_away(monkeypatch, tmp_path):
+    to, write_all = f"memory={tmp_path}", InMemoryBackend.write
+    [old] = exporters.export(save("run", history(6)), to)
+    monkeypatch.setattr(InMemoryBackend, "write", lambda *given: write_all(*given[:2], list(given[2])[:-1], *given[3:]))
+    assert "cannot be read back" in exporters.export("run", to, replace=True)[0].error
+    assert old.run_id in InMemoryBackend(Target(str(tmp_path))).runs
+
+
+def summary_that_the_checkpoint_lacks(tracker):
+    tracker.export(write_state("out", attempt(0, 100, grpo) + summary(100)))
+    return write_state("checkpoint", attempt(0, 100, grpo)), "train/train_loss"
+
+
+def summary_of_an_earlier_attempt(tracker):
+    for source in ("sft-first-leg", "sft-resumed"):
+        tracker.export(RESUMED / source)
+    return RESUMED / "sft-resumed", "that this source lacks"
+
+
+def digits_that_console_output_lacks(tracker):
+    tracker.export(write_state("out", attempt(0, 100, grpo)))
+    return write_console("job.out", attempt(0, 100, grpo), version=5), "train/reward"
+
+
+def someones_series(tracker):
+    [ours] = tracker.export(write_state("out", attempt(0, 100, grpo)))
+    write_events(ours.location, [(50, {"judge": 0.7})])
+    return "out", "train/judge"
+
+
+def someones_file(tracker):
+    [ours] = tracker.export(write_state("out", attempt(0, 100, grpo)))
+    write(f"{ours.location}/plot.png", "")
+    return "out", "plot.png, which someone else added"
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        summary_that_the_checkpoint_lacks,
+        summary_of_an_earlier_attempt,
+        digits_that_console_output_lacks,
+        someones_series,
+        someones_file,
+    ],
+)
+def test_a_run_with_more_than_the_source_is_kept(tensorboard, prepare):
+    source, reason = prepare(tensorboard)
+    before = sorted(tensorboard.folder.rglob("*"))
+    for [result] in (remove(tensorboard, source), tensorboard.export(source, replace=True)):
+        assert result.status == "failed" and reason in result.error
+    assert sorted(tensorboard.folder.rglob("*")) == before
+
+
+def test_a_live_run_is_never_replaced(tensorboard):
+    write_events(tensorboard.folder / "live", attempt(0, 50))
+    write_state("out", attempt(0, 50))
+    assert statuses(remove(tensorboard, "out")) == ["skipped"]
+    for _ in range(2):
+        assert "logged live" in tensorboard.export("out", replace=True)[0].error
+        tensorboard.export("out", repair=True)
+    assert list(tensorboard.runs()) == ["live"]
+
+
+def test_mlflow_keeps_others_files_shows_the_children_again_and_can_restore(mlflow, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow.uri)  # where the client looks for artifacts
+    source, client = save("run", history(4)).parent, mlflow.client
+    write(source / "notes/ours.txt", "text")
+    [ours, theirs] = mlflow.export([source, save("taken", history(4, parts_at=1))], attach="notes/*")
+    client.log_text(theirs.run_id, "text", "plots/theirs.txt")
+    child = client.create_run(client.get_run(ours.run_id).info.experiment_id, tags={"mlflow.parentRunId": ours.run_id})
+    gone, kept = remove(mlflow, [source, "taken"])
+    assert "plots/theirs.txt, which someone else added" in kept.error
+    assert gone.status == "removed" and noticed(gone, "notes/ours.txt") and noticed(gone, "restored")
+    assert "mlflow.parentRunId" not in client.get_run(child.info.run_id).data.tags
+    client.restore_run(ours.run_id)
+    assert statuses(mlflow.verify(source)) == ["verified"]
+
+
+def test_offline_wandb_folders_are_replaced_and_removed_until_they_are_synced(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for steps in (4, 6):
+        exporters.export(save("run", history(steps)), "wandb")
+    [new] = exporters.export("run", "wandb", name="right", replace=True)
+    assert (new.status, new.run) == ("replaced", "right") and len(list(Path("wandb").glob("offline-run-*"))) == 1
+    marker = write(f"{new.location}/run-{new.run_id}.wandb.synced", "")
+    assert "was uploaded" in exporters.remove("run", "wandb")[0].error
+    marker.unlink()
+    assert statuses(exporters.remove("run", "wandb")) == ["removed"] and not list(Path("wandb").rglob("*.wandb"))
+
+
+def test_a_service_without_removal_says_so_before_anything_is_written(mlflow):
+    with GitLab(mlflow.uri) as service:
+        [result] = mlflow.export(save("run", history(4)), to=f"mlflow={service.uri}", replace=True)
+    assert "cannot be removed here, so nothing was changed" in result.error and not mlflow.runs()
+
+
+def test_a_plugin_without_removal_says_so(monkeypatch, tmp_path):
+    write("site/plain-1.dist-info/METADATA", "Name: plain\nVersion: 1\n")
+    write(
+        "site/plain-1.dist-info/entry_points.txt", "[trainer_replay.backends]\nplain = trainer_replay_csv:CsvBackend\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "stored/release-2/csv-plugin")
+    source = save("run", history(4))
+    for [result] in (exporters.remove(source, "plain=out"), exporters.export(source, "plain=out", replace=True)):
+        assert "this backend cannot remove runs" in result.error and not Path("out").exists()
+
+
+def answering(answer, *arguments):
+    ours, theirs = pty.openpty()
+    os.write(ours, answer)
+    with open(ours), open(theirs) as terminal:
+        return subprocess.run(["trainer-replay", *arguments], stdin=terminal, capture_output=True, text=True)
+
+
+def test_the_command_removes_nothing_unless_it_is_told_to():
+    line = [str(save("run", history(4))), "--name", "mine", "--verify", "--attach", "*.txt", "--tag", "a=b"]
+    command("export", *line)
+    assert command("remove", *line, stdin=subprocess.DEVNULL).returncode == 2
+    assert "1 to be removed" in command("remove", *line, "--dry-run").stdout
+    assert "1 to be replaced" in command("export", *line, "--replace", "--dry-run").stdout
+    declined = answering(b"n\n", "remove", *line)
+    assert declined.returncode == 1 and "tensorboard/mine" in declined.stderr and "Remove 1 run?" in declined.stderr
+    assert os.listdir("tensorboard") == ["mine"]
+    assert answering(b"y\n", "remove", *line).returncode == 0 and os.listdir("tensorboard") == []
+    [result] = strict_results(command("remove", *line, "--yes", "--json").stdout)
+    assert result["status"] == "skipped" and "no run of ours" in result["notices"][-1]
+
+
+def test_what_was_kept_is_said_only_if_the_user_asked_for_a_change(tensorboard):
+    tensorboard.export(write_state("out", attempt(0, 50)), name="mine")
+    [silent] = tensorboard.export(write_state("out", attempt(0, 60), max_steps=200))
+    assert not noticed(silent, "--replace")
+    [told] = tensorboard.export("out", name="out", params={"seed": 1}, start_time="2025-03-01T00:00:00Z")
+    assert sum("--replace" in notice for notice in told.notices) == 3
