@@ -58,9 +58,10 @@ def as_pattern(shown):
     return re.sub("[0-9a-f]{32}", "[0-9a-f]{32}", ".*".join(map(re.escape, re.split(r"\.\.\.\n?", shown))))
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/backfill.md", "docs/viewing.md", "docs/comparing.md", "docs/ci.md"]
-)
+GUIDES = ["backfill", "viewing", "comparing", "ci", "fixing", "nightly"]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in GUIDES)])
 def test_a_guides_commands_print_what_it_shows(page):
     shutil.copytree(ROOT / "examples", "examples")
     Path(".venv/bin").mkdir(parents=True)
