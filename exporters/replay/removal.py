@@ -119,7 +119,7 @@ class Removal:
     def _notices(self, old: list[Removable], remover: WithRemoval, shown_name: str, attached: set[str]) -> list[str]:
         notices = []
         if len(old) > 1 or old[0].target.stored.name != shown_name:
-            names = short_list(each.target.stored.name for each in old)
+            names = short_list(f'"{each.target.stored.name}"' for each in old)
             notices.append(f"{'would remove' if self._dry_run else 'removed'} {names}")
         if lost := sorted({name for each in old for name in each.attached} - attached):
             notices.append(f"these attached files go with the removed run: {short_list(lost)}")
