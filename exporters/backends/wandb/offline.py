@@ -179,7 +179,7 @@ class OfflineWandb(WithRemoval, WandbMapping):
 
     def other_content(self, run: StoredRun) -> Iterator[str]:
         for part in self._parts[run.id].values():
-            names = {each.name for each in part.path.parent.iterdir()} - {_NOTE, part.path.name}
+            names = {each.name for each in part.path.parent.rglob("*") if not each.is_dir()} - {_NOTE, part.path.name}
             if f"{part.path.name}.synced" in names:
                 raise TrackerError(f"run {run.name} was uploaded by `wandb sync`; give the same command online")
             yield from names

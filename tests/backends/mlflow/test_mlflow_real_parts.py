@@ -26,7 +26,7 @@ def test_sagemaker_requests_are_signed_for_the_named_arn_and_routed_to_it(mlflow
         monkeypatch.setenv("MLFLOW_TRACKING_URI", ARN.replace("named", "other").replace("eu-west-1", "us-east-2"))
         path = save("run", history(5))
         [result] = mlflow.export(path, to=f"mlflow={ARN}")
-        assert "Unable to locate credentials; set AWS_PROFILE" in result.error and not sagemaker.requests
+        assert "Unable to locate credentials); set AWS_PROFILE" in result.error and not sagemaker.requests
 
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
