@@ -129,6 +129,7 @@ class Run:
     name_suffix: str = field(default="", repr=False)  # the end of `name` that tells it from other sources
     name_checksum: str = field(default="", repr=False)  # the suffix of last resort
     carried_notices: tuple[str, ...] = field(default=(), repr=False)  # those of `notices` that concern other folders
+    has_completions: bool = field(default=False, repr=False)  # TRL's files of sampled text, in the output folder
     folder: Any = field(default=None, repr=False, compare=False)  # the output folder's Location, inside the reader
     attachments: tuple[Attachment, ...] = field(default=(), repr=False)
 

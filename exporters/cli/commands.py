@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 import exporters
+from exporters.cli.help import Command
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -60,18 +61,27 @@ _reading = _together(
         help="Name each run by {name}, {folder}, {parent}, {date}, {step} and any hyper-parameter. "
         "{field|text} gives the text if a run lacks the field.",
     ),
-    click.option("--select", metavar="GLOB", multiple=True, help="Only the runs with this default name. Repeatable."),
-    click.option("--skip", metavar="GLOB", multiple=True, help="Not the runs with this default name. Repeatable."),
-    click.option("--ignore", metavar="GLOB", multiple=True, help="Do not read these paths in a folder. Repeatable."),
+    click.option(
+        "--select", metavar="GLOB", multiple=True, help="Only the runs whose default name matches. Repeatable."
+    ),
+    click.option("--skip", metavar="GLOB", multiple=True, help="Not the runs whose default name matches. Repeatable."),
+    click.option(
+        "--ignore", metavar="GLOB", multiple=True, help="Do not read these files or folders at all. Repeatable."
+    ),
     click.option("--since", metavar="TIME", help="Only the runs that ended then or later, in ISO 8601."),
     click.option("--skip-unfinished", is_flag=True, help="Only the runs whose training finished."),
-    click.option("--include", metavar="GLOB", multiple=True, help="Only these metrics, and the axes. Repeatable."),
+    click.option(
+        "--include",
+        metavar="GLOB",
+        multiple=True,
+        help="Only these metrics. Epochs and token counts always stay. Repeatable.",
+    ),
     click.option("--exclude", metavar="GLOB", multiple=True, help="Not these metrics. Repeatable."),
     click.option(
         "--rename",
         metavar="OLD=NEW",
         multiple=True,
-        help="Give a metric another name; one * on each side carries text over. trl gives TRL's present names. "
+        help='Give a metric another name; a * in OLD fills the * in NEW. "trl" gives the metrics of old TRL versions their present names. '
         "Repeatable.",
     ),
     click.option(
@@ -81,9 +91,11 @@ _reading = _together(
         help="Fail a run unless it is finished, is finite, or meets a rule such as 'max(kl)<100' or "
         "'reward>=baseline-2%'. Repeatable.",
     ),
-    click.option("--baseline", metavar="SOURCE", help="The run that baseline stands for in --require."),
+    click.option(
+        "--baseline", metavar="SOURCE", help="The run to compare with, where a rule of --require says baseline."
+    ),
     _repeatable_pair("--param", "params", help="A hyper-parameter for each run."),
-    click.option("--salvage", is_flag=True, help="Take the whole entries of a file that is cut short."),
+    click.option("--salvage", is_flag=True, help="Read a file that is cut short, as far as it goes."),
     _output,
 )
 _replaying = _together(
@@ -100,11 +112,17 @@ _replaying = _together(
     ),
     click.option("--experiment", metavar="NAME", help="Another word for --project."),
     _reading,
-    click.option("--group", metavar="NAME", help="The W&B group of each run, and elsewhere its tag group."),
-    click.option("--group-format", metavar="FORMAT", help="The same, made of the fields of --name-format."),
+    click.option(
+        "--group", metavar="NAME", help='Each run\'s group in W&B and Trackio. Elsewhere it is the tag "group".'
+    ),
+    click.option("--group-format", metavar="FORMAT", help="A group for each run, with the same fields."),
     _repeatable_pair("--tag", "tags", help="A tag for each run."),
-    _repeatable_pair("--tag-format", "tag_formats", metavar="KEY=FORMAT", help="The same, made of those fields."),
-    click.option("--x-axis", type=click.Choice(["step", "epoch", "tokens"]), help="What the charts open on."),
+    _repeatable_pair(
+        "--tag-format", "tag_formats", metavar="KEY=FORMAT", help="A tag for each run, with the same fields."
+    ),
+    click.option(
+        "--x-axis", type=click.Choice(["step", "epoch", "tokens"]), help="The x-axis that the charts open with."
+    ),
     click.option("--start-time", metavar="TIME", help="When training began, in ISO 8601."),
     click.option("--end-time", metavar="TIME", help="When training ended, in ISO 8601. Default: the file's time."),
     click.option("--jobs", type=int, metavar="N", help="Runs at a time. Default: what suits the tracker."),
@@ -188,18 +206,37 @@ def main() -> None:
     atexit.register(gc.freeze)  # or Python would end by searching every module for cycles
 
 
-@main.command()
+@main.command(
+    cls=Command,
+    examples=[
+        "out/",
+        "runs/ --to wandb --project grpo --dry-run",
+        "runs/ --to wandb --project grpo --name-format '{folder}-lr{learning_rate}' --replace",
+        "out/ --to mlflow --ci --verify --require finished --require 'max(kl)<100'",
+    ],
+)
 @_replaying
-@click.option("--new-run", is_flag=True, help="Export afresh even if the tracker has, or once had, this run.")
-@click.option("--replace", is_flag=True, help="Write a new copy with these options, check it, and remove the old one.")
-@click.option("--repair", is_flag=True, help="Add what a live run lacks, and mark its abandoned attempts.")
+@click.option("--new-run", is_flag=True, help="Export one more copy, and keep the others.")
+@click.option(
+    "--replace",
+    is_flag=True,
+    help="For a run that an export created: write a new copy with these options, check it, and delete the old one.",
+)
+@click.option(
+    "--repair",
+    is_flag=True,
+    help="For a run that was logged live, during training: add the points that it lacks. Deletes nothing.",
+)
 @click.option("--attach", metavar="GLOB", multiple=True, help="Store these files of the output folder. Repeatable.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option("--verify", is_flag=True, help="Then read every point back and compare it.")
 @click.option("--ci", is_flag=True, help="Link each run to this CI job and its commit, and write the job's summary.")
 @click.option("--watch", is_flag=True, help="Keep exporting as training goes on, until Ctrl-C.")
 def export(sources: tuple[str, ...], as_json: bool, quiet: bool, watch: bool, **options: Any) -> None:
-    """Send each tracker what it lacks. Running it again is always safe."""
+    """Send runs to a tracker. Only what it lacks is sent, so it is safe to run again.
+
+    A SOURCE is a trainer_state.json, or a folder of any number of runs. trainer-replay --help lists the other kinds.
+    """
     from exporters.cli.report import Report
 
     report = Report(as_json, quiet, options["dry_run"], options["repair"])
@@ -214,10 +251,10 @@ def export(sources: tuple[str, ...], as_json: bool, quiet: bool, watch: bool, **
         report.close(results)
 
 
-@main.command()
+@main.command(cls=Command, examples=["out/", "runs/ --to mlflow --project grpo --json"])
 @_replaying
 def verify(sources: tuple[str, ...], as_json: bool, quiet: bool, **options: Any) -> None:
-    """Read the points back and compare them. Writes nothing."""
+    """Read the points back and compare them with the sources. Writes nothing."""
     from exporters.cli.report import Report
 
     report = Report(as_json, quiet, dry_run=False)
@@ -230,7 +267,14 @@ def verify(sources: tuple[str, ...], as_json: bool, quiet: bool, **options: Any)
 _ONLY_FOR_EXPORT = ("--new-run", "--replace", "--repair", "--verify", "--ci", "--watch")
 
 
-@main.command()
+@main.command(
+    cls=Command,
+    examples=[
+        "runs/ --to wandb --project wrong --dry-run",
+        "runs/ --to wandb --project wrong --select 'debug-*' --yes",
+    ],
+    only=["Where the runs go", "Checking first and afterwards", "Choosing runs", "Talking to the tracker", "Output"],
+)
 @_replaying
 @click.option("--dry-run", is_flag=True, help="Say what would be removed, and remove nothing.")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
@@ -254,7 +298,14 @@ def remove(sources: tuple[str, ...], as_json: bool, quiet: bool, yes: bool, dry_
         report.close(results)
 
 
-@main.command()
+@main.command(
+    cls=Command,
+    examples=[
+        "out/",
+        "runs/ --sort 'mean(reward,10)' --descending --at tokens",
+        "runs/ --metric reward --metric 'max(kl)' --csv",
+    ],
+)
 @_reading
 @click.option(
     "--metric",

@@ -143,8 +143,8 @@ class Report:
         if not (self.dry_run and self.repair):
             return result.status
         if result.status == "appended":
-            return "whole" if result.live and not result.points else "to be filled"
-        return {"created": "new", "unchanged": "whole"}.get(result.status, result.status)
+            return "complete" if result.live and not result.points else "to be filled"
+        return {"created": "new", "unchanged": "complete"}.get(result.status, result.status)
 
     def _sum_up(self, results: Sequence[Result]) -> None:
         for command in dict.fromkeys(result.view for result in results if result.view):

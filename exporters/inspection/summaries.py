@@ -1,7 +1,7 @@
 """What the sources hold, without contacting a tracker."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -126,13 +126,20 @@ def _inspect(
         metrics=metrics,
         params=run.params,
         results=run.results,
-        notices=run.notices if run.stats.entries else (*run.notices, "nothing was logged yet"),
+        notices=(*run.notices, *_remarks(run)),
         limits={name: routine + particular for name, (routine, particular) in limits.items()},
         particular_limits={name: particular for name, (_, particular) in limits.items()},
         main_metric=main,
         measures={each.text: found and found.value for each, found in measured.items()},
         at=cutoff and cutoff._asdict(),
     )
+
+
+def _remarks(run: Run) -> Iterator[str]:
+    if not run.stats.entries:
+        yield "nothing was logged yet"
+    if run.has_completions:
+        yield "TRL's sampled text in completions/ is not replayed; export --attach 'completions/*' stores the files"
 
 
 def _limits(name: str, backend: type[Backend], run: Run) -> tuple[list[str], list[str]]:

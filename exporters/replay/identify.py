@@ -315,4 +315,4 @@ def cannot_change(refusal: str) -> TrackerError:
 
 
 def _damaged(candidate: TrackerRun) -> TrackerError:
-    return TrackerError(f"our record in run {candidate.stored.name} is damaged, so what it holds is unknown")
+    return TrackerError(f"the export record in run {candidate.stored.name} is damaged, so what it holds is unknown")

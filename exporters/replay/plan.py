@@ -137,7 +137,10 @@ def _notices(match: Match) -> list[str]:
         notices.append(f"so that no metric overwrites another, stored {short_list(renamed)}")
     has_other_precision = held.precision != run.precision and not held.live
     if differences and has_other_precision and not claim.shares_its_entries(run, held):
-        notices.append("a log and a state file both describe this run; what the tracker had from either stays")
+        notices.append("the tracker got this run from a file with more or fewer digits; only missing points are added")
+    left_out = [key for key in run.omitted if key not in run.renamed]
+    if left_out and held.last_step >= 0 and not held.live and held.claim.omitted != omitted_digest(run):
+        notices.append(f"what the tracker has of {short_list(left_out)} stays there; --replace removes it")
     if differences and (remark := source.backend.capabilities.hole_remark) and differences.fills_holes:
         notices.append(remark)
     return notices
@@ -214,7 +217,8 @@ def _with_room(held: Details, wanted: Details, capabilities: Capabilities, notic
 
 
 def _added(held: Details, merged: Details) -> list[str]:
-    pairs = [(held.params, merged.params), (held.tags, merged.tags), (held.results, merged.results)]
+    """A tag that changed has a notice of its own."""
+    pairs = [(held.params, merged.params), (held.tags, {**merged.tags, **held.tags}), (held.results, merged.results)]
     return [key for old, new in pairs for key, value in new.items() if key not in old or old[key] != value]
 
 

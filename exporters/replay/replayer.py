@@ -74,7 +74,7 @@ class Replayer:
         if not self._was_to_be_written(run, outcome):
             notices[:] = [notice for notice in notices if notice not in costs]
         if outcome.status in ("created", "replaced") and outcome.target:
-            notices += _notices_of_a_new_run(run, outcome.target.stored.name)
+            notices += _notices_of_a_new_run(run, outcome.target.stored.name, self._backend)
         was_reported_here = request.backend in str(run.params.get("report_to"))
         if was_reported_here and outcome.status == "created" and self._live_runs.all() is None:
             notices.append(f"its report_to names {request.backend}, so a run that was logged live may be there too")
@@ -164,7 +164,7 @@ class Replayer:
         return replace(result, live=outcome.target.record.live)
 
 
-def _notices_of_a_new_run(run: Run, created_as: str) -> Iterator[str]:
+def _notices_of_a_new_run(run: Run, created_as: str, backend: Backend) -> Iterator[str]:
     if run.results["clock"] == NO_CLOCK:
         yield "its times are estimates, at one second a step; --start-time and --end-time set the true start and end"
     wanted = run.wanted_name
@@ -173,4 +173,8 @@ def _notices_of_a_new_run(run: Run, created_as: str) -> Iterator[str]:
     elif created_as.startswith(f"{wanted}-"):
         yield f"named {created_as}, since another run is called {wanted}"
     elif created_as != wanted:
-        yield f"named {created_as}, since the tracker cannot take the name {wanted}"
+        parents = [] if "/" in created_as else [wanted[:end] for end, letter in enumerate(wanted) if letter == "/"]
+        if taken := [parent for parent in parents if parent.strip("./ ") and backend.has_name(parent)]:
+            yield f"named {created_as}, since {taken[-1]} is there already, and {wanted} would lie inside it"
+        else:
+            yield f"named {created_as}, since the name {wanted} has characters or a length that the tracker refuses"

@@ -80,7 +80,7 @@ def test_inspect_says_when_it_blew_up():
 
 def test_a_dry_run_of_a_repair_is_a_plan(mixed):
     lines = on_screen("export", "mixed/runs", "--to", "tensorboard=mixed/tb", "--dry-run", "--repair")
-    assert sorted(lines[-1].partition(": ")[2].split(", ")) == ["1 to be filled", "3 whole", "7 new"]
+    assert sorted(lines[-1].partition(": ")[2].split(", ")) == ["1 to be filled", "3 complete", "7 new"]
     assert any(line.startswith("live-logger-died") and "to be filled" in line for line in lines)
 
 
@@ -93,7 +93,7 @@ def test_a_plan_lists_the_legs_below_their_run(mixed):
         "--dry-run",
         "--repair",
     )
-    assert lines[-1] == "11 results: 7 new, 2 whole, 2 to be filled; 2 attempts to be marked"
+    assert lines[-1] == "11 results: 7 new, 2 complete, 2 to be filled; 2 attempts to be marked"
     assert ["attempt of the above" in line for line in lines if line.startswith("live-resumed")] == [False, True, True]
 
 

@@ -132,7 +132,7 @@ def test_a_filter_matches_a_name_that_looks_like_a_glob_and_names_an_idle_patter
     save("odd", [{"step": 1, "acc[0]": 0.5, "loss": 1.0}])
     run = read_one("odd", include=["acc[0]", "gone"], exclude="gone")
     assert list(run.metrics) == ["acc[0]"]
-    assert run.notices[-2:] == ("no metric matches gone", "filtered out loss")
+    assert run.notices[-2:] == ("no metric matches gone", "left out loss, as asked")
 
 
 def test_none_is_the_default_tracker():

@@ -30,7 +30,8 @@ class StateParser:
             raise Malformed("it is empty")
         if start[0] not in '{["|':
             first_words = scrub(start.splitlines()[0])[:20]
-            raise Malformed(f"it starts with {first_words!r}, where a Trainer state starts with {{")
+            advice = "if it is a training's console output, give it a name that ends in .log"
+            raise Malformed(f"it starts with {first_words!r}, so it is not JSON; {advice}")
         self._stream = JsonFilter(whole, barred=start.startswith("|"))
         self._last_key = ""
         self._closer = b"]" if start.startswith("[") else b"}"

@@ -71,6 +71,7 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
         precision=history.precision,
         timed=dates.evidence is not None,
         dating=dates.dating,
+        has_completions="completions" in (head.found.output_names or ()),
         folder=None if head.found.location.is_stream() else head.found.output_folder,
     )
 

@@ -24,7 +24,7 @@ def apply_filters(run: Run, include: Sequence[str], exclude: Sequence[str]) -> R
         metrics={key: origin for key, origin in run.metrics.items() if key in kept},
         omitted=(*run.omitted, *omitted),
         unfiltered=run.unfiltered or run.entries,
-        notices=(*run.notices, *notices, f"filtered out {short_list(omitted)}"),
+        notices=(*run.notices, *notices, f"left out {short_list(omitted)}, as asked"),
     )
 
 

@@ -37,7 +37,7 @@ def with_final_results(history: History, files: Mapping[str, Mapping[str, Any]],
         if is_foreign or _is_of_another_attempt(new.get("train_loss"), history, step):
             notices.append(f"left out {name}: it is from other training than this history's last")
         elif ahead:
-            notices.append(f"{name} is not known to be of step {step}, so its values are results, not points")
+            notices.append(f"{name} is not known to be of step {step}, so it gives final values, but no points")
             unplaced |= results
         elif new:
             _, _, keys, values, _ = normalize({**new, "step": step})

@@ -196,7 +196,7 @@ class JobSteps:
                 return due[0]
         if clue.bar_before is not None and clue.bar_before in possible:
             return clue.bar_before
-        what, setting = ("closing summary", "max_steps") if is_summary else ("evaluation", "eval_steps")
+        what, setting = ("final summary", "max_steps") if is_summary else ("evaluation", "eval_steps")
         raise Malformed(
             f"the step of its {what} at epoch {clue.epoch:g} cannot be known;"
             f" {_CHECKPOINT_TOO}, or give --param {setting}=N"
