@@ -48,7 +48,7 @@ make_entry: Callable[[tuple[Any, ...]], Entry] = partial(tuple.__new__, Entry)
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """What tells this run from others. docs/stored-format.md defines each part."""
+    """What tells this run from others. docs/internals/stored-format.md defines each part."""
 
     family: str  # equal for all histories that start alike
     entry_checksums: Checksums  # of the entries that are not closing ones

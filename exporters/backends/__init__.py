@@ -1,4 +1,4 @@
-"""What a backend is written against. The built-in ones use nothing else. docs/writing-a-backend.md is the guide."""
+"""What a backend is written against, the built-in ones too. docs/internals/writing-a-backend.md is the guide."""
 
 from exporters.backends.abilities import (
     WithFiles,

@@ -81,8 +81,8 @@ _reading = _together(
         "--rename",
         metavar="OLD=NEW",
         multiple=True,
-        help='Give a metric another name; a * in OLD fills the * in NEW. "trl" gives the metrics of old TRL versions their present names. '
-        "Repeatable.",
+        help="Give a metric another name; a * in OLD fills the * in NEW. "
+        '"trl" gives the metrics of old TRL versions their present names. Repeatable.',
     ),
     click.option(
         "--require",

@@ -1,4 +1,4 @@
-"""The checksums that tell one history from another. Trackers store them, so docs/stored-format.md fixes every bit."""
+"""The checksums that tell one history from another. Trackers store them: see docs/internals/stored-format.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Limits on input, far above real use. docs/inputs.md lists them."""
+"""Limits on input, far above real use. docs/reference/inputs.md lists them."""
 
 MAX_DEPTH = 32
 MAX_ENTRY_BYTES = 4 << 20

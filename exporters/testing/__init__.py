@@ -1,4 +1,4 @@
-"""The backend contract as pytest tests. docs/writing-a-backend.md shows how to run them."""
+"""The backend contract as pytest tests. docs/internals/writing-a-backend.md shows how to run them."""
 
 from exporters.testing.abilities import (
     FilesContract,

@@ -79,7 +79,7 @@ def test_a_built_in_backend_imports_only_what_a_plugin_can(name):
 
 
 def test_the_guide_names_all_that_is_public():
-    guide = (ROOT / "docs" / "writing-a-backend.md").read_text()
+    guide = (ROOT / "docs/internals/writing-a-backend.md").read_text()
     members = [name for owner in (Backend, *ABILITIES) for name in vars(owner) if not name.startswith("_")]
     names = [*exporters.backends.__all__, *members, *Capabilities.__annotations__, *Oddities.__annotations__]
     assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", guide)] == []

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
 END_OF_OUTPUT = "-- end of output --"
 
 
 def test_the_command_reference_is_current():
     generated = subprocess.check_output([sys.executable, ROOT / "scripts" / "command_reference.py"], text=True)
-    assert (ROOT / "docs" / "commands.md").read_text() == generated
+    assert (ROOT / "docs/reference/commands.md").read_text() == generated
 
 
 def anchors(page):
@@ -35,13 +35,13 @@ def test_links_lead_to_files_and_headings():
 
 def test_the_index_lists_every_page():
     index = (ROOT / "docs" / "README.md").read_text()
-    assert [page.name for page in PAGES if page.name != "README.md" and f"({page.name})" not in index] == []
+    assert [page.name for page in PAGES if page.name != "README.md" and f"/{page.name})" not in index] == []
 
 
 def test_the_messages_on_the_errors_page_are_in_the_source():
     nodes = (node for file in ROOT.glob("exporters/**/*.py") for node in ast.walk(ast.parse(file.read_text())))
     texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
-    first_cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "errors.md").read_text(), re.MULTILINE)
+    first_cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/reference/errors.md").read_text(), re.MULTILINE)
     messages = re.findall("`(.*?)`", " ".join(first_cells))
     assert messages and [message for message in messages if message not in texts] == []
 
@@ -61,7 +61,7 @@ def as_pattern(shown):
 GUIDES = ["backfill", "viewing", "comparing", "ci", "fixing", "nightly"]
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in GUIDES)])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/guides/{name}.md" for name in GUIDES)])
 def test_a_guides_commands_print_what_it_shows(page):
     shutil.copytree(ROOT / "examples", "examples")
     Path(".venv/bin").mkdir(parents=True)

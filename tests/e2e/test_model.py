@@ -1,4 +1,4 @@
-"""Random sequences of training, exports and crashes, judged by an oracle of their own. See docs/development.md."""
+"""Random sequences of training, exports and crashes, with an oracle of their own. See docs/internals/development.md."""
 
 import os
 import shutil

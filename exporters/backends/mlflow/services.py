@@ -1,4 +1,4 @@
-"""The services that speak MLflow's API, and how each differs. docs/services.md says what that means for a user."""
+"""The services that speak MLflow's API, and how each differs. docs/reference/services.md is the user's page."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Dates a run's entries by the best evidence that its files hold. docs/dates.md gives the order."""
+"""Dates a run's entries by the best evidence that its files hold. docs/reference/dates.md gives the order."""
 
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping

@@ -1,1 +1,1 @@
-"""What we note in a tracker about each run. docs/stored-format.md specifies it."""
+"""What we note in a tracker about each run. docs/internals/stored-format.md specifies it."""

@@ -1,4 +1,4 @@
-"""Writes a record as format 2, and reads every format. docs/stored-format.md specifies them."""
+"""Writes a record as format 2, and reads every format. docs/internals/stored-format.md specifies them."""
 
 import json
 import zlib
