@@ -46,6 +46,10 @@ def test_the_messages_on_the_errors_page_are_in_the_source():
     assert messages and [message for message in messages if message not in texts] == []
 
 
+def with_the_command():
+    return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
 def transcript(page):
     """Each command of the page's console blocks, with the output that is shown for it."""
     blocks = "".join(re.findall(r"```console\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", "")
@@ -58,15 +62,22 @@ def as_pattern(shown):
     return re.sub("[0-9a-f]{32}", "[0-9a-f]{32}", ".*".join(map(re.escape, re.split(r"\.\.\.\n?", shown))))
 
 
+def test_the_readmes_three_uses(wandb):
+    shutil.copytree(ROOT / "examples", "examples")
+    uses = re.findall(r"^trainer-replay export .*", (ROOT / "README.md").read_text(), re.MULTILINE)
+    environment = with_the_command() | {"GITHUB_ACTIONS": "true", "MLFLOW_TRACKING_URI": "sqlite:///ci.db"}
+    printed = [subprocess.check_output(use, shell=True, text=True, env=environment) for use in uses]
+    assert [each.splitlines()[-1].partition(": ")[2] for each in printed] == ["5 created", "5 created", "1 created"]
+    assert len(wandb.server.runs_in("grpo")) == 5
+
+
 GUIDES = ["backfill", "viewing", "comparing", "ci", "fixing", "nightly"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/guides/{name}.md" for name in GUIDES)])
 def test_a_guides_commands_print_what_it_shows(page):
     shutil.copytree(ROOT / "examples", "examples")
-    Path(".venv/bin").mkdir(parents=True)
-    Path(".venv/bin/activate").touch()
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment = with_the_command()
     steps = transcript(ROOT / page)
     script = "".join(f"{{ {command}; }} 2>&1; echo '{END_OF_OUTPUT}'\n" for command, _ in steps)
     outputs = subprocess.check_output(["sh", "-c", script], text=True, env=environment).split(f"{END_OF_OUTPUT}\n")
