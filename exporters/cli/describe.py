@@ -125,7 +125,7 @@ def _cutoff_remark(runs: Sequence[Inspection]) -> str | None:
         return f"No run has a {at['axis']} axis, so none has a value."
     point = count(at["value"], "token") if at["axis"] == "tokens" else f"{at['axis']} {_number(at['value'])}"
     is_any_blank = any(None in run.measures.values() for run in runs)
-    return f"Compared at {point}." + (
+    return f"Compared at {point}. Only the measures are cut off there." + (
         " A run that stopped short, or lacks the axis or the series, has no value." * is_any_blank
     )
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple, get_args
 
+from exporters.backends.common import sectioned
 from exporters.errors import UsageError
 from exporters.model import AXIS_KEYS, Axis, Entry, Run
 from exporters.support.redact import scrub
@@ -89,7 +90,9 @@ def no_such_series(name: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches  # slow to import, and seldom needed
 
     inner = name.rstrip(")").rpartition("(")[2]  # of a function that we do not have
-    near = get_close_matches(name, known := list(known), n=1) or [each for each in known if each == inner]
+    known = list(known)
+    in_charts = [each for each in known if sectioned(each) == name]
+    near = in_charts or get_close_matches(name, known, n=1) or [each for each in known if each == inner]
     return f"no series is called {name}" + (f"; did you mean {near[0]}?" if near else "")
 
 

@@ -138,9 +138,8 @@ def _notices(match: Match) -> list[str]:
     has_other_precision = held.precision != run.precision and not held.live
     if differences and has_other_precision and not claim.shares_its_entries(run, held):
         notices.append("the tracker got this run from a file with more or fewer digits; only missing points are added")
-    left_out = [key for key in run.omitted if key not in run.renamed]
-    if left_out and held.last_step >= 0 and not held.live and held.claim.omitted != omitted_digest(run):
-        notices.append(f"what the tracker has of {short_list(left_out)} stays there; --replace removes it")
+    if run.omitted and held.last_step >= 0 and not held.live and held.claim.omitted != omitted_digest(run):
+        notices.append(f"what the tracker has of {short_list(run.omitted)} stays there; --replace removes it")
     if differences and (remark := source.backend.capabilities.hole_remark) and differences.fills_holes:
         notices.append(remark)
     return notices

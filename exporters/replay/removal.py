@@ -26,6 +26,7 @@ REPLACEMENT_LOSES = (
     " and params that were added in the tracker, or by options that are not given now"
 )
 _LOGGED_LIVE = "its run was logged live, and such a run is never removed or replaced"
+_NOT_THERE = "nothing is removed, since no export of it is in this project; give the export's own --to and --project"
 
 
 class Removal:
@@ -40,9 +41,7 @@ class Removal:
         with self._locks[run.fingerprint.family]:
             ours, repaired = self._living_copies(run)
             if not ours:
-                notices.append(
-                    _LOGGED_LIVE if repaired else "the tracker has no run of ours for it, so none is removed"
-                )
+                notices.append(_LOGGED_LIVE if repaired else _NOT_THERE)
                 return Outcome("skipped", repaired[0].target if repaired else None)
             old = self._removable(run, ours, remover)
             self._take_out(old, remover)
@@ -123,8 +122,9 @@ class Removal:
             notices.append(f"{'would remove' if self._dry_run else 'removed'} {names}")
         if lost := sorted({name for each in old for name in each.attached} - attached):
             notices.append(f"these attached files go with the removed run: {short_list(lost)}")
-        advice = remover.restore_advice() or "export its source as before"
-        return [*notices, f"if you need the removed run again, {advice}"]
+        if advice := remover.restore_advice():
+            notices.append(f"if you need the removed run again, {advice}")
+        return notices
 
 
 def _export_in_place_of_nothing(job: Job, export: Callable[[Job], Outcome], repaired: list[Match]) -> Outcome:

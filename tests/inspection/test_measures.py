@@ -97,6 +97,11 @@ def test_a_name_that_no_run_has_suggests_the_nearest():
     assert found.error.endswith("no series is called median(reward); did you mean reward?")
 
 
+def test_a_name_from_the_charts_suggests_the_one_in_the_file():
+    [found] = exporters.inspect(save("b", [{"step": 1, "kl": 1.0, "train_loss": 2.0}]), metrics="max(train/kl)")
+    assert "no series is called train/kl; did you mean kl?" in found.notices
+
+
 @pytest.mark.parametrize(
     ("rule", "error"),
     [

@@ -228,7 +228,7 @@ def test_the_command_removes_nothing_unless_it_is_told_to():
     assert os.listdir("tensorboard") == ["mine"]
     assert answering(b"y\n", "remove", *line).returncode == 0 and os.listdir("tensorboard") == []
     [result] = strict_results(command("remove", *line, "--yes", "--json").stdout)
-    assert result["status"] == "skipped" and "no run of ours" in result["notices"][-1]
+    assert result["status"] == "skipped" and "--to and --project" in result["notices"][-1]
 
 
 def test_what_was_kept_is_said_only_if_the_user_asked_for_a_change(tensorboard):

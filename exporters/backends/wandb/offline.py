@@ -32,7 +32,7 @@ from exporters.backends.wandb.run_file import RunFile, records_of, summary_of, v
 
 _NOTE = "trainer-replay.json"
 _STAGING = ".trainer-replay.partial"
-_REMARK = "W&B is offline, so nothing was read back; after `wandb sync`, run the same export online to check it"
+_REMARK = "W&B is offline, so nothing was uploaded; after `wandb sync`, run the same export online to check the upload"
 
 
 class _Part(NamedTuple):

@@ -60,7 +60,7 @@ def test_an_append_sends_only_the_new_rows_with_later_times(wandb):
 def test_an_offline_run_grows_and_an_online_export_checks_it_after_the_sync(wandb, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     [created] = wandb.export(path := save("run", history(30)), tags={"a": "1"})
-    assert created.status == "created" and noticed(created, "nothing was read back")
+    assert created.status == "created" and noticed(created, "nothing was uploaded")
     assert statuses(wandb.export(path, verify=True)) == ["unchanged"]
     assert list(Path("wandb").glob("offline-run-*")) == [Path(created.location)]
     for steps in (35, 40):
