@@ -19,6 +19,7 @@ Status = Literal["created", "appended", "unchanged", "skipped", "verified", "dif
 
 EPOCH = "epoch"
 TOKENS = "tokens_seen"
+TRUE_CLOCK = "from "  # how the result `clock` begins if the times were measured
 NO_CLOCK = "estimated at one second a step"  # how the result `clock` begins if the files show no duration
 AXIS_KEYS = {"epoch": EPOCH, "tokens": TOKENS}
 # The Trainer's names, each with the one in LLaMA-Factory's log. Earlier releases exported the log's.

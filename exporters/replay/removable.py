@@ -6,7 +6,7 @@ from typing import NamedTuple
 from exporters.backends.abilities import WithRemoval
 from exporters.errors import TrackerError
 from exporters.matching.values import agree
-from exporters.model import EPOCH, TOKENS, Value
+from exporters.model import EPOCH, TOKENS, TRUE_CLOCK, Value
 from exporters.precision import Precision
 from exporters.replay.attaching import MANIFEST, attached_files
 from exporters.replay.candidates import TrackerRun
@@ -32,7 +32,7 @@ def checked(match: Match, remover: WithRemoval) -> Removable:
     with target.busy:
         files = set(remover.other_content(target.stored))
         attached = attached_files(target.stored, backend) if MANIFEST in files else []
-        reasons = list(_beyond_the_source(match))
+        reasons = [*_beyond_the_source(match), *_details_beyond_the_source(match)]
     if foreign := sorted(files - {MANIFEST, *attached}):
         reasons.append(f"{short_list(foreign)}, which someone else added")
     if reasons:
@@ -63,6 +63,15 @@ def _beyond_the_source(match: Match) -> Iterator[str]:
             unexplained.append(name)
     if unexplained:
         yield f"values of {short_list(unexplained)} that this source lacks"
+
+
+def _details_beyond_the_source(match: Match) -> Iterator[str]:
+    """What came from files beside the state, which may have been deleted since."""
+    run, clock = match.source.run, match.target.stored.details.results.get("clock")
+    if lacking := sorted(match.record.traits.keys() - run.fingerprint.traits.keys()):
+        yield f"training arguments that this source lacks, such as {lacking[0]}"
+    if str(clock).startswith(TRUE_CLOCK) and run.dating == "estimated":
+        yield f"true times {clock}, which this source lacks (--start-time or --end-time accepts an estimate)"
 
 
 def _has_every_point(slots: _Slots, held: Series, key: str, precision: Precision) -> bool:

@@ -9,6 +9,7 @@ from itertools import takewhile
 from exporters.backends.abilities import WithRemoval
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
+from exporters.matching.arguments import Arguments, Folder
 from exporters.model import AXIS_KEYS, Run
 from exporters.replay.attaching import attach
 from exporters.replay.candidates import RecordListing, TrackerRun
@@ -81,7 +82,10 @@ class Removal:
         """Those that we created, and the live runs that we repaired."""
         copies = every_copy(run, self._backend, self._exporter.families, self._listing)
         living = [each for each in copies if not each.target.stored.deleted]
-        return [each for each in living if not each.record.live], [each for each in living if each.record.live]
+        ours = [each for each in living if not each.record.live]
+        # Beside a run from this output_dir, one from another is a repeat with the same seed, and not a copy.
+        here = [each for each in ours if _folder(run, each) is not Folder.DIFFERENT]
+        return here or ours, [each for each in living if each.record.live]
 
     def _removable(self, run: Run, copies: list[Match], remover: WithRemoval) -> list[Removable]:
         """Each copy, and then its companions. Raises if any of them must be kept."""
@@ -125,6 +129,10 @@ class Removal:
         if advice := remover.restore_advice():
             notices.append(f"if you need the removed run again, {advice}")
         return notices
+
+
+def _folder(run: Run, match: Match) -> Folder:
+    return Arguments(run.params).folder(Arguments(match.target.stored.details.params))
 
 
 def _export_in_place_of_nothing(job: Job, export: Callable[[Job], Outcome], repaired: list[Match]) -> Outcome:

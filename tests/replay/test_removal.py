@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import RESUMED, command, history, losses, noticed, save, statuses, strict_results, write
+from helpers import EXAMPLE, RESUMED, command, history, losses, noticed, save, statuses, strict_results, write
 from mlflow_proxy import GitLab
 from trackers import Mlflow, TensorBoard
 from trainer_files import attempt, grpo, summary, write_console, write_events, write_state
@@ -125,6 +125,18 @@ def digits_that_console_output_lacks(tracker):
     return write_console("job.out", attempt(0, 100, grpo), version=5), "train/reward"
 
 
+def times_of_event_files_that_are_gone(tracker):
+    write_events("out/runs/first", attempt(0, 100, grpo))
+    write_state("out", attempt(0, 100, grpo))
+    tracker.export("out")
+    return write_state("copy", attempt(0, 100, grpo)), "true times from event files"
+
+
+def arguments_that_are_gone(tracker):
+    tracker.export(EXAMPLE)
+    return write("copy/trainer_state.json", (EXAMPLE / "trainer_state.json").read_text()), "training arguments"
+
+
 def someones_series(tracker):
     [ours] = tracker.export(write_state("out", attempt(0, 100, grpo)))
     write_events(ours.location, [(50, {"judge": 0.7})])
@@ -143,6 +155,8 @@ def someones_file(tracker):
         summary_that_the_checkpoint_lacks,
         summary_of_an_earlier_attempt,
         digits_that_console_output_lacks,
+        times_of_event_files_that_are_gone,
+        arguments_that_are_gone,
         someones_series,
         someones_file,
     ],
@@ -153,6 +167,21 @@ def test_a_run_with_more_than_the_source_is_kept(tensorboard, prepare):
     for [result] in (remove(tensorboard, source), tensorboard.export(source, replace=True)):
         assert result.status == "failed" and reason in result.error
     assert sorted(tensorboard.folder.rglob("*")) == before
+
+
+def test_a_repeat_from_another_output_dir_is_no_copy(tensorboard):
+    for name, steps in (("long", 8), ("repeat", 5)):
+        tensorboard.export(save(name, history(steps)), params={"output_dir": name}, new_run=True)
+    assert statuses(remove(tensorboard, "long", params={"output_dir": "long"})) == ["removed"]
+    assert list(tensorboard.runs()) == ["repeat"]
+
+
+def test_a_hidden_file_stays_and_does_not_hold_the_name(tensorboard):
+    tensorboard.export(save("run", history(4)))
+    hidden = write(tensorboard.folder / "run/.DS_Store", "")
+    assert tensorboard.export("run", replace=True)[0].run == "run" and hidden.exists()
+    remove(tensorboard, "run")
+    assert tensorboard.export("run")[0].run == "run" and hidden.exists()
 
 
 def test_a_live_run_is_never_replaced(tensorboard):

@@ -311,7 +311,7 @@ def _needs_hparams(held: Details, details: Details) -> bool:
 
 
 def _in_use(folder: Path) -> bool:
-    """A kill during creation can leave an empty folder, or one with half a note."""
+    """A kill during creation can leave an empty folder, or one with half a note. A removal leaves hidden files."""
     if folder.is_dir():
-        return any(not name.endswith(".partial") for name in os.listdir(folder))
+        return any(not (each.name.endswith(".partial") or files.is_hidden_file(each)) for each in folder.iterdir())
     return os.path.lexists(folder)

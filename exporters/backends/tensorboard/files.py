@@ -113,9 +113,16 @@ def remove_ours(folder: Path, root: Path) -> None:
     _remove_empty_folders(folder, root)
 
 
+def is_hidden_file(path: Path) -> bool:
+    """Such as the .DS_Store that macOS leaves in each folder that it shows."""
+    return path.name.startswith(".") and path.is_file()
+
+
 def move_folder(old: Path, new: Path, root: Path) -> None:
-    if new.is_dir():  # it has at most what a killed export left
+    if new.is_dir():  # it has at most hidden files, and what a killed export left
         remove_abandoned(new)
+        for file in filter(is_hidden_file, new.iterdir()):
+            file.replace(old / file.name)
         new.rmdir()
     new.parent.mkdir(parents=True, exist_ok=True)
     _when_free(new, old.rename)
