@@ -74,7 +74,7 @@ class WandbMapping(Backend):
             tags[GROUP] = details.tags[GROUP]
         if tags != details.tags:
             notices.append(f"W&B cuts a tag at {TAG_LENGTH} characters")
-        return Details(params, tags, _in_range(dict(details.results)))
+        return Details(_spelling_empty_dicts(params), tags, _spelling_empty_dicts(_in_range(dict(details.results))))
 
     @classmethod
     def loss_notices(cls, run: Run) -> Iterator[str]:
@@ -168,6 +168,14 @@ def _names_an_artifact(value: object) -> bool:
     if isinstance(value, dict):
         return value.get("_type") == "artifactVersion"
     return isinstance(value, str) and value.startswith("wandb-artifact://")
+
+
+def _spelling_empty_dicts(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The SDK stores only the leaves of a tree, so it would drop them. Transformers 4 has one in every run."""
+    return {
+        key: (_spelling_empty_dicts(value) or "{}") if isinstance(value, dict) else value
+        for key, value in fields.items()
+    }
 
 
 def _in_range(value: Any) -> Any:

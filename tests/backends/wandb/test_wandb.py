@@ -38,6 +38,14 @@ def test_the_step_metric(wandb, x_axis, metric):
     assert definitions[rule["5"] - 1]["1"] == metric
 
 
+def test_params_without_content_arrive_and_are_not_sent_again(wandb):
+    params = {"kwargs": {}, "nested": {"inner": {}, "set": 1}, "list": [], "in_list": [{}], "none": None, "text": ""}
+    [created], [again] = (wandb.export(save("run", history(3)), params=params, timeout=10) for _ in range(2))
+    assert statuses([created, again]) == ["created", "unchanged"] and again.notices == ()
+    config = wandb.server.runs[wandb.project, created.run_id].config
+    assert {key: config[key] for key in params} == params | {"kwargs": "{}", "nested": {"inner": "{}", "set": 1}}
+
+
 def test_rows_that_are_slow_to_appear_are_waited_for(wandb):
     wandb.server.lag = 3
     assert statuses(wandb.export(save("run", history(30)), verify=True)) == ["created"]
