@@ -156,6 +156,7 @@ def test_llama_factorys_log_continues_the_series_of_the_state():
 
 def test_a_filter_still_knows_llama_factorys_series_by_the_logs_name():
     assert "rewards/accuracies" in read_one(write_llama_factory_log(), include="accuracy").metrics
+    assert "learning_rate" not in read_one(write_llama_factory_log(), exclude="lr").metrics
 
 
 def test_another_log_keeps_its_accuracy():

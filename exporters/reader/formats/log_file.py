@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from exporters.model import LLAMA_FACTORY_NAMES
+from exporters.model import LLAMA_FACTORY_NAMES, LOG_FILE_NAMES
 from exporters.precision import EIGHT_DECIMALS, TWO_DECIMALS, Precision
 from exporters.reader.formats.contract import Format, Logged
 from exporters.reader.formats.json_lines import first_line, objects
@@ -99,7 +99,7 @@ class LogParser:
 def _metrics(line: dict[str, Any], step_key: str | None) -> dict[str, Any]:
     progress = (step_key, *PROGRESS_KEYS)
     metrics = {key: value for key, value in line.items() if key not in progress and value is not None}
-    renamed = {"learning_rate": "lr"} | (LLAMA_FACTORY_NAMES if step_key == "current_steps" else {})
+    renamed = LOG_FILE_NAMES | (LLAMA_FACTORY_NAMES if step_key == "current_steps" else {})
     for name, in_log in renamed.items():
         if in_log in metrics and name not in metrics:
             metrics[name] = metrics.pop(in_log)

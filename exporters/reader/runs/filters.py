@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from exporters.model import AXIS_KEYS, LLAMA_FACTORY_NAMES, Run
+from exporters.model import AXIS_KEYS, LLAMA_FACTORY_NAMES, LOG_FILE_NAMES, Run
 from exporters.support.streams import Stream, only
 from exporters.support.wording import short_list
 
@@ -35,5 +35,5 @@ def _matching(run: Run, *patterns: str) -> set[str]:
         # Equality too, since a name such as `acc[0]` does not match itself as a glob.
         return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
-    in_log = {} if run.precision.is_exact else LLAMA_FACTORY_NAMES
+    in_log = {} if run.precision.is_exact else LOG_FILE_NAMES | LLAMA_FACTORY_NAMES
     return {key for key, origin in run.metrics.items() if any(map(matches, (key, origin, in_log.get(key, key))))}
