@@ -183,6 +183,8 @@ class Result:
     live: bool = False  # the tracker's run was logged live
     finite: bool | None = None
     legs: tuple[str, ...] = ()  # the live runs that --repair marked as its attempts, or would
+    # Not part of the API: `run` as the source gave it, if the tracker's run has another name.
+    _source_name: str | None = field(default=None, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:

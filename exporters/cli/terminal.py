@@ -51,7 +51,8 @@ def _as_shown(text: str, err: bool) -> str:
 
 
 def say_json(key: str, items: Iterable[Any]) -> None:
-    _echo(json.dumps({key: [_strict(dataclasses.asdict(item)) for item in items]}, indent=2, allow_nan=False))
+    public = [{name: value for name, value in dataclasses.asdict(item).items() if name[0] != "_"} for item in items]
+    _echo(json.dumps({key: _strict(public)}, indent=2, allow_nan=False))
 
 
 def _echo(text: str, err: bool = False) -> None:

@@ -161,7 +161,7 @@ class Replayer:
         result = replace(result, run=stored.name, location=stored.location, run_id=stored.id or None, view=view)
         if outcome.status == "removed":
             result = replace(result, view=None)
-        return replace(result, live=outcome.target.record.live)
+        return replace(result, live=outcome.target.record.live, _source_name=run.name)
 
 
 def _notices_of_a_new_run(run: Run, created_as: str, backend: Backend) -> Iterator[str]:

@@ -100,7 +100,8 @@ class LatestResults:
 def _makes_good(new: Result, old: Result) -> bool:
     """A success makes good an earlier failure of its run, or of the folder that was still empty."""
     is_found_there = old.run is None and _lies_in(new.source, old.source)
-    return new.backend == old.backend and (new.run == old.run or is_found_there)
+    is_same_run = (new._source_name or new.run) == (old._source_name or old.run)
+    return new.backend == old.backend and (is_same_run or is_found_there)
 
 
 def _lies_in(found: str, searched: str) -> bool:

@@ -103,3 +103,25 @@ def test_a_run_makes_good_only_the_source_that_it_was_found_in(searched, is_mend
     latest.update([exporters.Result(None, spelled(searched), "tensorboard", "failed")])
     latest.update([exporters.Result("run10", "run10/checkpoint-1/trainer_state.json", "tensorboard", "created")])
     assert all(result.ok for result in latest.results) == is_mended
+
+
+def test_a_run_that_recovers_is_no_failure_though_the_tracker_has_another_name_for_it(tensorboard):
+    tensorboard.export(save("other/run", [{"step": 1, "loss": 77.0}]))
+    entries = [{"step": step, "loss": 3.0 / step} for step in range(1, 5)]
+    save("run/checkpoint-2", entries[:2])
+    stop, latest = threading.Event(), LatestResults()
+    passes = exporters.watch("run", stop=stop, interval=0, require="loss<1", **tensorboard.destination)
+    latest.update(next(passes))
+    assert [(each.run, each.status) for each in latest.results] == [("run", "failed")]
+    save("run/checkpoint-4", entries)
+    stop.set()
+    latest.update(next(passes))
+    assert [(each.run, each.status) for each in latest.results] == [("run-step-4", "created")]
+
+
+def test_a_failure_is_not_made_good_by_another_run_that_the_tracker_has_under_its_name(tensorboard):
+    tensorboard.export(save("runs/good", [{"step": 1, "loss": 0.5}]), name="bad")
+    save("runs/bad", [{"step": 1, "loss": 7.0}])
+    latest = LatestResults()
+    latest.update(tensorboard.export("runs", require="loss<1"))
+    assert sorted(each.status for each in latest.results) == ["failed", "unchanged"]
