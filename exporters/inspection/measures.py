@@ -12,6 +12,7 @@ from typing import NamedTuple, get_args
 from exporters.backends.common import sectioned
 from exporters.errors import UsageError
 from exporters.model import AXIS_KEYS, Axis, Entry, Run
+from exporters.support.finiteness import number_in
 from exporters.support.redact import scrub
 from exporters.support.streams import distinct
 
@@ -80,7 +81,7 @@ def measure(run: Run, measures: Iterable[Measure], cutoff: Cutoff | None = None)
     is_needed = any(each.name in run.stats.keys for each in tallies)
     for entry in _entries_up_to(run, cutoff) if is_needed else ():
         for place, tally in wanted(entry.keys):
-            if not isinstance(value := entry.values[place], str):
+            if (value := number_in(entry.values[place])) is not None:
                 tally.add(value, entry.step)
     return {each: tally.result() for each, tally in tallies.items()}
 

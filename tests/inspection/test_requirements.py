@@ -160,3 +160,12 @@ def test_a_reward_that_ends_in_nan_is_not_finite(key, is_finite):
     entries = [{"step": step, "loss": 0.0, "grad_norm": 1.0, key: NAN if step > 2 else 0.5} for step in range(1, 6)]
     [found] = exporters.inspect(save("run", entries), require="finite")
     assert found.finite is is_finite and (is_finite or f"{key} since step 3" in found.error)
+
+
+@pytest.mark.parametrize("text", ["NaN", "nan", "Infinity", "inf"])
+@pytest.mark.parametrize("rule", ["finite", "loss<2", "max(loss)<2", "mean(loss,2)<2"])
+def test_a_loss_that_strict_json_spelled_as_text_fails_the_gate(text, rule):
+    entries = [{"step": 1, "loss": 1.0}, {"step": 2, "loss": 0.9}, {"step": 3, "loss": text}]
+    assert not exporters.inspect(save("good", entries[:2]), require=rule)[0].error
+    [found] = exporters.inspect(save("run", entries), require=rule)
+    assert not found.finite and "it is required" in found.error
