@@ -47,8 +47,8 @@ def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) 
     was_whole = held.complete and not stored.damaged
     complete = was_whole or claim.reaches_the_end(run, held)
     appends = match.lacks_points or complete != held.complete
+    wanted = _with_room(stored.details, wanted, match.source.backend.capabilities, notices)
     if held.live:
-        wanted = _with_room(stored.details, wanted, match.source.backend.capabilities, notices)
         details = _add_details(stored.details, wanted, not creates and progress > held.progress, notices)
     else:
         # Of two sources that go equally far, one keeps its results, or each export would rewrite the other's.
@@ -197,7 +197,7 @@ def _add_details(held: Details, wanted: Details, has_gone_further: bool, notices
 
 
 def _with_room(held: Details, wanted: Details, capabilities: Capabilities, notices: list[str]) -> Details:
-    """As many of the wanted details as the tracker's limits allow, beside those that a live run has already."""
+    """As many of the wanted details as the tracker's limits allow, beside those that the run has already."""
     left_out: list[str] = []
 
     def fitting(fields: Mapping[str, Any], there: Mapping[str, Any], most: int | None, used: int) -> dict[str, Any]:
@@ -211,7 +211,7 @@ def _with_room(held: Details, wanted: Details, capabilities: Capabilities, notic
         wanted.results, held.results, capabilities.most_tags, len({*held.tags, *tags}) + len(held.results)
     )
     if left_out:
-        notices.append(f"the run that was logged live has no room for {short_list(left_out)}")
+        notices.append(f"the tracker's run has no room for {short_list(left_out)}")
     return Details(params, tags, results)
 
 

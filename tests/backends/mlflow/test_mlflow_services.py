@@ -54,6 +54,14 @@ def test_a_wide_run_with_300_params_is_created_appended_and_verified(mlflow, sta
         assert (run.tags["stage"], run.tags["stage.rev-2"], run.tags["stage.rev-9_"]) == ("early", "late", "x")
 
 
+def test_a_later_export_adds_only_the_params_that_the_run_has_room_for(mlflow):
+    with hosted(Azure, mlflow) as (_, where):
+        mlflow.export(save("run", history(2)), params={f"p{n}": n for n in range(198)}, **where)
+        [later] = mlflow.export("run", params={f"q{n}": n for n in range(5)}, **where)
+    assert later.status == "unchanged" and noticed(later, "has no room for q2, q3")
+    assert len(mlflow.runs()["run"].params) == 200
+
+
 def test_gitlab_gets_each_file_once_though_it_lists_none(mlflow):
     save("run", history(2))
     write("run/notes.json", {"a": 1})
