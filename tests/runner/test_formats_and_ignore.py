@@ -57,6 +57,21 @@ def test_an_ignored_path_is_not_read(pattern):
     assert statuses(exporters.export("team", ignore=pattern)) == ["created"]
 
 
+@pytest.mark.parametrize("pattern", ["broken", "bo", "bo/broken", "team/bo/", "*/broken", "*/broken/*.json"])
+@pytest.mark.parametrize("source", ["team/*", "./team/*/*", "team/**/trainer_state.json"])
+def test_an_ignored_path_is_not_read_though_a_glob_matches_it(source, pattern):
+    save("team/ada/run", history(3))
+    write("team/bo/broken/trainer_state.json", "{")
+    assert not all(each.ok for each in exporters.export(source, dry_run=True))
+    assert statuses(exporters.export(source, ignore=pattern)) == ["created"]
+
+
+@pytest.mark.parametrize("source", ["runs", "runs/*"])
+def test_a_folder_that_was_named_is_read_whatever_is_ignored(source):
+    save("runs/a", history(3))
+    assert statuses(exporters.export(source, ignore="runs")) == ["created"]
+
+
 def test_an_ignored_side_file_is_not_read():
     write(save("team/run", history(3)).parent / "config.json", {"n_layer": 2})
     assert "n_layer" not in read_one("team", ignore="config.json").params

@@ -2,12 +2,10 @@
 
 import glob
 import os
-import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import PurePath
 from typing import NamedTuple
@@ -18,6 +16,7 @@ from exporters.reader.formats.compression import decompressed
 from exporters.reader.formats.side_files import ARGUMENTS, RESULTS, SPLIT_RESULTS
 from exporters.reader.sources.connections import Connections, behind_hub_link
 from exporters.reader.sources.failures import Missing, ReadFailure, reading, retrying
+from exporters.reader.sources.ignoring import Ignored
 from exporters.reader.sources.locations import ARCHIVE, Location, StandardInput
 from exporters.reader.sources.overlap import side_by_side
 from exporters.support import tfevents
@@ -81,13 +80,14 @@ def checkpoint_step(folder: Location) -> int | None:
 
 
 def discover(source: str, connections: Connections, ignore: Sequence[str] = ()) -> list[Found]:
+    ignored = Ignored(ignore, source)
     try:
-        locations = _resolve(source, connections)
+        locations = [each for each in _resolve(source, connections) if not ignored.in_glob(each)]
     except SourceError as error:
         return [Unread(error)]
-    searches = side_by_side(lambda location: list(_search(location, ignore)), locations, _may_overlap)
+    searches = side_by_side(lambda location: list(_search(location, ignored)), locations, _may_overlap)
     found = [item for search in searches for item in search]
-    found += _closed_to_pattern(source)
+    found += _closed_to_pattern(source, ignored)
     timed_files = [item for item in found if isinstance(item, SourceFile) and item.is_found_timed_file]
     trainer_folders = [item for item in found if isinstance(item, TrainerFolder)]
     if len(found) == len(timed_files) + len(trainer_folders):
@@ -109,14 +109,14 @@ def discover(source: str, connections: Connections, ignore: Sequence[str] = ()) 
     return found
 
 
-def _search(location: Location, ignore: Sequence[str]) -> Iterator[Found]:
+def _search(location: Location, ignored: Ignored) -> Iterator[Found]:
     try:
         is_folder = retrying(location, location.is_folder)
     except SourceError as error:
         yield Unread(error, None if isinstance(error, Missing) else location)
         return
     if is_folder:
-        yield from _walk(location, ignore)
+        yield from _walk(location, ignored)
     elif not _is_ours(location):
         yield SourceFile(location, None)
 
@@ -147,21 +147,21 @@ def _is_local_pattern(path: str) -> bool:
     return "://" not in path and glob.escape(path) != path and not os.path.lexists(path)
 
 
-def _closed_to_pattern(source: str) -> Iterator[Unread]:
+def _closed_to_pattern(source: str, ignored: Ignored) -> Iterator[Unread]:
     """The folders on a pattern's way that may not be entered, which `glob` passes over in silence."""
     pattern = os.path.expanduser(source)
     if not _is_local_pattern(pattern):
         return
     for beginning in filter(_is_local_pattern, map(str, PurePath(pattern).parents)):
         for match in sorted(glob.glob(beginning + os.sep, recursive=True)):
-            if not os.access(match, os.X_OK):
-                folder = Location(os.path.abspath(match), os.path.normpath(match))
+            folder = Location(os.path.abspath(match), os.path.normpath(match))
+            if not (os.access(match, os.X_OK) or ignored.in_glob(folder)):
                 yield Unread(ReadFailure(folder.label, "it cannot be read: Permission denied"), folder)
 
 
-def _walk(root: Location, ignore: Sequence[str]) -> Iterator[Found]:
+def _walk(root: Location, ignored: Ignored) -> Iterator[Found]:
     listings: dict[Location, frozenset[str]] = {}
-    for folder, children in _folders_under(root, ignore):
+    for folder, children in _folders_under(root, ignored):
         if isinstance(children, SourceError):
             yield Unread(children, folder)
             continue
@@ -179,10 +179,10 @@ class _Children(NamedTuple):
     files: list[Location]
 
 
-def _folders_under(root: Location, ignore: Sequence[str]) -> Iterator[tuple[Location, _Children | SourceError]]:
+def _folders_under(root: Location, ignored: Ignored) -> Iterator[tuple[Location, _Children | SourceError]]:
     """Level by level, so that a folder is met under its shortest name."""
     visited: set[object] = set()
-    level, list_children = [root], partial(_children, is_ignored=partial(_is_ignored, root=root, patterns=ignore))
+    level, list_children = [root], partial(_children, is_ignored=partial(ignored.in_folder, root=root))
     for _ in range(_MAX_FOLDER_DEPTH + 1):
         folders, level = list(_not_yet_visited(level, visited)), []
         for place, children in enumerate(side_by_side(list_children, folders, _may_overlap)):
@@ -217,16 +217,6 @@ def _children(folder: Location, is_ignored: Callable[[Location], bool]) -> _Chil
         else:
             children.files.append(child)
     return children
-
-
-def _is_ignored(location: Location, root: Location, patterns: Sequence[str]) -> bool:
-    """By its name, its path from the searched folder, or its path as messages spell it."""
-    if not patterns:
-        return False
-    below = location.path[len(root.path) :].replace(os.sep, "/").lstrip("/")
-    spellings = (location.name, below, posixpath.normpath(location.label.replace(os.sep, "/")))
-    wanted = [posixpath.normpath(pattern.replace(os.sep, "/")) for pattern in patterns]
-    return any(each == pattern or fnmatchcase(each, pattern) for each in spellings for pattern in wanted)
 
 
 def _may_overlap(location: Location) -> bool:

@@ -1,0 +1,40 @@
+"""Which paths `--ignore` keeps from being read."""
+
+import glob
+import os
+import posixpath
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from exporters.reader.sources.locations import Location
+
+
+class Ignored:
+    """A pattern matches a path's name, its path from the searched folder, or its path as messages spell it."""
+
+    def __init__(self, patterns: Sequence[str], source: str) -> None:
+        self._patterns = [_with_slashes(pattern) for pattern in patterns]
+        self._source_parts = _with_slashes(os.path.expanduser(source)).split("/")
+        wildcards = (place for place, part in enumerate(self._source_parts) if glob.escape(part) != part)
+        self._first_wildcard = next(wildcards, None)
+
+    def in_folder(self, location: Location, root: Location) -> bool:
+        if not self._patterns:
+            return False
+        below = location.path[len(root.path) :].replace(os.sep, "/").lstrip("/")
+        return self._matches(location.name, below, _with_slashes(location.label)) or self.in_glob(location)
+
+    def in_glob(self, location: Location) -> bool:
+        """A glob searches the folder before its first wildcard. What the source names outright is always read."""
+        start, parts = self._first_wildcard, _with_slashes(location.label).split("/")
+        if start is None or parts == self._source_parts:
+            return False
+        paths = (parts[: end + 1] for end in range(start, len(parts)))
+        return any(self._matches(path[-1], "/".join(path[start:]), "/".join(path)) for path in paths)
+
+    def _matches(self, *spellings: str) -> bool:
+        return any(each == pattern or fnmatchcase(each, pattern) for each in spellings for pattern in self._patterns)
+
+
+def _with_slashes(path: str) -> str:
+    return posixpath.normpath(path.replace(os.sep, "/"))
