@@ -20,6 +20,7 @@ TEXT_SUFFIX = "/text_summary"  # what add_text puts after a tag
 OUR_FILE = re.compile(r"(?P<beginning>.*)\.(?P<stamp>\d{10})(\.[0-9a-f]{8})?\.(trainer-replay|hparams)")
 
 _HEADER = struct.Struct("<QI")
+_HEADER_BYTES = _HEADER.size
 _CHECKSUM_BYTES = 4
 _pack_checksum = struct.Struct("<I").pack
 _LARGEST_RECORD_BYTES = 1 << 31  # protobuf's limit
@@ -47,14 +48,19 @@ def frame(data: bytes) -> bytes:
 
 
 def unframe(framed: bytes) -> bytes:
-    return framed[_HEADER.size : -_CHECKSUM_BYTES]
+    return framed[_HEADER_BYTES:-_CHECKSUM_BYTES]
 
 
-@lru_cache(256)
 def _length(header: bytes) -> int | None:
     """None unless this is a record's header."""
     length = int.from_bytes(header[:8], "little")
     return length if length <= _LARGEST_RECORD_BYTES and header == _header(length) else None
+
+
+@cache
+def _short_lengths() -> dict[bytes, int]:
+    """By their headers. A file of scalars has millions of such records."""
+    return {_header(length): length for length in range(256)}
 
 
 @lru_cache(256)
@@ -68,7 +74,7 @@ def _checksum(data: bytes) -> int:
 
 
 def begins_with_record(data: bytes) -> bool:
-    return data[: _HEADER.size] == _header(int.from_bytes(data[:8], "little"))
+    return data[:_HEADER_BYTES] == _header(int.from_bytes(data[:8], "little"))
 
 
 def read_events(path: Path, largest_bytes: float = math.inf) -> Iterator[Any]:
@@ -105,8 +111,8 @@ def _protobuf() -> tuple[Any, type[Exception]]:
 
 def records_in(file: IO[bytes], largest_bytes: float) -> Iterator[bytes]:
     """A record that is too large goes unread, and is empty. A last one that is not whole gives none."""
-    read = file.read
-    while (length := _length(read(_HEADER.size))) is not None:
+    read, short_length = file.read, _short_lengths().get
+    while (length := short_length(header := read(_HEADER_BYTES)) or _length(header)) is not None:
         if length > largest_bytes:
             _skip(file, length + _CHECKSUM_BYTES)
             yield b""

@@ -3,7 +3,7 @@
 import json
 import struct
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
@@ -25,7 +25,7 @@ _SETTINGS = {"args": "arguments", "model_config": "model_config"}  # the callbac
 # `Trainer.log` puts the epoch after the metrics that it was given, and only these after the epoch.
 _AFTER_EPOCH = ("num_input_tokens_seen", "train_runtime", "train_tokens_per_second")
 _SPEED = "train_samples_per_second"  # the second metric of the summary
-_time_and_value = struct.Struct("<xdf").unpack
+_Splitter = Callable[[bytes], tuple[Any, ...]]
 
 NOT_A_METRIC = "records of the event file hold images or the like, and were passed over"
 
@@ -61,18 +61,19 @@ class EventParser:
             raise CutShort(DAMAGED)
 
     def _metrics(self) -> Iterator[tuple[str, Value, int, float]]:
-        """Each with its step and time. Protobuf is slow, so it decodes only a record of a new step or a new tag.
-
-        A plain scalar's record is its time in 9 bytes, its step, its tag, and its value in 4 bytes.
-        """
-        keys: dict[bytes, str] = {}  # by the bytes between the step and the value
-        step, step_bytes, tag_start = 0, b"?", 0
+        """Each with its step and time. Protobuf is slow, so it decodes only a record of a new step or a new tag."""
+        splitters: dict[int, _Splitter] = {}  # by the length of the record
+        keys: dict[bytes, str] = {}  # by the bytes of the tag
+        step, step_bytes = 0, None
         try:
             for record in self._records:
-                if record.startswith(step_bytes, 9) and (key := keys.get(record[tag_start:-4])):
-                    wall_time, number = _time_and_value(record[:9] + record[-4:])
-                    yield key, number, step, wall_time
-                    continue
+                if split := splitters.get(len(record)):
+                    wall_time, own_step_bytes, tag, number = split(record)
+                    if key := keys.get(tag):
+                        if own_step_bytes != step_bytes:
+                            step, step_bytes = tfevents.parse_event(record).step, own_step_bytes
+                        yield key, number, step, wall_time
+                        continue
                 event = tfevents.parse_event(record)
                 if not record:  # too large to be read
                     self.remarks[NOT_A_METRIC] += 1
@@ -81,9 +82,8 @@ class EventParser:
                         continue
                     yield *named, event.step, event.wall_time
                     if _is_plain_scalar(record, event.summary) and len(keys) < MAX_SERIES:
-                        step, tag_start = event.step, len(record) - event.summary.ByteSize() - 2
-                        step_bytes = record[9:tag_start]
-                        keys[record[tag_start:-4]] = named[0]
+                        split = splitters[len(record)] = _splitter(len(record), event.summary.ByteSize())
+                        keys[split(record)[2]] = named[0]
         except tfevents.Damaged:
             self._is_damaged = True
 
@@ -116,6 +116,12 @@ def _is_plain_scalar(record: bytes, summary: Any) -> bool:
     if len(summary.value) != 1 or not summary.value[0].HasField("simple_value") or summary.ByteSize() >= 128:
         return False
     return record[0] == 9 and record.endswith(b"\x15" + struct.pack("<f", summary.value[0].simple_value))
+
+
+def _splitter(record_bytes: int, summary_bytes: int) -> _Splitter:
+    """A plain scalar's record is its time in 9 bytes, the bytes of its step and of its tag, and its value in 4."""
+    tag_bytes = 2 + summary_bytes - 4  # the summary's field number and length come first
+    return struct.Struct(f"<xd{record_bytes - 9 - tag_bytes - 4}s{tag_bytes}sf").unpack
 
 
 def _as_logged(call: dict[str, Value], step: int, wall_time: float) -> Logged:
