@@ -33,13 +33,12 @@ def file_start(time_ms: int) -> bytes:
 
 def encode(entries: Iterable[Entry]) -> Iterator[bytes]:
     """One event for each entry. The protos lay out each set of tags once; after that only numbers are packed."""
-    templates = lru_cache(256)(_template)
     known_tags, head = None, Event()
     for step, time_ms, tags, values, _, _ in entries:
         head.step, head.wall_time = step, time_ms / 1000
         try:
             if tags is not known_tags:
-                known_tags, fill = tags, templates(tags)
+                known_tags, fill = tags, _template(tags)
             body = fill(values)
         except (struct.error, OverflowError):  # text, or a number beyond float32
             body = _summary_event(zip(tags, values))
@@ -72,15 +71,17 @@ def _summary_event(points: Iterable[tuple[str, Value]], exact: float | None = No
     return bytes(Event(summary=Summary(value=values + exacts)).SerializeToString())
 
 
+@lru_cache(256)
 def _template(tags: tuple[str, ...]) -> Callable[[tuple[Value, ...]], bytes]:
     [single], [double] = struct.unpack("<f", _FLOAT_SLOT), struct.unpack("<d", _DOUBLE_SLOT)
     *pieces, end = re.split(_SLOT, _summary_event(((t, single) for t in tags), double))
     counts = [position for position, tag in enumerate(tags) if is_token_count(tag)]
     slots = "f" * len(tags) + "d" * len(counts)
     pack = struct.Struct("<" + "".join(f"{len(piece)}s{slot}" for piece, slot in zip(pieces, slots, strict=True))).pack
-    arguments: list[Any] = [item for piece in pieces for item in (piece, 0)]
+    blank: list[Any] = [item for piece in pieces for item in (piece, 0)]
 
     def fill(values: tuple[Value, ...]) -> bytes:
+        arguments = blank.copy()  # threads share a template
         arguments[1::2] = (*values, *[values[position] for position in counts])
         return pack(*arguments) + end
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ class SourceFile:
     def is_found_timed_file(self) -> bool:
         return self.root is not None and not _is_history_name(self.location)
 
-    @property
+    @cached_property
     def output_folder(self) -> Location:
         return output_folder_of(self.location.parent)
 
