@@ -11,7 +11,7 @@ from unittest import mock
 import postgres
 import pytest
 from fork_server import ForkServer
-from helpers import ROOT
+from helpers import ROOT, TORCH_PYTHON
 from hypothesis import settings
 from loopback import dead_server, mlflow_server, mlflow_server_with_login
 from trackers import Mlflow, TensorBoard, Trackio, Wandb
@@ -184,6 +184,12 @@ def trackio_storage(tmp_path_factory):
     with mock.patch.dict(os.environ, TRACKIO_DIR=str(tmp_path_factory.mktemp("trackio"))):
         from trackio.sqlite_storage import SQLiteStorage
     return SQLiteStorage
+
+
+@pytest.fixture
+def real_trainer():
+    if not TORCH_PYTHON.exists():
+        (pytest.fail if os.environ.get("REQUIRE_TORCH") else pytest.skip)("no torch: .ci/run puts it in .venv-torch")
 
 
 @pytest.fixture

@@ -8,21 +8,15 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TOKEN, command, losses, strict_results
+from helpers import ROOT, TOKEN, TORCH_PYTHON, command, losses, strict_results
 from loopback import dead_server
 
-PYTHON = ROOT / ".venv-torch" / "bin" / "python"
-
-
-@pytest.fixture(scope="session", autouse=True)
-def real_trainer():
-    if not PYTHON.exists():
-        (pytest.fail if os.environ.get("REQUIRE_TORCH") else pytest.skip)("no torch: .ci/run puts it in .venv-torch")
+pytestmark = pytest.mark.usefixtures("real_trainer")
 
 
 def train(fatal_step=-1, signal_name="SIGKILL", **options):
     script = ROOT / "tests" / "support" / "preempted_training.py"
-    arguments = [PYTHON, script, json.dumps(options), str(fatal_step), signal_name]
+    arguments = [TORCH_PYTHON, script, json.dumps(options), str(fatal_step), signal_name]
     environment = os.environ | {"PLANTED_TOKEN": TOKEN}
     return subprocess.run(
         arguments, env=environment, capture_output=True, text=True, timeout=600, start_new_session=True
@@ -56,6 +50,20 @@ def test_a_job_that_is_killed_twice_gives_one_run_in_each_tracker(tensorboard, m
     to_each = [f"--to={tracker.to}" for tracker in trackers]
     again = command("export", "line", *to_each, "--project", mlflow.project, "--json")
     assert [result["status"] for result in strict_results(again.stdout)] == ["unchanged"] * 3
+
+
+def test_on_a_node_without_a_network_the_jobs_fill_one_offline_run(wandb, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    assert train(8, **wandb.destination).returncode == -signal.SIGKILL
+    job = train(**wandb.destination)
+    assert job.returncode == 0 and "could not export" not in job.stderr, job.stderr
+    run_ids = [folder.name.rpartition("-")[2] for folder in Path("wandb").glob("offline-run-*")]
+    assert len(run_ids) > 1 and len(set(run_ids)) == 1 and not wandb.server.requests
+    [again] = wandb.export("line")
+    assert again.status == "unchanged"
+    monkeypatch.delenv("WANDB_MODE")
+    subprocess.run(again.view, shell=True, check=True)
+    assert wandb.only_run().series["train/loss"] == saved_losses("line") and len(saved_losses("line")) == 20
 
 
 def test_a_job_that_saves_on_sigterm_gives_one_run(tensorboard):

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, TORCH_PYTHON
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
 END_OF_OUTPUT = "-- end of output --"
@@ -46,8 +46,8 @@ def test_the_messages_on_the_errors_page_are_in_the_source():
     assert messages and [message for message in messages if message not in texts] == []
 
 
-def with_the_command():
-    return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+def with_the_command(python=sys.executable):
+    return os.environ | {"PATH": f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
 def transcript(page):
@@ -76,9 +76,17 @@ GUIDES = ["backfill", "viewing", "comparing", "ci", "fixing", "nightly"]
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/guides/{name}.md" for name in GUIDES)])
 def test_a_guides_commands_print_what_it_shows(page):
+    follow(transcript(ROOT / page), with_the_command())
+
+
+def test_the_callbacks_guide_with_a_real_trainer(real_trainer):
+    steps = transcript(ROOT / "docs/guides/callback.md")
+    # The guide leaves out what the Trainer prints.
+    follow([(command, shown or "...") for command, shown in steps], with_the_command(TORCH_PYTHON))
+
+
+def follow(steps, environment):
     shutil.copytree(ROOT / "examples", "examples")
-    environment = with_the_command()
-    steps = transcript(ROOT / page)
     script = "".join(f"{{ {command}; }} 2>&1; echo '{END_OF_OUTPUT}'\n" for command, _ in steps)
     outputs = subprocess.check_output(["sh", "-c", script], text=True, env=environment).split(f"{END_OF_OUTPUT}\n")
     assert steps

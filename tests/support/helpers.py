@@ -12,6 +12,7 @@ from pathlib import Path
 import exporters
 
 ROOT = Path(__file__).parents[2]
+TORCH_PYTHON = ROOT / ".venv-torch" / "bin" / "python"
 EXAMPLE = ROOT / "examples" / "tiny-gpt2"
 RUNS = ROOT / "tests" / "runs"
 ODD = RUNS / "odd"
