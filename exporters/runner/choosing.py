@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 
 from exporters.errors import SourceError
 from exporters.model import Run
@@ -11,6 +10,7 @@ from exporters.options import Options
 from exporters.reader.runs.clashes import suffixes_for
 from exporters.reader.runs.name_format import FieldFormat
 from exporters.reader.runs.naming import clean_name
+from exporters.support.globs import any_matches
 from exporters.support.redact import scrub, without_secrets
 from exporters.support.wording import count, short_list
 
@@ -40,7 +40,7 @@ class Chooser:
         suffixes = suffixes_for(runs, [run.default_name for run in runs])
         names = [(run.default_name, run.default_name + suffix) for run, suffix in zip(runs, suffixes)]
         unmatched = [
-            pattern for pattern in dict.fromkeys(select) if not any(_matches(each, [pattern]) for each in names)
+            pattern for pattern in dict.fromkeys(select) if not any(any_matches(each, [pattern]) for each in names)
         ]
         if select and set(unmatched) == set(select):
             known = short_list(full_name for _, full_name in names)
@@ -59,9 +59,9 @@ class Chooser:
 
     def _wants(self, run: Run, names: Sequence[str]) -> bool:
         options = self._options
-        is_selected = not options.select or _matches(names, options.select)
+        is_selected = not options.select or any_matches(names, options.select)
         is_recent = options.since is None or run.stats.end_ms >= options.since
-        is_skipped = _matches(names, options.skip) or (options.skip_unfinished and not run.finished)
+        is_skipped = any_matches(names, options.skip) or (options.skip_unfinished and not run.finished)
         return is_selected and is_recent and not is_skipped
 
     def _named(self, runs: Sequence[Run], chosen: set[int]) -> Choice:
@@ -103,8 +103,3 @@ class Chooser:
         ):
             if found := next(filter(None, (_LIKE_A_FIELD.search(text or "") for text in texts)), None):
                 yield scrub(f"{flag} is taken as it is, with the braces of {found[0]}; {advice}")
-
-
-def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
-    # Equality too, since a name such as `run[0]` does not match itself as a glob.
-    return any(name == pattern or fnmatchcase(name, pattern) for name in names for pattern in patterns)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from exporters.model import AXIS_KEYS, LLAMA_FACTORY_NAMES, LOG_FILE_NAMES, Run
+from exporters.support.globs import any_matches
 from exporters.support.streams import Stream, only
 from exporters.support.wording import short_list
 
@@ -30,10 +30,5 @@ def apply_filters(run: Run, include: Sequence[str], exclude: Sequence[str]) -> R
 
 def _matching(run: Run, *patterns: str) -> set[str]:
     """A series answers to its own name and to the key in the file that it came from."""
-
-    def matches(name: str) -> bool:
-        # Equality too, since a name such as `acc[0]` does not match itself as a glob.
-        return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
-
     in_log = {} if run.precision.is_exact else LOG_FILE_NAMES | LLAMA_FACTORY_NAMES
-    return {key for key, origin in run.metrics.items() if any(map(matches, (key, origin, in_log.get(key, key))))}
+    return {key for key, origin in run.metrics.items() if any_matches((key, origin, in_log.get(key, key)), patterns)}

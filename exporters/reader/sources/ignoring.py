@@ -4,9 +4,9 @@ import glob
 import os
 import posixpath
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from exporters.reader.sources.locations import Location
+from exporters.support.globs import any_matches
 
 
 class Ignored:
@@ -33,7 +33,7 @@ class Ignored:
         return any(self._matches(path[-1], "/".join(path[start:]), "/".join(path)) for path in paths)
 
     def _matches(self, *spellings: str) -> bool:
-        return any(each == pattern or fnmatchcase(each, pattern) for each in spellings for pattern in self._patterns)
+        return any_matches(spellings, self._patterns)
 
 
 def _with_slashes(path: str) -> str:
