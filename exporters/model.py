@@ -159,11 +159,6 @@ class Run:
         """Whether the last losses, reward and gradient norm are, even those that a filter took out."""
         return not self.stats.non_finite_since
 
-    @property
-    def survey(self) -> HistoryStats:
-        """The first release's name for `stats`, which its plugins may read."""
-        return self.stats
-
 
 @dataclass(frozen=True)
 class Result:

@@ -12,8 +12,6 @@ from exporters.model import Run
 class Capabilities:
     holds_text: bool = True
     """If not, `write` gets only numbers, and each text metric's last value is among the results."""
-    holds_files: bool = False
-    """The second release's way to say `WithFiles`."""
     keeps_rows: bool = False
     """Each entry is a row that needs its own axes, so identical repeats are written too."""
     axis_by_companion: bool = False

@@ -5,8 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple
 
 from exporters.backends.capabilities import Capabilities
 from exporters.model import Entry, Run, Value
@@ -99,57 +98,7 @@ class LiveRun(ABC):
         raise NotImplementedError
 
 
-class _EarlierReleases:
-    """What plugins of earlier releases override, or call with `super()`. New backends need none of it."""
-
-    holds_text: ClassVar[bool] = True
-    keeps_rows: ClassVar[bool] = False
-    axis_by_companion: ClassVar[bool] = False
-    axis_remark: ClassVar[str | None] = None
-    jobs: int = 1
-    append_refusal: str | None = None
-    remark: str | None = None
-    view: str | None = None
-
-    def _capabilities_from_attributes(self) -> Capabilities:
-        names = ("holds_text", "keeps_rows", "axis_by_companion", "axis_remark", "jobs", "append_refusal", "remark")
-        return Capabilities(open_command=self.view, **{name: getattr(self, name) for name in names})
-
-    def held_as(self, name: str, value: Value) -> Value:
-        """Now `stored_value`."""
-        return value
-
-    def spell(self, details: Details, run: Run, notices: list[str]) -> Details:
-        """Now `stored_details`."""
-        return details
-
-    @classmethod
-    def limits(cls, run: Run) -> Iterable[str]:
-        """Now `loss_notices`."""
-        return ()
-
-    # The second release's defaults for what are now abilities.
-
-    def records(self) -> Iterable[tuple[str, Record]]:
-        return ()
-
-    def live_runs(self) -> Iterable[LiveRun] | None:
-        return None
-
-    def file_refusal(self, name: str) -> str | None:
-        return None
-
-    def look_ahead(self, families: Sequence[str], names: Sequence[str]) -> None:
-        return None
-
-    def holds_exactly(self, run: StoredRun, entries: Iterable[Entry]) -> bool:
-        return False
-
-    def find_again(self, run: StoredRun, family: str) -> Iterable[StoredRun]:
-        return cast(Backend, self).find(family)
-
-
-class Backend(_EarlierReleases, ABC):
+class Backend(ABC):
     """Five methods make a backend. Append, resume and verify are built on them, once, by the replay.
 
     For each run that needs writing it calls `create` or `save`, then `write`, then `commit`. Between the last two it
@@ -165,6 +114,8 @@ class Backend(_EarlierReleases, ABC):
     """Run in a process of its own, free to change the environment, and stopped if `target.alive` goes uncalled."""
     group_tag: ClassVar[str] = "group"
     """The key under which `--group` is among the tags of `Details`."""
+    capabilities: Capabilities = Capabilities()
+    """Assign this in the class, or in the constructor if it depends on the target."""
 
     def __init__(self, target: Target) -> None:
         """Writes nothing."""
@@ -179,11 +130,6 @@ class Backend(_EarlierReleases, ABC):
     def address(self) -> str:
         """Equal for all spellings of one destination. Exports to one address take turns."""
         return f"{self.target.where} {self.target.project}"
-
-    @cached_property
-    def capabilities(self) -> Capabilities:
-        """Assign this in the class, or in the constructor if it depends on the target."""
-        return self._capabilities_from_attributes()
 
     @abstractmethod
     def find(self, family: str) -> Iterable[StoredRun]:
@@ -218,6 +164,7 @@ class Backend(_EarlierReleases, ABC):
 
     def shut_down(self) -> None:
         """The last call, whatever has failed: stops the processes and removes the files that the backend needed."""
+        return
 
     def has_name(self, name: str) -> bool:
         """Whether a run of any family has this name already."""
@@ -229,7 +176,7 @@ class Backend(_EarlierReleases, ABC):
 
     def stored_value(self, name: str, value: Value) -> Value:
         """What `read` returns for a value that was written."""
-        return self.held_as(name, value)
+        return value
 
     def origin_details(self, origin: Mapping[str, str]) -> Details:
         """Where `--ci` puts the commit, branch, repository, actor and job. The job's key must be `ci_job`."""
@@ -237,12 +184,12 @@ class Backend(_EarlierReleases, ABC):
 
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         """What `find` returns for details that were written. `write` gets them in this form."""
-        return self.spell(details, run, notices)
+        return details
 
     @classmethod
     def loss_notices(cls, run: Run) -> Iterable[str]:
         """A notice for each thing in the run that the tracker cannot hold as it is. Contacts nothing."""
-        return cls.limits(run)
+        return ()
 
     @classmethod
     def routine_losses(cls, run: Run) -> Iterable[str]:

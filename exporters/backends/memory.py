@@ -41,7 +41,6 @@ class InMemoryBackend(WithFiles, WithListing, WithLiveRuns, WithRemoval, Backend
         super().__init__(target)
         self.runs = self._runs_by_address.setdefault(self.address, {})
         self.capabilities = Capabilities(
-            holds_files=True,
             keeps_rows=self._is_on("rows"),
             axis_by_companion=self._is_on("companion"),
             orders_by_step=not (self._is_on("rows") or self._is_on("companion")),

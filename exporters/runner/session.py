@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from exporters.backends.abilities import WithLookAhead
-from exporters.backends.adapter import adapted
 from exporters.backends.contract import Backend, Target
-from exporters.backends.registry import usable_backend
+from exporters.backends.registry import open_backend
 from exporters.errors import TrackerError, TrackerUnreachable, explain
 from exporters.model import Result, Run
 from exporters.replay.replayer import Replayer, Request
@@ -60,7 +59,7 @@ def run_session(session: Session, get_runs: Callable[[], Sequence[Run]], report:
             report(index, result)
 
     try:
-        backend = adapted(usable_backend(session.request.backend).open(session.target))
+        backend = open_backend(session.request.backend, session.target)
         cleanup.callback(_shut_down, backend)
         logger.debug("opened %s at %s", session.request.backend, backend.address)
         batch = _Batch(session, backend, get_runs(), report_once, advance)

@@ -10,8 +10,7 @@ import pytest
 
 from exporters.api import export, read, remove, verify
 from exporters.backends import Backend, Entry, WithFiles, WithListing, WithLookAhead, WithQuickVerify
-from exporters.backends.adapter import adapted
-from exporters.backends.registry import usable_backend
+from exporters.backends.registry import open_backend, usable_backend
 from exporters.options import Options
 from exporters.runner.dispatch import Dispatcher
 from exporters.testing.contract import Destination, expect, make_history, save_state
@@ -145,7 +144,7 @@ def _run_check(check: Callable[..., None], destination: Destination, *arguments:
 
 def _open_and_check(check: Callable[..., None], destination: Destination, *arguments: object) -> None:
     [session] = Dispatcher(Options.checked(destination), export=False).sessions
-    backend = adapted(usable_backend(session.request.backend).open(session.target))
+    backend = open_backend(session.request.backend, session.target)
     try:
         check(backend, *arguments)
     finally:

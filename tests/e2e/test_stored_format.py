@@ -1,20 +1,18 @@
-"""What earlier releases stored, and programs written against them. The files in stored/ are frozen: never change them.
+"""What earlier releases stored. The files in stored/ are frozen: never change them.
 
 The first release wrote format 1 and the second format 2. In stored/v1/cases and stored/v2, the release exported each
 folder of exported/ to each tracker. grown/ has the same runs later on.
 """
 
 import json
-import os
 import shutil
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import EXAMPLE, RESUMED, ROOT, losses, statuses, write
+from helpers import RESUMED, ROOT, losses, statuses
 from wandb_server import StoredRun
 
 FROZEN = ROOT / "tests" / "stored" / "v1"
@@ -22,7 +20,6 @@ FIRST_LEG, WHOLE = RESUMED / "sft-first-leg", RESUMED / "sft-resumed" / "trainer
 CASES = FROZEN / "cases"
 EXPORTED, GROWN = CASES / "exported", CASES / "grown"
 V2 = ROOT / "tests" / "stored" / "v2"
-RELEASES = [ROOT / "tests" / "stored" / name for name in ("release-1", "release-2")]
 
 # The hidden names have a metric that the release took for a secret, the second in the entry that makes the family.
 WHOLE_CASES = ["hidden-name", "hidden-name-first", "log", "log-tail"]
@@ -203,35 +200,3 @@ def test_an_offline_wandb_run_is_verified_and_appended_to_while_offline(wandb, m
     assert run.series["train/loss"] == logged("offline", "loss", cases)
     assert [row["_step"] for row in run.raw.rows] == list(range(len(run.raw.rows)))
     assert statuses(wandb.verify(cases / "grown" / "offline")) == ["verified"]
-
-
-def python(*arguments):
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
-def test_a_releases_plugin_passes_its_own_test(release, monkeypatch):
-    shutil.copytree(release / "csv-plugin", "plugin")
-    write("plugin/frozen-1.dist-info/METADATA", "Name: frozen\nVersion: 1\n")
-    entry_point = "[trainer_replay.backends]\ncsv = trainer_replay_csv:CsvBackend\n"
-    write("plugin/frozen-1.dist-info/entry_points.txt", entry_point)
-    monkeypatch.setenv("PYTHONPATH", str(Path("plugin").absolute()), prepend=os.pathsep)
-    assert " passed" in python("-m", "pytest", "plugin/test_csv_backend.py")
-
-
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
-def test_a_releases_python_examples_print_what_they_did(release):
-    shutil.copytree(EXAMPLE, "examples/tiny-gpt2")
-    assert python(release / "readme_example.py") == "tiny-gpt2 created tensorboard/tiny-gpt2\n"
-    curve = [loss for _, loss in losses(json.loads((EXAMPLE / "trainer_state.json").read_text())["log_history"])]
-    printed = python(release / "python_api_example.py").splitlines()
-    assert printed == [f"tiny-gpt2 {curve}", "created 137 tensorboard/api/tiny-gpt2 None"]
-
-
-def test_the_second_releases_logging_example_tells_what_was_decided():
-    shutil.copytree(EXAMPLE, "examples/tiny-gpt2")
-    program = "".join((RELEASES[1] / name).read_text() for name in ("logging_example.py", "readme_example.py"))
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    assert [line for line in done.stderr.splitlines() if line.startswith("DEBUG:exporters") and "tiny-gpt2" in line]

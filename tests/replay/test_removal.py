@@ -233,7 +233,7 @@ def test_a_plugin_without_removal_says_so(monkeypatch, tmp_path):
         "site/plain-1.dist-info/entry_points.txt", "[trainer_replay.backends]\nplain = trainer_replay_csv:CsvBackend\n"
     )
     monkeypatch.syspath_prepend(tmp_path / "site")
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "stored/release-2/csv-plugin")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples/csv-plugin")
     source = save("run", history(4))
     for [result] in (exporters.remove(source, "plain=out"), exporters.export(source, "plain=out", replace=True)):
         assert "this backend cannot remove runs" in result.error and not Path("out").exists()

@@ -1,4 +1,0 @@
-import logging
-
-logging.basicConfig()
-logging.getLogger("exporters").setLevel(logging.DEBUG)
