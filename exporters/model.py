@@ -13,20 +13,11 @@ from exporters.support.checksums import Checksums
 from exporters.support.wording import numbered
 
 Value = float | int | str
-Axis = Literal["step", "epoch", "tokens"]
 Dating = Literal["estimated", "given", "true"]  # given: estimated, then moved to the user's time
 Status = Literal["created", "appended", "unchanged", "skipped", "verified", "differs", "failed", "replaced", "removed"]
 
-EPOCH = "epoch"
-TOKENS = "tokens_seen"
 TRUE_CLOCK = "from "  # how the result `clock` begins if the times were measured
 NO_CLOCK = "estimated at one second a step"  # how the result `clock` begins if the files show no duration
-AXIS_KEYS = {"epoch": EPOCH, "tokens": TOKENS}
-LOG_FILE_NAMES = {"learning_rate": "lr"}  # the Trainer's names, each with the one that a log may have
-# The same for LLaMA-Factory's log alone. Earlier releases exported these under the log's names.
-LLAMA_FACTORY_NAMES = {"rewards/accuracies": "accuracy", "num_input_tokens_seen": "total_tokens"}
-TOKEN_COUNTERS = ("num_input_tokens_seen", "num_tokens", "total_tokens")  # best first
-SUMMARY_KEYS = ("train_loss", "train_runtime", "train_samples_per_second", "train_steps_per_second", "total_flos")
 
 
 class Entry(NamedTuple):

@@ -18,13 +18,13 @@ from typing import Annotated, Any, Protocol, TypedDict, TypeVar, get_args
 from exporters.errors import UsageError
 from exporters.inspection.measures import Cutoff, Measure
 from exporters.inspection.requirements import thresholds_in
-from exporters.model import Axis
 from exporters.reader.formats.side_files import to_strict_json
 from exporters.reader.limits import Malformed
 from exporters.reader.runs.renaming import check_rename
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.objects import as_location
 from exporters.support.wording import cause, short_list
+from exporters.trainer import AXIS_CHOICES, AXIS_NAMES
 
 
 class _State(Protocol):
@@ -78,7 +78,7 @@ class _TrackerKeywords(TypedDict, total=False):
     tags: Mapping[str, str] | None
     group_format: str | None
     tag_formats: Mapping[str, str] | None
-    x_axis: Axis | None
+    x_axis: str | None
     timeout: float
     options: Mapping[str, str] | None
 
@@ -250,8 +250,8 @@ def _label(keyword: str, value: object) -> str:
 
 
 def _axis(keyword: str, value: object) -> str:
-    if not isinstance(value, str) or value not in get_args(Axis):
-        raise UsageError("the x-axis is step, epoch or tokens")
+    if not isinstance(value, str) or value not in AXIS_NAMES:
+        raise UsageError(f"the x-axis is {AXIS_CHOICES}")
     return value
 
 
@@ -353,7 +353,7 @@ class Options:
     tags: Annotated[Mapping[str, str], _tags] = field(default_factory=dict, repr=False)
     group_format: Annotated[str | None, _text] = None
     tag_formats: Annotated[Mapping[str, str], _tags] = field(default_factory=dict, repr=False)
-    x_axis: Annotated[Axis | None, _axis] = None
+    x_axis: Annotated[str | None, _axis] = None
     jobs: Annotated[int | None, _count] = None
     timeout: Annotated[float, _timeout] = 60.0
     options: Annotated[Mapping[str, str], _text_mapping] = field(default_factory=dict, repr=False)

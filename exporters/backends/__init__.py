@@ -13,10 +13,11 @@ from exporters.backends.common import backoff, link_to_job, new_description, sec
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
 from exporters.backends.memory import InMemoryBackend
 from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
-from exporters.model import AXIS_KEYS, SUMMARY_KEYS, TOKEN_COUNTERS, Entry, Run, Value
+from exporters.model import Entry, Run, Value
 from exporters.support import tfevents
 from exporters.support.redact import without_secrets
 from exporters.support.wording import cause, numbered, shell_quote, short_list
+from exporters.trainer import AXIS_KEYS, SUMMARY_KEYS, TOKEN_COUNTERS
 
 __all__ = [
     "AXIS_KEYS",

@@ -12,6 +12,7 @@ import click
 
 import exporters
 from exporters.cli.help import Command
+from exporters.trainer import AXIS_CHOICES, AXIS_NAMES
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -120,9 +121,7 @@ _replaying = _together(
     _repeatable_pair(
         "--tag-format", "tag_formats", metavar="KEY=FORMAT", help="A tag for each run, with the same fields."
     ),
-    click.option(
-        "--x-axis", type=click.Choice(["step", "epoch", "tokens"]), help="The x-axis that the charts open with."
-    ),
+    click.option("--x-axis", type=click.Choice(AXIS_NAMES), help="The x-axis that the charts open with."),
     click.option("--start-time", metavar="TIME", help="When training began, in ISO 8601."),
     click.option("--end-time", metavar="TIME", help="When training ended, in ISO 8601. Default: the file's time."),
     click.option("--jobs", type=int, metavar="N", help="Runs at a time. Default: what suits the tracker."),
@@ -320,7 +319,7 @@ def remove(sources: tuple[str, ...], as_json: bool, quiet: bool, yes: bool, dry_
 @click.option(
     "--at",
     metavar="AXIS[=N]",
-    help="Measure up to this step, epoch or tokens. Without N, up to the furthest that all runs reached.",
+    help=f"Measure up to this {AXIS_CHOICES}. Without N, up to the furthest that all runs reached.",
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table of runs as CSV, with all digits.")
 def inspect(sources: tuple[str, ...], as_json: bool, as_csv: bool, **options: Any) -> None:

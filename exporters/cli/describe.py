@@ -12,6 +12,7 @@ from exporters.cli.terminal import say, say_json, say_table, say_wrapped, termin
 from exporters.inspection.summaries import Inspection
 from exporters.model import Value
 from exporters.support.wording import count, printable
+from exporters.trainer import AXES
 
 _BARS = "▁▂▃▄▅▆▇█"
 _ROOMY = 132  # a narrower terminal gets fewer digits and bars
@@ -123,7 +124,8 @@ def _cutoff_remark(runs: Sequence[Inspection]) -> str | None:
         return None
     if at["value"] is None:
         return f"No run has a {at['axis']} axis, so none has a value."
-    point = count(at["value"], "token") if at["axis"] == "tokens" else f"{at['axis']} {_number(at['value'])}"
+    axis = AXES.get(at["axis"])
+    point = count(at["value"], axis.unit) if axis and axis.is_count else f"{at['axis']} {_number(at['value'])}"
     is_any_blank = any(None in run.measures.values() for run in runs)
     return f"Compared at {point}. Only the measures are cut off there." + (
         " A run that stopped short, or lacks the axis or the series, has no value." * is_any_blank

@@ -7,14 +7,14 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from exporters.backends.common import sectioned
 from exporters.errors import UsageError
-from exporters.model import AXIS_KEYS, Axis, Entry, Run
-from exporters.support.finiteness import number_in
+from exporters.model import Entry, Run
 from exporters.support.redact import scrub
 from exporters.support.streams import distinct
+from exporters.trainer import AXIS_CHOICES, AXIS_KEYS, AXIS_NAMES, as_number
 
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 GRAMMAR = "a measure is NAME, first(NAME), min(NAME), max(NAME) or mean(NAME), the last three also as mean(NAME,N)"
@@ -58,8 +58,8 @@ class Cutoff(NamedTuple):
     def parse(cls, text: str) -> Cutoff:
         """Raises UsageError."""
         axis, equals, number = (part.strip() for part in text.partition("="))
-        if axis not in get_args(Axis) or (equals and not (re.fullmatch(NUMBER, number) and 0 <= float(number) < 1e30)):
-            raise UsageError("at is step, epoch or tokens, or one of them with a number from 0 up, such as tokens=2e7")
+        if axis not in AXIS_NAMES or (equals and not (re.fullmatch(NUMBER, number) and 0 <= float(number) < 1e30)):
+            raise UsageError(f"at is {AXIS_CHOICES}, or one of them with a number from 0 up, such as tokens=2e7")
         return cls(axis, (int(float(number)) if float(number).is_integer() else float(number)) if equals else None)
 
 
@@ -81,7 +81,7 @@ def measure(run: Run, measures: Iterable[Measure], cutoff: Cutoff | None = None)
     is_needed = any(each.name in run.stats.keys for each in tallies)
     for entry in _entries_up_to(run, cutoff) if is_needed else ():
         for place, tally in wanted(entry.keys):
-            if (value := number_in(entry.values[place])) is not None:
+            if (value := as_number(entry.values[place])) is not None:
                 tally.add(value, entry.step)
     return {each: tally.result() for each, tally in tallies.items()}
 

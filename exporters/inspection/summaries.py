@@ -12,10 +12,11 @@ from exporters.backends.registry import backend_class, installed
 from exporters.errors import SourceError, TrackerError, explain
 from exporters.inspection.measures import Cutoff, Measure, measure, no_such_series, reach
 from exporters.inspection.requirements import Requirements
-from exporters.model import EPOCH, Run, Value
+from exporters.model import Run, Value
 from exporters.options import Options
 from exporters.support.redact import scrub
 from exporters.support.streams import distinct
+from exporters.trainer import EPOCH
 
 _TREND_POINTS = 24
 _MAIN_METRICS = (

@@ -7,15 +7,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any
 
-# Those that sweeps vary, that can leave the first steps alike, and that a resume keeps. A job may change the batch
-# size, the number of steps and the paths.
-_DECISIVE = (
-    *("learning_rate", "lr_scheduler_type", "warmup_steps", "warmup_ratio", "seed", "data_seed", "weight_decay"),
-    *("max_grad_norm", "adam_beta1", "adam_beta2", "adam_epsilon", "label_smoothing_factor", "neftune_noise_alpha"),
-    *("beta", "epsilon", "epsilon_high", "num_iterations", "lora_alpha", "lora_dropout"),
-    *("model_type", "hidden_size", "n_embd", "d_model", "num_hidden_layers", "n_layer"),
-)
-_MODEL_NAMES = ("_name_or_path", "base_model_name_or_path")
+from exporters.trainer import DECIDING_ARGUMENTS, MODEL_NAMES
 
 
 class Folder(Enum):
@@ -31,7 +23,7 @@ class Arguments:
 
     def __init__(self, params: Mapping[str, Any]) -> None:
         self.output_dir = str(params.get("output_dir") or "")
-        self._values = {name: _parsed(params[name]) for name in _DECISIVE if name in params}
+        self._values = {name: _parsed(params[name]) for name in DECIDING_ARGUMENTS if name in params}
 
     def differing(self, other: Arguments) -> list[str]:
         """The names of those that both sides know."""
@@ -63,5 +55,5 @@ def differing_traits(ours: Mapping[str, int], theirs: Mapping[str, int], shared_
     One model has many names, such as its Hub id and a local path. Two models do not log the same values twice, so the
     name counts only while the histories have fewer than two `shared_entries`.
     """
-    ignored = _MODEL_NAMES if shared_entries >= 2 else ()
+    ignored = MODEL_NAMES if shared_entries >= 2 else ()
     return [name for name, value in ours.items() if theirs.get(name, value) != value and name not in ignored]

@@ -12,9 +12,10 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from exporters.matching.points import Points, by_step
-from exporters.matching.values import SeriesKind, agree, has_many_digits, is_informative, kind_of, training_keys
+from exporters.matching.values import agree, has_many_digits, is_informative
 from exporters.model import Entry, Value
 from exporters.precision import Precision
+from exporters.trainer import SeriesKind, kind_of, training_keys
 
 ENOUGH_STEPS = 3  # so many steps with informative values do not agree by chance
 _EVIDENCE = frozenset((SeriesKind.MEASURED, SeriesKind.TIMING))

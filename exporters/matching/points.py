@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exporters.matching.values import SeriesKind, has_many_digits, is_informative, kind_of, training_keys
+from exporters.matching.values import has_many_digits, is_informative
 from exporters.model import Entry
 from exporters.precision import Precision
+from exporters.trainer import SeriesKind, kind_of, training_keys
 
 _VALUES_PER_ENTRY = 6
 

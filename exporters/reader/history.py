@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from exporters.errors import SourceError
 from exporters.matching.points import Outline, Points
-from exporters.model import TOKEN_COUNTERS, Entry, Value, make_entry
+from exporters.model import Entry, Value, make_entry
 from exporters.precision import Precision
 from exporters.reader.fingerprint import RunningChecksums, closing_checksum
 from exporters.reader.formats.contract import Format, Logged
@@ -21,6 +21,7 @@ from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.sources.locations import Location
 from exporters.support.spool import Spool, SpooledEntries
 from exporters.support.streams import Stream
+from exporters.trainer import TOKEN_COUNTERS, is_summary, is_training
 
 NO_TIME = -1  # in a history, an entry's time is the log's elapsed time, or this
 
@@ -143,8 +144,8 @@ class Scan:
             time_ms = NO_TIME if elapsed is None else round(elapsed * 1000)
             history.has_times = history.has_times or elapsed is not None
             history.counts_tokens = history.counts_tokens or any(map(metrics.get, TOKEN_COUNTERS))
-            trains = "loss" in metrics
-            summary = known_summary or (not trains and _is_summary(metrics, self._seen_train_loss))
+            trains = is_training(metrics)
+            summary = known_summary or (not trains and is_summary(metrics, not self._seen_train_loss))
             self._seen_train_loss |= "train_loss" in metrics
             if summary or (step == self._closing_step and not trains):
                 self._close(Entry(step, time_ms, keys, values, summary, True), packed)
@@ -176,12 +177,6 @@ def part_of(whole: History, entries: Iterable[Entry], spool: Spool, **changes: A
     if part.closings and not part:
         promote_closings(part)
     return part
-
-
-def _is_summary(metrics: Mapping[str, Value], seen_train_loss: bool) -> bool:
-    if "train_loss" in metrics:  # some training scripts log a train_loss of their own at every step
-        return "train_runtime" in metrics or not seen_train_loss
-    return "train_runtime" in metrics and not any(key.startswith("eval_") for key in metrics)
 
 
 def promote_closings(history: History) -> None:

@@ -4,9 +4,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from exporters.matching.values import agree, training_keys
+from exporters.matching.values import agree
 from exporters.model import Entry
 from exporters.precision import EXACT
+from exporters.trainer import training_keys
 
 # By these, the Trainer's own training entries are told from what a script logs at steps of its own choosing.
 _TRAINERS_KEYS = frozenset(("loss", "learning_rate", "lr"))

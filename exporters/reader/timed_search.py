@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from exporters.matching.index import SampleIndex
 from exporters.matching.points import Outline
-from exporters.matching.values import training_keys
 from exporters.precision import EXACT, Precision
 from exporters.reader.formats import timed_format
 from exporters.reader.formats.compression import decompressed
@@ -25,6 +24,7 @@ from exporters.reader.sources.overlap import side_by_side
 from exporters.support import tfevents
 from exporters.support.log import logger
 from exporters.support.spool import Spool
+from exporters.trainer import training_keys
 
 
 class _Head(NamedTuple):

@@ -6,16 +6,14 @@ from dataclasses import replace
 from functools import cache
 
 from exporters.backends.contract import Backend, Details
-from exporters.model import AXIS_KEYS, EPOCH, Entry, Run
+from exporters.model import Entry, Run
 from exporters.precision import EXACT
 from exporters.replay.candidates import Families, TrackerRun
 from exporters.replay.decide import Job
 from exporters.replay.record.fields import RunRecord, name_digest
 from exporters.support.streams import Stream, history_stats
+from exporters.trainer import AXES, Axis
 
-_STEPS_PER_UNIT = {"epoch": 1000, "tokens": 1}
-EXPLANATIONS = {"epoch": "thousandths of an epoch", "tokens": "tokens"}
-_PLURALS = {"epoch": "epochs", "tokens": "token counts"}
 _UNPLACED = "\0entries of a log"  # counts as a filtered series, so that an export that has them reads the points
 
 
@@ -41,12 +39,12 @@ def companion_job(run: Run, axis: str, target: TrackerRun, backend: Backend, fam
 
 def _companion(run: Run, axis: str, name: str, copy: int, own_charts: bool) -> Run:
     """The run with `axis` for its steps. Entries whose place a log has rounded are left out until a state has them."""
-    trusts_logs = not run.precision.has_few_digits and (axis != "epoch" or not _has_rounded_epochs(run))
+    trusts_logs = not run.precision.has_few_digits and not _is_rounded(run, AXES[axis])
 
     def along_axis(entries: Iterable[Entry]) -> Iterator[Entry]:
         step = None
         for entry in entries:
-            own_step = _step_on_axis(entry, axis)
+            own_step = _step_on_axis(entry, AXES[axis])
             if run.precision.is_rounded_at(entry.step):
                 step = own_step if trusts_logs else None
             elif own_step is not None:
@@ -65,7 +63,7 @@ def _companion(run: Run, axis: str, name: str, copy: int, own_charts: bool) -> R
         omitted=run.omitted if trusts_logs else (*run.omitted, _UNPLACED),
         notices=()
         if trusts_logs
-        else (f"the log rounds its {_PLURALS[axis]}, so its entries are left out of the chart by {axis}",),
+        else (f"the log rounds its {AXES[axis].plural}, so its entries are left out of the chart by {axis}",),
         fingerprint=replace(run.fingerprint, family=family),
         precision=EXACT if run.precision.is_exact or not trusts_logs else replace(run.precision, from_step=0),
         stats=stats,
@@ -75,15 +73,16 @@ def _companion(run: Run, axis: str, name: str, copy: int, own_charts: bool) -> R
     )
 
 
-def _step_on_axis(entry: Entry, axis: str) -> int | None:
-    value = entry.metrics.get(AXIS_KEYS[axis])
-    if isinstance(value, int | float) and 0 <= value * _STEPS_PER_UNIT[axis] < 2**63:
-        return round(value * _STEPS_PER_UNIT[axis])
+def _step_on_axis(entry: Entry, axis: Axis) -> int | None:
+    value = entry.metrics.get(axis.key)
+    if isinstance(value, int | float) and 0 <= value * axis.steps_per_unit < 2**63:
+        return round(value * axis.steps_per_unit)
     return None
 
 
-def _has_rounded_epochs(run: Run) -> bool:
-    if run.precision.is_exact:
+def _is_rounded(run: Run, axis: Axis) -> bool:
+    """True if no value that a log gave for the axis has more decimals than such a log keeps."""
+    if run.precision.is_exact or axis.log_decimals is None:
         return False
-    epochs = (entry.metrics.get(EPOCH) for entry in run.entries if run.precision.is_rounded_at(entry.step))
-    return all(each == round(each, 2) for each in epochs if isinstance(each, float))
+    values = (entry.metrics.get(axis.key) for entry in run.entries if run.precision.is_rounded_at(entry.step))
+    return all(each == round(each, axis.log_decimals) for each in values if isinstance(each, float))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from exporters.backends.contract import Point
 from exporters.matching.values import agree
-from exporters.model import EPOCH, Entry, Value
+from exporters.model import Entry, Value
 from exporters.precision import Precision
 from exporters.replay.history import Series, SeriesKey, SourceHistory, StepValue, TrackerHistory
 from exporters.replay.projection import ProjectedRun
@@ -20,6 +20,7 @@ from exporters.replay.record.fields import RunRecord, point_checksum
 from exporters.support import wording
 from exporters.support.redact import HIDDEN
 from exporters.support.streams import comparable, keeping
+from exporters.trainer import EPOCH
 
 LOGGED_LIVE = Precision(from_step=0)  # within float32: a callback rounds token counts that we keep exact
 _FAULTS_SHOWN = 5

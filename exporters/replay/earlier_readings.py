@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from exporters.backends.contract import Point
 from exporters.matching.values import agree
-from exporters.model import LLAMA_FACTORY_NAMES
 from exporters.precision import FLOAT32, Precision
 from exporters.replay.projection import ProjectedRun
+from exporters.trainer import LLAMA_FACTORY_NAMES
 
 _AS_STORED = Precision(relative=FLOAT32)
 

@@ -15,11 +15,11 @@ from typing import Any
 
 from exporters.backends.contract import Point
 from exporters.matching.points import Outline, Points
-from exporters.matching.values import training_keys
-from exporters.model import SUMMARY_KEYS, Entry, Value, make_entry
+from exporters.model import Entry, Value, make_entry
 from exporters.precision import Precision
 from exporters.replay.earlier_readings import earlier_names, with_texts_restored
 from exporters.replay.projection import ProjectedRun
+from exporters.trainer import SUMMARY_KEYS, training_keys
 
 SeriesKey = tuple[str, bool]  # the name, and whether the values are text
 StepValue = tuple[int, Value]

@@ -15,14 +15,15 @@ from exporters.matching.compare import Agreement, compare
 from exporters.matching.index import SampleIndex
 from exporters.matching.points import Outline, Sample
 from exporters.matching.rules import Evidence, Judgement, Verdict, judge
-from exporters.matching.values import SeriesKind, has_many_digits, is_informative, kind_of, training_keys
-from exporters.model import SUMMARY_KEYS, Run
+from exporters.matching.values import has_many_digits, is_informative
+from exporters.model import Run
 from exporters.replay.candidates import TrackerRun
 from exporters.replay.difference import LOGGED_LIVE, Differences
 from exporters.replay.history import Series, SourceHistory, TrackerHistory
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record.fields import RunRecord
 from exporters.support.wording import count, short_list
+from exporters.trainer import SUMMARY_KEYS, SeriesKind, kind_of, training_keys
 
 STILL_WRITTEN = "may still be being written"
 _READ_ONLY = "is read-only for you"

@@ -6,7 +6,7 @@ from typing import Any
 
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.contract import Details
-from exporters.model import AXIS_KEYS, TOKENS, Entry, Run
+from exporters.model import Entry, Run
 from exporters.replay.identify import Match
 from exporters.replay.record import claim
 from exporters.replay.record.fields import (
@@ -24,6 +24,7 @@ from exporters.replay.record.fields import (
 from exporters.replay.timing import dated, ends_on_its_own_clock, extended_clock, has_its_times
 from exporters.support.streams import Stream
 from exporters.support.wording import short_list
+from exporters.trainer import AXIS_KEYS, TOKENS
 
 KEEPS_ITS_TIMES = "--start-time and --end-time do not move the points that the tracker has already; --replace does"
 

@@ -6,10 +6,10 @@ from functools import cached_property, lru_cache
 
 from exporters.backends import numbered, sectioned
 from exporters.backends.contract import Backend, Point
-from exporters.matching.values import training_keys
-from exporters.model import AXIS_KEYS, SUMMARY_KEYS, Entry, Run, make_entry
+from exporters.model import Entry, Run, make_entry
 from exporters.support.redact import HIDDEN, scrub_for_identity
 from exporters.support.streams import distinct, keeping
+from exporters.trainer import AXIS_KEYS, SUMMARY_KEYS, training_keys
 
 
 class ProjectedRun:

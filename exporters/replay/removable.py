@@ -6,7 +6,7 @@ from typing import NamedTuple
 from exporters.backends.abilities import WithRemoval
 from exporters.errors import TrackerError
 from exporters.matching.values import agree
-from exporters.model import EPOCH, TOKENS, TRUE_CLOCK, Value
+from exporters.model import TRUE_CLOCK, Value
 from exporters.precision import Precision
 from exporters.replay.attaching import MANIFEST, attached_files
 from exporters.replay.candidates import TrackerRun
@@ -15,6 +15,7 @@ from exporters.replay.history import Series, SourceHistory, collect
 from exporters.replay.identify import Match
 from exporters.support.redact import HIDDEN
 from exporters.support.wording import short_list
+from exporters.trainer import EPOCH, TOKENS
 
 _Slots = Mapping[int, list[Value]]
 

@@ -10,7 +10,7 @@ from exporters.backends.abilities import WithRemoval
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
 from exporters.matching.arguments import Arguments, Folder
-from exporters.model import AXIS_KEYS, Run
+from exporters.model import Run
 from exporters.replay.attaching import attach
 from exporters.replay.candidates import RecordListing, TrackerRun
 from exporters.replay.companion import companion_job
@@ -21,6 +21,7 @@ from exporters.replay.removable import Removable, checked
 from exporters.replay.verify import Verifier
 from exporters.support.log import logger
 from exporters.support.wording import short_list
+from exporters.trainer import AXIS_KEYS
 
 REPLACEMENT_LOSES = (
     "a replacement is a new run with a new id: links to the old one no longer lead to it, and it lacks the notes, tags"

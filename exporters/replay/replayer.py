@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 
 from exporters.backends.contract import Backend, Details
 from exporters.errors import TrackerError
-from exporters.model import AXIS_KEYS, NO_CLOCK, Result, Run
+from exporters.model import NO_CLOCK, Result, Run
 from exporters.replay.attaching import attach
 from exporters.replay.candidates import RecordListing, TrackerRun
-from exporters.replay.companion import EXPLANATIONS, companion_job
+from exporters.replay.companion import companion_job
 from exporters.replay.decide import DELETED, Job, Outcome, without
 from exporters.replay.exporter import Exporter
 from exporters.replay.live import LiveListing, LiveSearch
 from exporters.replay.removal import Removal
 from exporters.replay.verify import Verifier
+from exporters.trainer import AXES, AXIS_KEYS
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ class Replayer:
             reason = f"its companion {name} (--x-axis step does without it): {other.error}"
             return main._replace(status=other.status, error=reason)
         if other.status == "created":
-            notices.append(f"run {name} is the same run with {EXPLANATIONS[axis]} for steps")
+            notices.append(f"run {name} is the same run with {AXES[axis].step_unit} for steps")
         if main.status == "unchanged" and other.status in ("created", "appended"):
             return main._replace(status="appended")
         return main

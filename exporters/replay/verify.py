@@ -8,7 +8,7 @@ from itertools import chain
 from exporters.backends.abilities import WithQuickVerify
 from exporters.backends.contract import Backend, Details
 from exporters.errors import TrackerError
-from exporters.model import SUMMARY_KEYS, Entry, Run
+from exporters.model import Entry, Run
 from exporters.replay.candidates import Families, RecordListing, TrackerRun, find_again
 from exporters.replay.decide import DELETED, Job, Outcome, leaves_room_for_live
 from exporters.replay.difference import Difference, Differences, Fault, describe
@@ -16,6 +16,7 @@ from exporters.replay.identify import Identity, Match, best_of, examine_points, 
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import claim
 from exporters.replay.record.fields import RunRecord, TrainingProgress
+from exporters.trainer import SUMMARY_KEYS
 
 _ABSENT = "the tracker does not have this run"
 

@@ -4,7 +4,8 @@ import math
 import re
 from functools import lru_cache
 
-from exporters.model import Entry, HistoryStats, Value
+from exporters.model import Entry, HistoryStats
+from exporters.trainer import as_number, is_training
 
 _LEAST_SUDDEN_FALL = 0.1  # a loss that is learned down to 0 passes through smaller values first
 # Not each reward function's own series, nor a deviation: TRL logs NaN there when a batch gives it nothing to measure.
@@ -12,20 +13,12 @@ _VITAL = re.compile(
     r"(eval_(.+_)?)?(loss|reward|kl|rewards/margins)"
     r"|grad_norm|embedding_loss|loss/(policy|value)_avg|objective/(kl|scores|rlhf_reward)"
 )
-_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
-
-
-def number_in(value: Value) -> float | None:
-    """None for a text, unless it spells NaN or infinity, as a file in strict JSON has to."""
-    if not isinstance(value, str):
-        return value
-    return float(value) if _NOT_FINITE.fullmatch(value) else None
 
 
 def note_non_finite(entry: Entry, found: HistoryStats) -> None:
     """Updates `non_finite_since`. Call it while `last_trained` is still an earlier entry."""
     for position, key in _vital(entry.keys):
-        if (value := number_in(entry.values[position])) is None:
+        if (value := as_number(entry.values[position])) is None:
             continue
         stands_for_nan = key == "loss" and value == 0 and _zero_hides_nan(entry, found)
         if stands_for_nan or not math.isfinite(value):
@@ -36,7 +29,7 @@ def note_non_finite(entry: Entry, found: HistoryStats) -> None:
 
 def zero_may_hide_nan(keys: tuple[str, ...]) -> bool:
     """A gradient norm tells by itself, and GRPO's loss really is 0 at times."""
-    return "loss" in keys and "grad_norm" not in keys
+    return is_training(keys) and "grad_norm" not in keys
 
 
 @lru_cache(256)

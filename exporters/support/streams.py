@@ -9,6 +9,7 @@ from typing import Any
 
 from exporters.model import Entry, HistoryStats, Value
 from exporters.support.finiteness import note_non_finite, zero_may_hide_nan
+from exporters.trainer import is_training
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that rounds to infinity
 
@@ -68,7 +69,7 @@ def history_stats(entries: Iterable[Entry]) -> HistoryStats:
         step, found.end_ms, keys, values, _, closing = entry
         found.entries += 1
         if keys != known_keys:
-            known_keys, trains, doubts_zero = keys, "loss" in keys, zero_may_hide_nan(keys)
+            known_keys, trains, doubts_zero = keys, is_training(keys), zero_may_hide_nan(keys)
             found.keys.update(dict.fromkeys(keys))
             found.first_trained = found.first_trained or (entry if trains else None)
         is_ordinary = _note_odd_values(entry, found)

@@ -29,9 +29,9 @@ from trainer_files import (
 from wandb.proto.wandb_internal_pb2 import Record
 
 import exporters
-from exporters.model import SUMMARY_KEYS
 from exporters.reader.formats.wandb_file import FORMAT
 from exporters.support.transaction_log import framed, records_in
+from exporters.trainer import SUMMARY_KEYS
 
 RECORDED = RUNS / "wandb-folder"  # by support/record_wandb_folder.py
 [REAL] = RECORDED.glob("wandb/*/*.wandb")

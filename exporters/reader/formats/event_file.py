@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
-from exporters.model import TOKEN_COUNTERS, Value
+from exporters.model import Value
 from exporters.precision import FLOAT32, Precision
 from exporters.reader.formats.callbacks import DAMAGED, is_time, logged_key, note_beginning, shown_settings
 from exporters.reader.formats.contract import Format, Logged, Search
@@ -20,6 +20,7 @@ from exporters.reader.limits import (
     Malformed,
 )
 from exporters.support import tfevents
+from exporters.trainer import TOKEN_COUNTERS, is_summary
 
 _SETTINGS = {"args": "arguments", "model_config": "model_config"}  # the callback's texts, and the field for each
 # `Trainer.log` puts the epoch after the metrics that it was given, and only these after the epoch.
@@ -128,8 +129,7 @@ def _as_logged(call: dict[str, Value], step: int, wall_time: float) -> Logged:
     for key in TOKEN_COUNTERS:
         if isinstance(count := call.get(key), float) and count.is_integer():
             call[key] = int(count)
-    is_summary = "train_loss" in call and "train_runtime" in call
-    return Logged(call | {"step": step}, wall_time if is_time(wall_time) else None, is_summary)
+    return Logged(call | {"step": step}, wall_time if is_time(wall_time) else None, is_summary(call))
 
 
 FORMAT = Format(

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from exporters.model import LLAMA_FACTORY_NAMES, LOG_FILE_NAMES
 from exporters.precision import EIGHT_DECIMALS, TWO_DECIMALS, Precision
 from exporters.reader.formats.contract import Format, Logged
 from exporters.reader.formats.json_lines import first_line, objects
 from exporters.reader.formats.text import decoded, head_text
+from exporters.trainer import LLAMA_FACTORY_NAMES, LOG_FILE_NAMES
 
 SWIFT_STEP = "global_step/max_steps"
 _STEP_KEYS = ("current_steps", SWIFT_STEP, "global_step")

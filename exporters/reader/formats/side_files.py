@@ -25,6 +25,7 @@ from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
 from exporters.support.log import logger
 from exporters.support.redact import is_hidden_alike_for_identity, scrub_for_identity, without_secrets
+from exporters.trainer import CHECKSUMMED_ARGUMENTS
 
 ARGUMENTS = "training_args.bin"
 RESULTS = "all_results.json"
@@ -32,11 +33,6 @@ PARAM_FILES = ("adapter_config.json", "config.json", ARGUMENTS)  # later ones wi
 SPLIT_RESULTS = ("eval_results.json", "test_results.json", "predict_results.json")  # all_results.json sums them up
 SIDE_FILES = (*PARAM_FILES, RESULTS, *SPLIT_RESULTS)
 
-# Runs that differ in one of these are different runs, even if one history begins the other.
-_TRAITS = (
-    *("learning_rate", "seed", "model_type", "_name_or_path", "base_model_name_or_path"),
-    *("hidden_size", "n_embd", "d_model", "num_hidden_layers", "n_layer"),
-)
 _RUNTIME_STATE = ("distributed_state", "deepspeed_plugin", "hf_deepspeed_config")
 
 
@@ -180,7 +176,7 @@ def _as_text(value: Any) -> str:
 
 
 def traits(params: Mapping[str, Any]) -> dict[str, int]:
-    known = {name: params[name] for name in _TRAITS if params.get(name) not in (None, "")}
+    known = {name: params[name] for name in CHECKSUMMED_ARGUMENTS if params.get(name) not in (None, "")}
     # A resumed run names its own checkpoint as the model.
     known = {name: value for name, value in known.items() if not re.search(r"checkpoint-\d+", str(value))}
     known = {name: value for name, value in known.items() if is_hidden_alike_for_identity(str(value))}

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
-from exporters.model import SUMMARY_KEYS
 from exporters.precision import FLOAT64, Precision
 from exporters.reader.formats.callbacks import DAMAGED, SECTIONS, is_time, logged_key, note_beginning, shown_settings
 from exporters.reader.formats.contract import RUN_NAME, Format, Logged, Search
@@ -14,6 +13,7 @@ from exporters.reader.formats.wandb_records import path_of, records_in
 from exporters.reader.limits import MAX_SERIES, MAX_SIDE_FILE_BYTES, CutShort, Malformed
 from exporters.support import tfevents
 from exporters.support.transaction_log import SIGNATURE, Damaged, UnknownVersion
+from exporters.trainer import SUMMARY_KEYS, is_summary
 
 _STEP, _TIME = "train/global_step", "_timestamp"
 _OUR_KEY = b"trainer_replay_family"
@@ -76,7 +76,7 @@ class WandbParser:
         time = time if isinstance(time, int | float) and is_time(time) else None
         self._now, self._has_logged = time or self._now, True
         metrics |= set_aside
-        return Logged(metrics | {"step": step}, time, "train_loss" in metrics and "train_runtime" in metrics)
+        return Logged(metrics | {"step": step}, time, is_summary(metrics))
 
     def _values(self, items: dict[str, Any]) -> dict[str, Any]:
         values = {}

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from exporters.model import SUMMARY_KEYS, TOKENS, HistoryStats, Run
+from exporters.model import HistoryStats, Run
 from exporters.reader.formats.side_files import to_strict_json, traits
 from exporters.reader.history import History
 from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
@@ -18,6 +18,7 @@ from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis
 from exporters.support.redact import without_secrets
 from exporters.support.streams import Stream
 from exporters.support.wording import short_list
+from exporters.trainer import SUMMARY_KEYS, TOKENS
 
 _OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "total_flos", "max_steps")
 

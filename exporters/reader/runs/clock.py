@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from exporters.matching.values import training_keys
 from exporters.model import Entry, make_entry
 from exporters.reader.history import NO_TIME, History
+from exporters.trainer import training_keys
 
 _LONGEST_SECONDS = 10 * 365 * 86400  # evidence beyond this is not a duration
 

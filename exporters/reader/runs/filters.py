@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from exporters.model import AXIS_KEYS, LLAMA_FACTORY_NAMES, LOG_FILE_NAMES, Run
+from exporters.model import Run
 from exporters.support.globs import any_matches
 from exporters.support.streams import Stream, only
 from exporters.support.wording import short_list
+from exporters.trainer import AXIS_KEYS, LLAMA_FACTORY_NAMES, LOG_FILE_NAMES
 
 
 def apply_filters(run: Run, include: Sequence[str], exclude: Sequence[str]) -> Run:

@@ -10,11 +10,12 @@ from dataclasses import replace
 from functools import lru_cache
 
 from exporters.errors import UsageError
-from exporters.model import AXIS_KEYS, Entry, Run, make_entry
+from exporters.model import Entry, Run, make_entry
 from exporters.reader.limits import MAX_NAME_LENGTH
 from exporters.support.redact import scrub
 from exporters.support.streams import Stream, history_stats, only
 from exporters.support.wording import short_list
+from exporters.trainer import AXIS_KEYS
 
 TRL = "trl"
 _BEFORE_TRL_0_17 = re.compile(r"(eval_)?(?:completion_length|(rewards/.+)(?<!/mean)(?<!/std))")

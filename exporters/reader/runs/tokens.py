@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from exporters.matching.values import agree
-from exporters.model import TOKEN_COUNTERS, TOKENS, Entry, Value, make_entry
+from exporters.model import Entry, Value, make_entry
 from exporters.precision import Precision
+from exporters.trainer import TOKEN_COUNTERS, TOKENS, is_training
 
 LOGGED_TOKENS = TOKENS + "_logged"  # where a file's own tokens_seen goes when we derive the axis
 
@@ -86,4 +87,4 @@ def _best_count(values: tuple[Value, ...], counters: list[tuple[int, int]]) -> t
 @lru_cache(256)
 def _layout(keys: tuple[str, ...]) -> tuple[tuple[str, ...], list[tuple[int, int]], bool]:
     counters = [(rank, keys.index(name)) for rank, name in enumerate(TOKEN_COUNTERS) if name in keys]
-    return (*(LOGGED_TOKENS if key == TOKENS else key for key in keys), TOKENS), counters, "loss" in keys
+    return (*(LOGGED_TOKENS if key == TOKENS else key for key in keys), TOKENS), counters, is_training(keys)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from exporters.backends.contract import StoredRun
 from exporters.matching.arguments import differing_traits
 from exporters.matching.values import agree
-from exporters.model import TOKENS, Run, Value
+from exporters.model import Run, Value
 from exporters.precision import FLOAT32, Precision
 from exporters.replay.record.fields import RunRecord, closings_digest, omitted_digest
 from exporters.support.checksums import Checksums
+from exporters.trainer import TOKENS
 
 _EIGHT_DIGITS = Precision(relative=FLOAT32)  # of the values in a record
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from exporters.backends.contract import Record
-from exporters.model import TOKENS
 from exporters.precision import EIGHT_DECIMALS, EXACT, TWO_DECIMALS, Precision
 from exporters.replay.projection import unusual_names
 from exporters.replay.record.fields import Claim, Note, RunRecord, TrainingProgress, digest, name_digest
 from exporters.support.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
+from exporters.trainer import TOKENS
 
 _PAGE_BYTES = 3750
 

@@ -15,6 +15,7 @@ from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged
 from exporters.reader.formats.log_file import PROGRESS_KEYS, SWIFT_STEP
 from exporters.reader.formats.text import head_text
 from exporters.reader.limits import Malformed
+from exporters.trainer import is_timing
 
 JOBS = "printed_jobs"  # the field that holds the clues
 RANKS = "entries that were printed again, as by another rank, were read once"
@@ -28,7 +29,6 @@ _TABLE = re.compile(
     r"Training Loss[\s|,</thd>]{1,60}(?:Epoch|Step|Validation)|(?:Step|Epoch)[\s|,</thd>]{1,60}Training Loss"
 )
 _MODEL_CARD = re.compile(r"generated_from_trainer|### Training (?:results|hyperparameters)")
-_TIMINGS = ("runtime", "_per_second", "_time")  # each rank has its own
 _REMEMBERED = 1000  # entries, by which one rank's output may lag behind another's
 _NEARBY = 3  # the same, where lines do not name their rank
 _LOOK_AHEAD = 200  # bars and entries, in which the training bar is expected to be drawn again
@@ -83,7 +83,8 @@ class _Repeats:
         self._has_copied_losses = False
 
     def has_seen(self, printed: Printed, metrics: dict[str, Any], trains: bool) -> bool:
-        key = repr([item for item in metrics.items() if not item[0].endswith(_TIMINGS)])
+        # Each rank has timings of its own, and ms-swift adds the elapsed and the remaining time.
+        key = repr([item for item in metrics.items() if not (is_timing(item[0]) or item[0].endswith("_time"))])
         number, rank, copies = self._seen.get(key, (-_REMEMBERED, printed.rank, 0))
         if rank != printed.rank:
             return True

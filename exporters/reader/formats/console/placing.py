@@ -13,7 +13,6 @@ from exporters.errors import SourceError
 from exporters.matching.compare import entries_agree
 from exporters.matching.index import SampleIndex
 from exporters.matching.points import samples_of
-from exporters.matching.values import training_keys
 from exporters.model import Entry
 from exporters.reader.formats.console import FORMAT, JOBS, Job, Kind
 from exporters.reader.formats.console.steps import JobSteps, Pace, Schedule
@@ -21,6 +20,7 @@ from exporters.reader.history import History, part_of
 from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.failures import reading
 from exporters.support.spool import Spool
+from exporters.trainer import training_keys
 
 _NO_ENTRY = (
     "it is no Trainer state, and as console output it holds no entry such as {'loss': ...}: the job may have ended"
