@@ -10,10 +10,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from exporters.backends.common import sectioned
+from exporters.entries.streams import distinct
 from exporters.errors import UsageError
 from exporters.model import Entry, Run
 from exporters.support.redact import scrub
-from exporters.support.streams import distinct
 from exporters.trainer import AXIS_CHOICES, AXIS_KEYS, AXIS_NAMES, as_number
 
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"

@@ -9,13 +9,13 @@ from typing import Any
 
 from exporters.backends.contract import Backend
 from exporters.backends.registry import backend_class, installed
+from exporters.entries.streams import distinct
 from exporters.errors import SourceError, TrackerError, explain
 from exporters.inspection.measures import Cutoff, Measure, measure, no_such_series, reach
 from exporters.inspection.requirements import Requirements
 from exporters.model import Run, Value
 from exporters.options import Options
 from exporters.support.redact import scrub
-from exporters.support.streams import distinct
 from exporters.trainer import EPOCH
 
 _TREND_POINTS = 24

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
+from exporters.entries.spool import Spool
 from exporters.errors import SourceError
 from exporters.reader.history import History
 from exporters.reader.limits import NOT_A_FILE
@@ -13,7 +14,6 @@ from exporters.reader.sources.cache import ParseCache, Parsed
 from exporters.reader.sources.discover import SourceFile, checkpoint_step
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
-from exporters.support.spool import Spool
 
 Loaded = tuple[SourceFile, Parsed[History]]
 

@@ -11,6 +11,8 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from exporters.entries.spool import Spool, SpooledEntries
+from exporters.entries.streams import Stream
 from exporters.errors import SourceError
 from exporters.matching.points import Outline, Points
 from exporters.model import Entry, Value, make_entry
@@ -19,8 +21,6 @@ from exporters.reader.fingerprint import RunningChecksums, closing_checksum
 from exporters.reader.formats.contract import Format, Logged
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.sources.locations import Location
-from exporters.support.spool import Spool, SpooledEntries
-from exporters.support.streams import Stream
 from exporters.trainer import TOKEN_COUNTERS, is_summary, is_training
 
 NO_TIME = -1  # in a history, an entry's time is the log's elapsed time, or this

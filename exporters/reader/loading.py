@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
+from exporters.entries.spool import Spool, SpooledEntries
 from exporters.errors import SourceError
 from exporters.reader.formats import format_of, is_namesake
 from exporters.reader.formats.compression import decompressed
@@ -19,7 +20,6 @@ from exporters.reader.restarts import Restart, find_restarts, last_branch
 from exporters.reader.sources.failures import open_consistently, reading
 from exporters.reader.sources.locations import Location
 from exporters.support.log import logger
-from exporters.support.spool import Spool, SpooledEntries
 from exporters.support.wording import count
 
 

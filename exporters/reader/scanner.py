@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from exporters.entries.spool import Spool
 from exporters.errors import SourceError
 from exporters.model import Run
 from exporters.reader.formats import LOG_NAMES, console, timed_files_called, timed_format
@@ -33,7 +34,6 @@ from exporters.reader.sources.locations import Location, StandardInput
 from exporters.reader.sources.overlap import side_by_side
 from exporters.reader.timed_search import TimedFiles, TimedSearch
 from exporters.support.log import logger
-from exporters.support.spool import Spool
 from exporters.support.wording import short_list
 
 Progress = Callable[[int, int], None]

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from exporters.entries.spool import Spool
 from exporters.matching.index import SampleIndex
 from exporters.matching.points import Outline
 from exporters.precision import EXACT, Precision
@@ -23,7 +24,6 @@ from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
 from exporters.support import tfevents
 from exporters.support.log import logger
-from exporters.support.spool import Spool
 from exporters.trainer import training_keys
 
 

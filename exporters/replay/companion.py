@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cache
 
 from exporters.backends.contract import Backend, Details
+from exporters.entries.streams import Stream, history_stats
 from exporters.model import Entry, Run
 from exporters.precision import EXACT
 from exporters.replay.candidates import Families, TrackerRun
 from exporters.replay.decide import Job
 from exporters.replay.record.fields import RunRecord, name_digest
-from exporters.support.streams import Stream, history_stats
 from exporters.trainer import AXES, Axis
 
 _UNPLACED = "\0entries of a log"  # counts as a filtered series, so that an export that has them reads the points

@@ -11,6 +11,7 @@ from itertools import compress, count
 from typing import NamedTuple
 
 from exporters.backends.contract import Point
+from exporters.entries.streams import comparable, keeping
 from exporters.matching.values import agree
 from exporters.model import Entry, Value
 from exporters.precision import Precision
@@ -19,7 +20,6 @@ from exporters.replay.projection import ProjectedRun
 from exporters.replay.record.fields import RunRecord, point_checksum
 from exporters.support import wording
 from exporters.support.redact import HIDDEN
-from exporters.support.streams import comparable, keeping
 from exporters.trainer import EPOCH
 
 LOGGED_LIVE = Precision(from_step=0)  # within float32: a callback rounds token counts that we keep exact

@@ -6,6 +6,7 @@ from typing import Any
 
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.contract import Details
+from exporters.entries.streams import Stream
 from exporters.model import Entry, Run
 from exporters.replay.identify import Match
 from exporters.replay.record import claim
@@ -22,7 +23,6 @@ from exporters.replay.record.fields import (
     was_named_as,
 )
 from exporters.replay.timing import dated, ends_on_its_own_clock, extended_clock, has_its_times
-from exporters.support.streams import Stream
 from exporters.support.wording import short_list
 from exporters.trainer import AXIS_KEYS, TOKENS
 

@@ -6,9 +6,9 @@ from functools import cached_property, lru_cache
 
 from exporters.backends import numbered, sectioned
 from exporters.backends.contract import Backend, Point
+from exporters.entries.streams import distinct, keeping
 from exporters.model import Entry, Run, make_entry
 from exporters.support.redact import HIDDEN, scrub_for_identity
-from exporters.support.streams import distinct, keeping
 from exporters.trainer import AXIS_KEYS, SUMMARY_KEYS, training_keys
 
 

@@ -15,12 +15,12 @@ from dataclasses import replace
 from functools import partial
 from typing import IO, NamedTuple
 
+from exporters.entries.spool import Spool
+from exporters.entries.streams import Stream, only
 from exporters.errors import explain
 from exporters.model import Entry, Result, Run
 from exporters.runner.session import Session, run_session
 from exporters.support.log import keep_out_of_log, logger
-from exporters.support.spool import Spool
-from exporters.support.streams import Stream, only
 
 _EXTENDED_LIMIT_INFORMATION = 9
 _KILL_ON_JOB_CLOSE = 0x2000

@@ -17,13 +17,13 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import IO
 
+from exporters.entries.spool import chunks
 from exporters.errors import TrackerError, TrackerUnreachable, reader_has_gone
 from exporters.model import Run
 from exporters.runner.child import Advanced, Crashed, Finished, Logged, Message, Setup
 from exporters.runner.session import Advance, Report, Session
 from exporters.support.log import logger
 from exporters.support.scratch import scratch_folder
-from exporters.support.spool import chunks
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.runner.child import serve; serve()"
 _START_UP_SECONDS = 120  # importing a client from a cold network disk is not the tracker's fault

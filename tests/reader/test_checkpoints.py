@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import exporters
+from exporters.entries.spool import Spool
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.histories import Histories
 from exporters.reader.loading import load_history
@@ -18,7 +19,6 @@ from exporters.reader.runs.clock import Anchor
 from exporters.reader.scanner import Scanner
 from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.locations import Location
-from exporters.support.spool import Spool
 
 ODD = [
     {"loss": 0.5},
@@ -78,7 +78,7 @@ def test_a_checkpoint_of_another_branch_and_a_damaged_one_are_parsed_whole():
 @pytest.mark.skipif(psutil.WINDOWS, reason="counts descriptors")
 @pytest.mark.parametrize("indent", [2, None])
 def test_a_watch_keeps_no_descriptor_for_each_checkpoint(indent, monkeypatch):
-    monkeypatch.setattr("exporters.support.spool._BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("exporters.entries.spool._BYTES_IN_MEMORY", 0)
     scanner = Scanner(["run"], None, Anchor(), salvage=False)
     gc.collect()
     before = psutil.Process().num_fds()

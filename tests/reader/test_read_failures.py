@@ -16,10 +16,10 @@ from loopback import FileServer
 from scanning import level, outcome, scanner
 
 import exporters
+from exporters.entries import spool
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.sources import failures
 from exporters.reader.sources.locations import Location, RemoteLocation
-from exporters.support import spool
 
 NEWEST = "out/checkpoint-3/trainer_state.json"
 

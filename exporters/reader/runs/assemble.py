@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from exporters.entries.streams import Stream
 from exporters.model import HistoryStats, Run
 from exporters.reader.formats.side_files import to_strict_json, traits
 from exporters.reader.history import History
@@ -16,7 +17,6 @@ from exporters.reader.runs.final_results import with_final_results
 from exporters.reader.runs.naming import RunName
 from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis
 from exporters.support.redact import without_secrets
-from exporters.support.streams import Stream
 from exporters.support.wording import short_list
 from exporters.trainer import SUMMARY_KEYS, TOKENS
 

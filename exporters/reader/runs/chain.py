@@ -13,6 +13,7 @@ from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any
 
+from exporters.entries.streams import Stream, keeping
 from exporters.matching.compare import compare
 from exporters.matching.points import Outline, Points
 from exporters.matching.values import agree
@@ -21,7 +22,6 @@ from exporters.precision import Precision
 from exporters.reader.formats.side_files import RESULTS
 from exporters.reader.history import NO_TIME, History
 from exporters.reader.runs.files import Attempt, ParsedFile, RunFiles
-from exporters.support.streams import Stream, keeping
 from exporters.support.wording import count, short_list
 
 _Ending = list[tuple[ParsedFile, Entry]]  # a summary and the evaluations after it, each with its file

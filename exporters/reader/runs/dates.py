@@ -7,6 +7,7 @@ from itertools import pairwise, takewhile, tee
 from operator import attrgetter
 from typing import Any
 
+from exporters.entries.streams import Stream, history_stats
 from exporters.matching.compare import entries_agree
 from exporters.matching.points import by_step
 from exporters.model import NO_CLOCK, TRUE_CLOCK, Dating, Entry, HistoryStats, Run
@@ -17,7 +18,6 @@ from exporters.reader.history import NO_TIME, History
 from exporters.reader.runs.clock import Anchor, Clock, Timetable, choose_clock, is_date
 from exporters.reader.runs.files import Attempt, ParsedFile, RunFiles
 from exporters.reader.runs.known_times import CorrectedClock, KnownTimes
-from exporters.support.streams import Stream, history_stats
 
 _COPIED = (
     "its files' times are those of a copy, so its dates are not the training's; "

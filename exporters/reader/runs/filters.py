@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from exporters.entries.streams import Stream, only
 from exporters.model import Run
 from exporters.support.globs import any_matches
-from exporters.support.streams import Stream, only
 from exporters.support.wording import short_list
 from exporters.trainer import AXIS_KEYS, LLAMA_FACTORY_NAMES, LOG_FILE_NAMES
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from exporters.entries.streams import Stream, history_stats
 from exporters.model import Run
 from exporters.reader.runs.clock import Timetable
-from exporters.support.streams import Stream, history_stats
 
 _PAUSE = 2  # a stretch that took this many times the usual has a gap between two attempts in it
 _MOST_RATES = 1000  # from which the usual one is taken

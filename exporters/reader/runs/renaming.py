@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from exporters.entries.streams import Stream, history_stats, only
 from exporters.errors import UsageError
 from exporters.model import Entry, Run, make_entry
 from exporters.reader.limits import MAX_NAME_LENGTH
 from exporters.support.redact import scrub
-from exporters.support.streams import Stream, history_stats, only
 from exporters.support.wording import short_list
 from exporters.trainer import AXIS_KEYS
 

@@ -14,12 +14,12 @@ from typing import IO, TypeVar, cast
 
 from google_crc32c import extend as crc32c_extend
 
+from exporters.entries.spool import SpoolError
 from exporters.errors import SourceError, is_our_bug, report_bug
 from exporters.reader.limits import Malformed
 from exporters.reader.sources.locations import Location
 from exporters.support.log import logger
 from exporters.support.redact import scrub
-from exporters.support.spool import SpoolError
 from exporters.support.wording import cause
 
 RETRY_PAUSES_SECONDS = (0.25, 1.0)

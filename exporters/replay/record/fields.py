@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from exporters.entries.streams import comparable
 from exporters.matching.points import samples_of
 from exporters.model import Run, Value
 from exporters.precision import EXACT, Precision
 from exporters.support.checksums import Checksums
-from exporters.support.streams import comparable
 from exporters.trainer import SeriesKind, kind_of, training_keys
 
 _NAME_CHARACTERS = 300  # all that format 1 kept

@@ -9,6 +9,7 @@ from itertools import islice, pairwise
 from statistics import mode
 from typing import Any
 
+from exporters.entries.spool import Spool
 from exporters.errors import SourceError
 from exporters.matching.compare import entries_agree
 from exporters.matching.index import SampleIndex
@@ -19,7 +20,6 @@ from exporters.reader.formats.console.steps import JobSteps, Pace, Schedule
 from exporters.reader.history import History, part_of
 from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.failures import reading
-from exporters.support.spool import Spool
 from exporters.trainer import training_keys
 
 _NO_ENTRY = (

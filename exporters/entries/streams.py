@@ -7,8 +7,8 @@ from functools import lru_cache
 from itertools import compress
 from typing import Any
 
+from exporters.entries.finiteness import note_non_finite, zero_may_hide_nan
 from exporters.model import Entry, HistoryStats, Value
-from exporters.support.finiteness import note_non_finite, zero_may_hide_nan
 from exporters.trainer import is_training
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that rounds to infinity
