@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -58,7 +59,6 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
             hole_remark=f"points were added before later ones of their series, and {_FAST_LOADER}",
             open_command=f"tensorboard --logdir {shell_quote(str(logdir))}",
         )
-        self._families: defaultdict[str | None, list[Path]] | None = None  # None for a note that is damaged
         self._written: dict[Path, Details] = {}  # by `write`, for the next `save`
         self._lock = threading.Lock()
 
@@ -68,21 +68,18 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
 
     def find(self, family: str) -> list[StoredRun]:
         with self._lock:
-            if self._families is None:
-                self._families = self._scan()
             # A run whose note is damaged may be of any family. Its points tell whose it is.
             return [self._stored(folder) for folder in (*self._families[family], *self._families[None])]
 
-    def _scan(self) -> defaultdict[str | None, list[Path]]:
-        """Reads every note once. Users rename and move run folders, so no index could be trusted."""
-        families: defaultdict[str | None, list[Path]] = defaultdict(list)
+    @cached_property
+    def _families(self) -> defaultdict[str | None, dict[Path, None]]:
+        """The run folders by family, or under None if the note is damaged. Users move them, so we store no index."""
+        families: defaultdict[str | None, dict[Path, None]] = defaultdict(dict)
         for folder, names in self._walk():
             if files.NOTE in names:
                 note = files.read_note(folder)
-                if note is None:
-                    families[None].append(folder)
-                elif not self._is_in_subproject(folder, note):
-                    families[note.family].append(folder)
+                if not (note and self._is_in_subproject(folder, note)):
+                    families[note.family if note else None][folder] = None
         return families
 
     def _walk(self) -> Iterator[tuple[Path, list[str]]]:
@@ -110,7 +107,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
 
     def records(self) -> list[tuple[str, Record]]:
         with self._lock:
-            folders = [folder for folders in (self._families or self._scan()).values() for folder in folders]
+            folders = [folder for folders in self._families.values() for folder in folders]
         return [(note.family, note.record) for note in map(files.read_note, folders) if note]
 
     def live_runs(self) -> Iterator[LiveRun]:
@@ -189,8 +186,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
             record=new.record,
         )
         files.write_note(folder, note)
-        if self._families is not None:
-            self._families[new.family].append(folder)
+        self._families[new.family][folder] = None
 
     def save(self, run: StoredRun, record: Record) -> None:
         """Starts from the disk, not from memory, so that what another machine has added stays listed."""
@@ -238,8 +234,9 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
     def remove(self, run: StoredRun) -> None:
         folder = _folder_of(run)
         with self._lock:
+            family = _note_to_change(folder).family
             files.remove_ours(folder, self._root)
-            self._forget(folder)
+            self._families[family].pop(folder, None)
 
     def rename(self, run: StoredRun, name: str) -> None:
         with self._lock:
@@ -249,15 +246,9 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
             note = replace(_note_to_change(old), folder=new.relative_to(self._root).as_posix())
             files.move_folder(old, new, self._root)
             files.write_note(new, note)
-            self._forget(old)
-            if self._families is not None:
-                self._families[note.family].append(new)
+            self._families[note.family].pop(old, None)
+            self._families[note.family][new] = None
         run.name, run.location = note.folder, str(new)
-
-    def _forget(self, folder: Path) -> None:
-        for folders in (self._families or {}).values():
-            if folder in folders:
-                folders.remove(folder)
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         return sectioned(key)
