@@ -50,14 +50,14 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
         super().__init__(target)
         if "://" in (target.where or ""):
             raise TrackerError("TensorBoard logs are written to a local folder; export to one, then copy it")
-        logdir = Path(target.where or "tensorboard").expanduser()
-        self._project = path_below(logdir, target.project) if target.project else ""
-        self._root = logdir / self._project
+        self._logdir = Path(target.where or "tensorboard").expanduser()
+        self._project = path_below(self._logdir, target.project) if target.project else ""
+        self._root = self._logdir / self._project
         self.capabilities = Capabilities(
             axis_by_companion=True,
             shares_charts_by_name=True,
             hole_remark=f"points were added before later ones of their series, and {_FAST_LOADER}",
-            open_command=f"tensorboard --logdir {shell_quote(str(logdir))}",
+            open_command=f"tensorboard --logdir {shell_quote(str(self._logdir))}",
         )
         self._written: dict[Path, Details] = {}  # by `write`, for the next `save`
         self._lock = threading.Lock()
@@ -120,7 +120,10 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
                     yield LiveFolder(self._stored(folder), files.NOTE in names, self._adopt)
 
     def _is_in_subproject(self, folder: Path, note: files.Note) -> bool:
-        return bool(note.project) and folder == self._root / note.project / note.folder
+        """True if the run is still in the project that it was exported to, and that one lies inside this one."""
+        project = self._logdir / note.project
+        is_inside = self._root in project.parents and project in folder.parents
+        return is_inside or (bool(note.project) and folder == self._root / note.project / note.folder)
 
     def _stored(self, folder: Path) -> StoredRun:
         name = folder.relative_to(self._root).as_posix() if folder != self._root else folder.resolve().name
@@ -227,9 +230,21 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
         return are_the_events_of(entries, files.event_files(_folder_of(run)))
 
     def other_content(self, run: StoredRun) -> list[str]:
-        """A subfolder or a hidden file is no part of a run, and stays."""
-        entries = (each for each in _folder_of(run).iterdir() if not each.is_dir() and not each.name.startswith("."))
+        """The files that others added, apart from subfolders and hidden files. Raises if the run may not be ours."""
+        folder = _folder_of(run)
+        entries = [each for each in folder.iterdir() if not each.is_dir() and not each.name.startswith(".")]
+        if doubt := self._doubt_of_place(folder, entries):
+            raise TrackerError(f"run {run.name} is kept, since {doubt}; if it is yours, delete {folder} by hand")
         return [each.name for each in entries if each.name != files.NOTE and not tfevents.OUR_FILE.fullmatch(each.name)]
+
+    def _doubt_of_place(self, folder: Path, entries: list[Path]) -> str | None:
+        """Why the run may not lie in this project. A moved run looks just like one of a log folder inside ours."""
+        without_links = self._logdir.resolve() / folder.relative_to(self._logdir)
+        if folder.resolve() != without_links or any(each.is_symlink() for each in entries):
+            return "it lies behind a link"
+        if folder.parent != (self._root / _note_to_change(folder).folder).parent or folder == self._root:
+            return "it was moved, or exported with another --to or --project"
+        return None
 
     def remove(self, run: StoredRun) -> None:
         folder = _folder_of(run)
