@@ -1,6 +1,5 @@
 """What it costs to keep many checkpoints of one run."""
 
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -29,10 +28,7 @@ def kept_checkpoints(bench):
     *_, last = saving(bench.state(5000), bench.folder / "kept", every=50)
 
     def cpu_seconds(source):
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        bench.export(bench.place("tensorboard"), [source])
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return bench.cpu_seconds("export", bench.place("tensorboard"), source)
 
     alone, kept = bench.median(lambda: (cpu_seconds(last), cpu_seconds(bench.folder / "kept")))
     print(f"100 checkpoints, 5,000 entries: the last alone {alone:.2f} s of CPU, all {kept:.2f} s, {kept / alone:.2f}x")

@@ -1,7 +1,6 @@
 """What it costs that a state has its event file beside it."""
 
 import json
-import resource
 import sys
 
 from trainer_files import START, event_file, training_args
@@ -21,9 +20,7 @@ def with_event_file(folder, entries):
 
 def event_files(bench):
     def processor_seconds(source):
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        bench.export(bench.place("tensorboard"), [source])
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        return bench.cpu_seconds("export", bench.place("tensorboard"), source)
 
     folder = with_event_file(bench.folder / "with-events", json.loads(bench.state(15_000).read_text())["log_history"])
     alone, both = bench.median(lambda: (processor_seconds(folder / "trainer_state.json"), processor_seconds(folder)))

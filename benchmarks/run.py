@@ -7,6 +7,7 @@ import argparse
 import compileall
 import itertools
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import psutil
 from inputs import write_state
+from removal import removal
 from sweep import sweep
 
 HERE = Path(__file__).parent
@@ -82,6 +84,14 @@ class Bench:
     def export(self, place, sources, watch_memory=False):
         tracker, where, environment = place
         return self.process([COMMAND, "export", *sources, "--to", f"{tracker}={where}"], environment, watch_memory)
+
+    def cpu_seconds(self, command, place, *arguments):
+        """The user and system time of one of our commands, which other work on the machine affects little."""
+        tracker, where, environment = place
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        self.process([COMMAND, command, *arguments, "--to", f"{tracker}={where}"], environment)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
     def count(self, place):
         """The source's values in the tracker, by the tracker's own reader."""
@@ -236,6 +246,7 @@ PARTS = {
         again,
         archive,
         sweep,
+        removal,
     )
 }
 PARTS |= {part.__name__: part for part in (event_files, measures, kept_checkpoints, long_watch, remote)}

@@ -9,8 +9,8 @@ from inputs import entry
 RUNS, ENTRIES = 2000, 20
 
 
-def write_runs(root, shared_entries):
-    for seed in range(RUNS):
+def write_runs(root, shared_entries, runs=RUNS):
+    for seed in range(runs):
         common, own = random.Random("common"), random.Random(seed)
         history = [entry(step, 25, common if step <= shared_entries else own) for step in range(1, ENTRIES + 1)]
         (root / f"run-{seed}").mkdir(parents=True)
