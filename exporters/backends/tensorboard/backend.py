@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -60,6 +60,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
             open_command=f"tensorboard --logdir {shell_quote(str(self._logdir))}",
         )
         self._written: dict[Path, Details] = {}  # by `write`, for the next `save`
+        self._first_listing = cache(files.event_files)  # of a folder that may hold thousands of runs
         self._lock = threading.Lock()
 
     @property
@@ -156,7 +157,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
         path = path_below(self._root, name)
         parents = [self._root / parent for parent in Path(path).parents[:-1]]
         inside = any(
-            parent.is_file() or (parent / files.NOTE).exists() or files.event_files(parent) for parent in parents
+            parent.is_file() or (parent / files.NOTE).exists() or self._first_listing(parent) for parent in parents
         )
         return self._root / (path_below(self._root, path.replace("/", "_")) if inside else path)
 

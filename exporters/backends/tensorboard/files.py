@@ -211,4 +211,4 @@ def _portable(part: str) -> str:
 
 def _is_listed(folder: Path, name: str) -> bool:
     """Asked whether it exists, Windows would answer for the device, or for the name without its end."""
-    return folder.is_dir() and name in os.listdir(folder)
+    return folder.is_dir() and os.path.lexists(folder / name) and name in os.listdir(folder)
