@@ -16,6 +16,7 @@ from exporters.reader.runs.files import ParsedFile, RunFiles
 from exporters.reader.runs.folders import Broken, upwards, version_of, with_folder_files, without_a_run
 from exporters.reader.runs.group import group
 from exporters.reader.runs.naming import name_runs
+from exporters.reader.runs.ppo_steps import with_steps_of_ppo_logs
 from exporters.reader.sources.cache import Parsed
 from exporters.reader.sources.connections import Connections
 from exporters.reader.sources.discover import (
@@ -193,7 +194,8 @@ class Scanner:
 
     def _runs(self, look: _Look) -> Scan:
         sides = read_side_files(_listings_beside(look.histories))
-        groups = group(_with_side_files(look, look.files, sides), _with_side_files(look, look.logs_beside, sides))
+        files = with_steps_of_ppo_logs(_with_side_files(look, look.files, sides))
+        groups = group(files, _with_side_files(look, look.logs_beside, sides))
         groups.sort(key=lambda each: (each.head.found.output_folder.path, each.head.found.location.path))
         groups, broken = with_folder_files(groups, look.broken)
         errors = [*(_with_consequence(each, groups) for each in look.unread), *look.unplaced, *broken]
