@@ -84,7 +84,7 @@ class Attachment(ABC):
 
     @abstractmethod
     def chunks(self) -> Iterator[bytes]:
-        """Raises SourceError."""
+        """Its content. Raises SourceError."""
 
     @abstractmethod
     def objection_to(self, copy: Path, alive: Callable[[], None]) -> str | None:
@@ -147,7 +147,7 @@ class Run:
 
     @property
     def finite(self) -> bool:
-        """Whether the last losses, reward and gradient norm are, even those that a filter took out."""
+        """True if the last losses, reward and gradient norm are finite, even those that a filter took out."""
         return not self.stats.non_finite_since
 
 

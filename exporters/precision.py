@@ -22,7 +22,7 @@ class Precision:
 
     @property
     def has_few_digits(self) -> bool:
-        """Only some digits are right, as in console output or an event file, so no checksum can compare a loss."""
+        """True if too few digits are right for a checksum to compare a loss, as in console output or an event file."""
         return self.relative > 0
 
     @property

@@ -159,7 +159,7 @@ def _exit_codes(advice: str = "") -> Iterator[None]:
 
 @contextmanager
 def _usage_errors_as_text() -> Iterator[None]:
-    """Click prints these itself, with the user's arguments in them."""
+    """Escapes workflow commands in usage errors, which click prints itself with the user's arguments in them."""
     try:
         yield
     except click.UsageError as error:

@@ -109,7 +109,7 @@ def _write_csv(runs: Sequence[Inspection], measures: Sequence[str]) -> None:
 
 
 def _say_row(cells: Sequence[object]) -> None:
-    """A spreadsheet would take a text that begins with one of these signs for a formula."""
+    """Prints a row of CSV, with a quote before any text that a spreadsheet would take for a formula."""
 
     def as_text(cell: str) -> str:
         return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)

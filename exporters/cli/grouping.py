@@ -13,7 +13,7 @@ _REST_OF_A_LIST = re.compile(r" and [\d,]+ more\b")
 
 
 def notice_lines(notices: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """Takes runs' names, each with a notice. Where many notices are of one kind, the first stands for all."""
+    """The lines for pairs of a run's name and a notice. Of many notices of one kind, the first stands for all."""
     notices = list(notices)
     run_names = {name for name, _ in notices}
     kinds: defaultdict[str, dict[str, dict[str, None]]] = defaultdict(dict)
@@ -39,7 +39,7 @@ def _kind(notice: str, run_names: Collection[str]) -> str:
 
 
 def error_lines(errors: Iterable[tuple[str | None, str, str]]) -> Iterator[str]:
-    """Takes a source (None if the error names it), what is said after it, and the error. Only equal ones are joined."""
+    """The lines for errors, with equal ones joined. Each comes after its source (None if it names it) and a suffix."""
     sources: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for source, suffix, error in errors:
         sources[suffix if source else "", error].update({source: None} if source else {})

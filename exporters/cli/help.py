@@ -22,7 +22,7 @@ _SECTIONS = {
 
 
 class Command(click.Command):
-    """`only` names the sections to show, for a command that takes other options but has no use for them."""
+    """A command whose help has sections. `only` names those to show, if it has no use for the other options."""
 
     def __init__(self, *arguments: Any, examples: Sequence[str], only: Collection[str] = _SECTIONS, **settings: Any):
         super().__init__(*arguments, **settings)

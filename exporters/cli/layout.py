@@ -21,7 +21,7 @@ def _cells(char: str) -> int:
 
 
 def _shortened(text: str, width: int) -> str:
-    """Without its middle. Names mostly differ at the end, so that keeps more."""
+    """The text without its middle. Names mostly differ at the end, so that keeps more."""
     if width_of(text) <= width:
         return text
     room = max(width - len(_CUT), 0)
@@ -38,7 +38,7 @@ def _start_of(text: str, width: int) -> str:
 
 
 def wrapped(sentence: str, width: int | None) -> list[str]:
-    """Broken only at spaces, so that a link or a path can still be copied."""
+    """The sentence in lines, broken only at spaces, so that a link or a path can still be copied."""
     if width is None:
         return [sentence]
     text = sentence.lstrip(" ")
@@ -72,7 +72,7 @@ class Column:
 
 
 def table(columns: Sequence[Column], width: int | None) -> list[str]:
-    """The first column has the names. It is the only one whose cells are ever shortened."""
+    """The lines of a table. Only the first column, which has the names, is ever shortened."""
     if width is None:
         return _aligned(columns)
     names, *others = columns
@@ -98,7 +98,7 @@ def _without_spares(columns: Sequence[Column], room: int) -> list[Column]:
 
 
 def _narrowed(names: Column, others: Sequence[Column], below: Sequence[str], width: int) -> Iterator[str]:
-    """Names that would look alike once shortened stand whole, above their rows."""
+    """A table with shortened names. Those that would then look alike stand whole, above their rows."""
     room = max(width - _span(others), _LEAST_ROOM)
     short = {name: _shortened(name, room) for name in names.cells}
     uses = Counter(short.values())

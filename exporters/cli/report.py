@@ -71,7 +71,7 @@ class Report:
             click.confirm(f"Remove {count(len(doomed), 'run')}?", abort=True, err=True)
 
     def follow(self, watch: Callable[..., Iterable[list[Result]]]) -> NoReturn:
-        """Ctrl-C, or a scheduler's SIGTERM, is how a watch is meant to end. A second one interrupts it."""
+        """Reports on a watch until it ends, or Ctrl-C or SIGTERM ends it. A second signal interrupts it."""
         stop = threading.Event()
 
         def handle_with(handler: Callable[..., object]) -> None:
@@ -97,7 +97,7 @@ class Report:
         self._finish(latest.results, said, is_watch=True)
 
     def _finish(self, results: Sequence[Result], said: set[object], is_watch: bool) -> NoReturn:
-        """What matters most comes last, since that is what stays on the screen."""
+        """Prints the results and exits. What matters most comes last, since that stays on the screen."""
         is_for_people = not (self.as_json or self.quiet) and any(result.run for result in results)
         if self.as_json:
             say_json("results", results)
@@ -137,7 +137,7 @@ class Report:
             yield _Row(leg, result.backend, "attempt of the above", "", "")
 
     def _status(self, result: Result) -> str:
-        """A dry run of a repair is a plan, and has a plan's words."""
+        """The status to show. A dry run of a removal or a repair says what would happen."""
         if self.dry_run and result.status in ("removed", "replaced"):
             return f"to be {result.status}"
         if not (self.dry_run and self.repair):
@@ -162,7 +162,7 @@ def _is_as_it_was(result: Result) -> bool:
 
 
 def _say_command(introduction: str, command: str) -> None:
-    """A command is never broken, so that it can be copied."""
+    """Prints a command after its introduction, unbroken, so that it can be copied."""
     line, width = f"{introduction} {command}", terminal_width()
     for part in (introduction, command) if width and width_of(line) > width else (line,):
         say(part)

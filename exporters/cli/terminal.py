@@ -38,7 +38,7 @@ def say_table(columns: Sequence[Column], err: bool = False, indent: str = "") ->
 
 
 def terminal_width(err: bool = False) -> int | None:
-    """None for a pipe or a file, and for a terminal that does not know its size."""
+    """The width in columns. None for a pipe or a file, and for a terminal that does not know its size."""
     try:
         return os.get_terminal_size((sys.stderr if err else sys.stdout).fileno()).columns or None
     except (OSError, ValueError):
@@ -56,7 +56,7 @@ def say_json(key: str, items: Iterable[Any]) -> None:
 
 
 def _echo(text: str, err: bool = False) -> None:
-    """The work goes on when nobody listens any more, as after `| head`, and its outcome is still the exit status."""
+    """Prints a line. If nobody reads any more, as after `| head`, the work goes on and gives its exit status."""
     try:
         click.echo(without_workflow_commands(text), err=err)
     except OSError as error:
@@ -66,13 +66,13 @@ def _echo(text: str, err: bool = False) -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """Also what it still holds, which Python would try to flush at exit."""
+    """Points the stream at the null device, so that Python's flush at exit cannot fail."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def reopen_closed_streams() -> None:
-    """After `>&-` Python has None for a stream, and the next file to be opened would get its descriptor."""
+    """Opens the null device for each stream closed with `>&-`, or the next file would get its descriptor."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode, closefd=False))

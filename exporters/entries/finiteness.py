@@ -28,7 +28,7 @@ def note_non_finite(entry: Entry, found: HistoryStats) -> None:
 
 
 def zero_may_hide_nan(keys: tuple[str, ...]) -> bool:
-    """A gradient norm tells by itself, and GRPO's loss really is 0 at times."""
+    """True for a loss without a gradient norm. With one, the norm shows a NaN, and GRPO's loss can really be 0."""
     return is_training(keys) and "grad_norm" not in keys
 
 
@@ -38,7 +38,7 @@ def _vital(keys: tuple[str, ...]) -> list[tuple[int, str]]:
 
 
 def _zero_hides_nan(entry: Entry, found: HistoryStats) -> bool:
-    """The Trainer leaves NaN out of its mean loss, and so logs 0 once there is nothing else."""
+    """True if the loss fell to 0 at once, or stays there after that: the Trainer leaves NaN out of its mean."""
     if not zero_may_hide_nan(entry.keys):
         return False
     if "loss" in found.non_finite_since:

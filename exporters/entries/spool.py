@@ -84,7 +84,7 @@ class SpooledEntries:
         self._highest_steps: dict[int, int] = {}  # of the chunks that `since` has read
 
     def followed_by(self, entries: Iterable[Entry]) -> SpooledEntries:
-        """Shares what is stored already."""
+        """These entries and then the new ones, without storing these again."""
         return SpooledEntries(self._spool, self._spool.store(entries)._kept, before=self)
 
     def __iter__(self) -> Iterator[Entry]:
@@ -92,7 +92,7 @@ class SpooledEntries:
             yield from map(make_entry, marshal.loads(self._spool.load(chunk)))
 
     def since(self, step: int) -> Iterator[Entry]:
-        """Skips the chunks that are known to end before this step."""
+        """The entries, less the chunks that are known to end before this step."""
         for number, chunk in enumerate(self._all_kept()):
             if self._highest_steps.get(number, step) >= step:
                 batch = marshal.loads(self._spool.load(chunk))

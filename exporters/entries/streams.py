@@ -29,13 +29,13 @@ def keeping(entry: Entry, mask: Sequence[object]) -> Entry:
 
 
 def only(entries: Iterable[Entry], wanted: Collection[str]) -> Iterator[Entry]:
-    """Entries stay even when no value does, so that positions in the history do not move."""
+    """Keeps the wanted series. An entry without any stays, so that positions in the history do not move."""
     mask = lru_cache(256)(lambda keys: [key in wanted for key in keys])
     return (keeping(entry, mask(entry.keys)) for entry in entries)
 
 
 def comparable(value: Value) -> Value | None:
-    """NaN is not equal to itself, so None stands in for it."""
+    """The value, or None for NaN, which is not equal to itself."""
     return value if value == value else None
 
 
@@ -103,7 +103,7 @@ def _not_yet_logged(entry: Entry, logged: dict[str, Value]) -> Entry:
 
 
 def _note_odd_values(entry: Entry, found: HistoryStats) -> bool:
-    """Returns whether the entry has only ordinary numbers."""
+    """Notes texts, infinities and numbers that a float rounds. True if the entry has only ordinary numbers."""
     values: Sequence[Any] = entry.values
     try:
         ordinary = math.hypot(*values) < 2**53  # one call rules out text, NaN, infinities and huge numbers

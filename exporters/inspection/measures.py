@@ -71,7 +71,7 @@ def reach(run: Run, axis: str) -> float | None:
 
 
 def measure(run: Run, measures: Iterable[Measure], cutoff: Cutoff | None = None) -> dict[Measure, Measured | None]:
-    """In one pass. None where the run has no such series, or did not reach the cutoff. A filter changes nothing."""
+    """Takes the measures in one pass, ignoring filters. None where a series or the cutoff is not in the run."""
     tallies = {each: _Tally(each) for each in measures}
 
     @lru_cache(256)
@@ -87,7 +87,7 @@ def measure(run: Run, measures: Iterable[Measure], cutoff: Cutoff | None = None)
 
 
 def no_such_series(name: str, known: Iterable[str]) -> str:
-    """Part of a sentence, with the nearest name if there is one."""
+    """Says that no series has this name, and names the nearest if there is one."""
     from difflib import get_close_matches  # slow to import, and seldom needed
 
     inner = name.rstrip(")").rpartition("(")[2]  # of a function that we do not have

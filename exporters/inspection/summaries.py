@@ -85,7 +85,7 @@ def inspect_runs(
 
 
 def _rank(inspection: Inspection, text: str, is_descending: bool) -> tuple[int, float]:
-    """NaN comes after every number, and no value after that."""
+    """A key to sort by. NaN comes after every number, and no value after that."""
     value = inspection.measures[text]
     if value is None or value != value:
         return 2 if value is None else 1, 0
@@ -144,7 +144,7 @@ def _remarks(run: Run) -> Iterator[str]:
 
 
 def _limits(name: str, backend: type[Backend], run: Run) -> tuple[list[str], list[str]]:
-    """Those that nearly every run meets, and the others."""
+    """What the backend would lose of the run: the losses of nearly every run, and the others."""
     try:
         return list(backend.routine_losses(run)), list(backend.loss_notices(run))
     except Exception as error:  # a broken plugin breaks only itself

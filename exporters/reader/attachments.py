@@ -54,7 +54,7 @@ def _unpickled(name: str, version: str, refusal: str | None, location: Any, file
 
 
 def with_attachments(run: Run, patterns: Sequence[str]) -> Run:
-    """Also drops the run's folder, which need not travel any further."""
+    """The run with the files that match the patterns, and without its folder, which nothing later needs."""
     folder, run = run.folder, replace(run, folder=None)
     if not patterns:
         return run
@@ -132,12 +132,12 @@ class _Search:
 
 
 def _fits(name: str, part: str) -> bool:
-    """As in a shell, a wildcard passes over hidden files."""
+    """True if the name matches one part of a glob. As in a shell, a wildcard passes over hidden files."""
     return name == part or (fnmatchcase(name, part) and (part.startswith(".") or not name.startswith(".")))
 
 
 def _is_plain_name(name: str) -> bool:
-    """An archive or a web server can list any name."""
+    """True if the name cannot lead out of its folder. An archive or a web server can list any name."""
     return name not in ("", ".", "..") and os.path.basename(name) == name
 
 

@@ -13,7 +13,7 @@ from exporters.support.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTE
 
 @dataclass
 class RunningChecksums:
-    """Of the entries that are not closing ones. `packed` is always an entry as the `Normalizer` packs it."""
+    """Checksums of the entries that are not closing ones. `packed` is an entry as the `Normalizer` packs it."""
 
     family: str = ""
     _entries: bytearray = field(default_factory=bytearray)
@@ -24,7 +24,7 @@ class RunningChecksums:
 
     @classmethod
     def of_closings(cls, checksums: Sequence[int], first_entry: bytes) -> RunningChecksums:
-        """A run shorter than its logging interval has only closing entries, so nothing else tells it from others."""
+        """Checksums of closing entries, which are all that a run shorter than its logging interval has."""
         entries = b"".join(checksum.to_bytes(ENTRY_CHECKSUM_BYTES, "big") for checksum in checksums)
         family = _digest(closing_checksum(first_entry).to_bytes(ENTRY_CHECKSUM_BYTES, "big"))
         return cls(family, bytearray(entries))
@@ -62,7 +62,7 @@ class RunningChecksums:
         return replace(self, _entries=self._own_entries.copy(), _losses=self._own_losses.copy(), _ends=None)
 
     def share_memory_with(self, earlier: RunningChecksums) -> None:
-        """If these go on from the `earlier` ones, so that many checkpoints take the room of one. Both must be whole."""
+        """Shares the bytes of `earlier` if these go on from them, to save room on checkpoints. Both must be whole."""
         if self._ends or not (self._entries.startswith(earlier._entries) and self._losses.startswith(earlier._losses)):
             return
         self._ends, earlier._ends = self._sizes, earlier._sizes
@@ -80,7 +80,7 @@ class RunningChecksums:
         return min(self.loss_count, other.loss_count) if alike else 0
 
     def key_of_first(self, count: int) -> tuple[str, int, bytes]:
-        """Equal for histories whose first `count` entries are, and for hardly any others."""
+        """A key that is equal for histories whose first `count` entries are, and for hardly any others."""
         end = count * ENTRY_CHECKSUM_BYTES
         return self.family, count, bytes(self._entries[end - ENTRY_CHECKSUM_BYTES : end])
 
@@ -99,12 +99,12 @@ class RunningChecksums:
 
 
 def closing_checksum(packed: bytes, previous: int = 0) -> int:
-    """An evaluation after a summary carries on from the checksum of the closing entry before it."""
+    """A closing entry's checksum. An evaluation after a summary carries on from the `previous` one."""
     return zlib.crc32(packed, previous)
 
 
 def loss_signature(step: int, metrics: Mapping[str, Value]) -> bytes:
-    """What a log and a state file have in common."""
+    """The step, loss and learning rate as bytes, on which a log and a state file agree."""
     loss, rate = metrics.get("loss"), metrics.get("learning_rate")
     if type(loss) is float and type(rate) is float:  # the same bytes, at once
         return b"%d,%.8f,%.8f," % (step, loss, rate)
@@ -112,7 +112,7 @@ def loss_signature(step: int, metrics: Mapping[str, Value]) -> bytes:
 
 
 def _rounded(value: Value | None) -> bytes:
-    """ms-swift rounds its log to eight decimals."""
+    """A number to eight decimals, as ms-swift rounds its log. Only the comma for anything else."""
     return b"%.8f," % value if isinstance(value, (int, float)) else b","
 
 

@@ -38,7 +38,7 @@ class Closing(NamedTuple):
 
 @dataclass(eq=False)
 class History:
-    """Only `Scan` and the loading change one. Everything later makes a new one."""
+    """What one file logged. Only `Scan` and the loading change one; everything later makes a new one."""
 
     location: Location
     format: Format
@@ -72,7 +72,7 @@ class History:
             self.last_loss_step = step
 
     def in_order(self) -> Iterator[Entry]:
-        """With each closing entry in its place."""
+        """All entries, with each closing one in its place."""
         closings: defaultdict[int, list[Entry]] = defaultdict(list)
         for closing in self.closings:
             closings[closing.position].append(closing.entry)
@@ -83,7 +83,7 @@ class History:
                 yield from closings[position]
 
     def since(self, step: int) -> Iterable[Entry]:
-        """By step, with the closing entries. Earlier steps may be among them."""
+        """The entries from this step on, by step, with the closing ones. Earlier steps may be among them."""
         entries = self.entries.since(step) if isinstance(self.entries, SpooledEntries) else self.entries
         closings = [closing.entry for closing in self.closings]
         return heapq.merge(entries, closings, key=attrgetter("step")) if closings else entries
@@ -97,7 +97,7 @@ class History:
         return Points(self.since, self.precision, outline, has_every_entry=self.precision.is_exact)
 
     def followed_by(self, entries: Iterable[Entry], sources: Sequence[History]) -> History:
-        """With later entries, which other files gave."""
+        """A copy with later entries, which other files gave."""
         history = replace(self, entries=Stream(lambda: chain(self.entries, entries)), checksums=self.checksums.copy())
         normalize, has_few_digits = Normalizer(Counter()), any(each.precision.has_few_digits for each in sources)
         for entry in entries:
@@ -109,7 +109,7 @@ class History:
         return history
 
     def with_closing(self, entry: Entry, position: int, follows: bool = False) -> History:
-        """With one more closing entry. The checksum of one that `follows` a summary carries on from the last."""
+        """A copy with one more closing entry. If it `follows` a summary, its checksum carries on from the last."""
         normalize = Normalizer(Counter())
         packed = normalize({**entry.metrics, "step": entry.step})[-1]
         previous = self.closings[-1].checksum if follows and self.closings and not entry.summary else 0
@@ -136,7 +136,7 @@ class Scan:
         return scan
 
     def entries(self, logged: Iterable[Logged]) -> Iterator[Entry]:
-        """Yields those that are not closing ones, and notes everything else in the history."""
+        """Yields the entries that are not closing ones, and notes everything else in the history."""
         history, normalize = self.history, self._normalize
         has_few_digits = history.precision.has_few_digits
         for item, elapsed, known_summary in logged:

@@ -30,7 +30,7 @@ class _Resumable(NamedTuple):
 
 
 def load_history(location: Location, spool: Spool, salvage: bool, earlier: History | None = None) -> History:
-    """If the file begins with the history of an `earlier` checkpoint, only the rest is parsed."""
+    """Parses a file. If it begins with the history of an `earlier` checkpoint, only the rest is parsed."""
     with reading(location):
         history = _parse_the_rest(location, spool, earlier) or _parse(location, spool, salvage, None)
         if restarts := find_restarts(history.in_order()) if history.format.is_appended else []:
@@ -94,7 +94,7 @@ def _on_last_branch(whole: History, restarts: list[Restart], spool: Spool) -> Hi
 
 
 def _with_attempts(whole: History, restarts: list[Restart], spool: Spool) -> History:
-    """Each has the arguments that were stated last before it, as the trials of a search differ in them."""
+    """Splits a history into attempts, each with the arguments stated last before it: a search's trials differ."""
     entries, attempts = whole.in_order(), []
     for start, end in pairwise([0, *(each.position for each in restarts), len(whole) + len(whole.closings)]):
         first = next(entries)

@@ -20,7 +20,7 @@ class Restart(NamedTuple):
 
 
 def find_restarts(entries: Iterable[Entry]) -> list[Restart]:
-    """An evaluation by itself is no restart: one that is logged without training has the step 0."""
+    """Where training goes back to an earlier step. An evaluation alone is no restart: it can have step 0."""
     restarts = []
     trained: Entry | None = None
     gone_back: dict[tuple[int, tuple[str, ...]], int] = {}
@@ -43,7 +43,7 @@ def _trains_again(entry: Entry, previous: Entry) -> bool:
 
 
 def last_branch(entries: Iterable[Entry], restarts: list[Restart]) -> Iterator[Entry]:
-    """Without the steps that a later attempt trained again, and the evaluations that it repeated."""
+    """The entries, less the steps that a later attempt trained again and the evaluations that it repeated."""
     ahead: deque[Restart] = deque()  # their steps rise: one that goes further back replaces those before it
     for restart in restarts:
         while ahead and ahead[-1].step >= restart.step:

@@ -90,7 +90,7 @@ class _Look:
 
 
 class Scanner:
-    """Can scan again and again; a file that has not changed is not parsed again."""
+    """Finds the runs in the sources, any number of times. A file that has not changed is not parsed again."""
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ class Scanner:
         self._settled: set[Location] = set()
 
     def scan(self, progress: Progress | None = None, quick: bool = False) -> Scan:
-        """While nothing else changes, a `quick` one does not ask servers about the checkpoints that it has seen."""
+        """The runs and the errors. While nothing changes, a `quick` scan asks no server about known checkpoints."""
         if quick and self._last_scan and self._is_unchanged_around(self._settled):
             return self._last_scan
         look = self._look(progress)
@@ -179,7 +179,7 @@ class Scanner:
         return self._with_secondary_sources(look, timed_files)
 
     def _with_secondary_sources(self, look: _Look, timed_files: list[SourceFile]) -> _Look:
-        """Console output needs the checkpoints for its steps, and the search for timed files needs both."""
+        """Gives console output its steps from the checkpoints, and then searches for the timed files of both."""
         if any(history.format is console.FORMAT for history in look.histories.values()):
             from exporters.reader.formats.console.placing import place_printed  # other sources need not wait for it
 
@@ -251,7 +251,7 @@ def _listings_beside(files: Collection[SourceFile]) -> dict[Location, frozenset[
 def _with_side_files(
     look: _Look, files: dict[SourceFile, Parsed[History]], sides: dict[Location, SideFiles]
 ) -> list[ParsedFile]:
-    """The files whose content is good."""
+    """The files whose content is good, each with its side files."""
     return [
         ParsedFile(file, part, sides[file.location.parent], parsed.modified)
         for file, parsed in files.items()

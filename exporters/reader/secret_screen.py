@@ -49,12 +49,12 @@ def _texts(file: IO[bytes], name: str, alive: Callable[[], None]) -> Iterator[st
 
 
 def _chunk(file: IO[bytes]) -> bytes:
-    """Up to a line's end if one is near, since half a placeholder looks like a secret."""
+    """The next chunk, up to a line's end if one is near, since half a placeholder looks like a secret."""
     return file.read(_CHUNK_BYTES) + file.readline(_OVERLAP)
 
 
 def _is_binary(start: str) -> bool:
-    """Only by its very beginning: a crash can leave NULs further on in a log."""
+    """True if the file's very beginning is no text. A crash can leave NULs further on in a log."""
     return "\0" in start[:200] or start[:200].count("\ufffd") > 20
 
 

@@ -22,7 +22,7 @@ def companion_name(run_name: str, axis: str) -> str:
 
 
 def companion_job(run: Run, axis: str, target: TrackerRun, backend: Backend, families: Families) -> Job:
-    """For the companion of `target`, which holds `run`."""
+    """The job that exports the companion of `target`, which holds `run`."""
     by_axis = _companion(run, axis, target.stored.name, target.record.copy, backend.capabilities.shares_charts_by_name)
 
     @cache
@@ -31,7 +31,7 @@ def companion_job(run: Run, axis: str, target: TrackerRun, backend: Backend, fam
         return {name_digest(companion_name(each.stored.name, axis)) for each in relatives}
 
     def is_anothers(record: RunRecord) -> bool:
-        """Another branch's companion may lag behind its run, and so look like this one's beginning."""
+        """True for another branch's companion, which may lag behind its run and look like this one's beginning."""
         return record.name != name_digest(by_axis.name) and record.name in names()
 
     return Job(by_axis, Details(), [], "step", rules_out=is_anothers, is_companion=True)

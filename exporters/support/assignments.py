@@ -40,7 +40,7 @@ class Assignment(NamedTuple):
     is_certain: bool  # as against what prose or a list of names may also have
 
     def span(self, text: str) -> tuple[int, int]:
-        """Of the whole value, within its quotes."""
+        """The start and end of the whole value, within its quotes."""
         value = _VALUE.match(text, self.start)
         assert value and value.lastgroup
         return value.span(value.lastgroup)

@@ -20,7 +20,7 @@ def keep_out_of_log(addresses: Iterable[str], options: Mapping[str, str]) -> Non
 
 
 def secret_values(options: Mapping[str, str]) -> list[str]:
-    """Very short values are left out: hiding each `1` or `no` would garble a message."""
+    """The secrets among these values, but for very short ones: hiding each `1` or `no` would garble a message."""
     return [value for key, value in options.items() if len(value) > 3 and is_secret(key, value)]
 
 
@@ -31,12 +31,12 @@ def hide(text: str, secrets: Iterable[str]) -> str:
 
 
 def warn(text: str) -> None:
-    """Is heard without any set-up, and is not redacted. Python's `warnings` would not do: they can be set to raise."""
+    """Logs a warning that shows without any set-up, and is not redacted. Python's `warnings` can be set to raise."""
     logging.getLogger("trainer_replay").warning("trainer-replay: %s", without_workflow_commands(text))
 
 
 def _redact(record: logging.LogRecord) -> bool:
-    """The traceback becomes part of the text, since a handler would print the exception as it is."""
+    """Hides the secrets in a record. Its traceback becomes text, since a handler would print the exception as it is."""
     record.msg = scrub_message(hide(logging.Formatter().format(record), _secrets), tuple(_addresses))
     record.msg = without_workflow_commands(record.msg)
     record.args = record.exc_info = record.exc_text = record.stack_info = None

@@ -130,7 +130,7 @@ def _secrets(original: str, is_vocabulary: bool = False) -> Iterator[tuple[int, 
 
 
 def _as_white_space(match: re.Match[str]) -> str:
-    """Of the same length, so that positions hold."""
+    """White space of the same length as the match, so that positions hold."""
     return ("\n" if match[0].endswith(("n", "r")) else " ").ljust(len(match[0]))
 
 

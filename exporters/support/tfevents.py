@@ -52,14 +52,14 @@ def unframe(framed: bytes) -> bytes:
 
 
 def _length(header: bytes) -> int | None:
-    """None unless this is a record's header."""
+    """The length that a record's header states. None if it is no such header."""
     length = int.from_bytes(header[:8], "little")
     return length if length <= _LARGEST_RECORD_BYTES and header == _header(length) else None
 
 
 @cache
 def _short_lengths() -> dict[bytes, int]:
-    """By their headers. A file of scalars has millions of such records."""
+    """The short lengths by their headers, since a file of scalars has millions of such records."""
     return {_header(length): length for length in range(256)}
 
 
@@ -78,13 +78,13 @@ def begins_with_record(data: bytes) -> bool:
 
 
 def read_events(path: Path, largest_bytes: float = math.inf) -> Iterator[Any]:
-    """Stops at a damaged record, as TensorBoard does."""
+    """The file's events up to the first damaged record, as TensorBoard reads them."""
     with path.open("rb") as file, suppress(Damaged):
         yield from events_in(file, largest_bytes)
 
 
 def read_records(path: Path) -> Iterator[bytes]:
-    """Stops at a damaged one."""
+    """The file's records up to the first damaged one."""
     with path.open("rb") as file, suppress(Damaged):
         yield from records_in(file, math.inf)
 
@@ -110,7 +110,7 @@ def _protobuf() -> tuple[Any, type[Exception]]:
 
 
 def records_in(file: IO[bytes], largest_bytes: float) -> Iterator[bytes]:
-    """A record that is too large goes unread, and is empty. A last one that is not whole gives none."""
+    """Yields each whole record. One that is too large goes unread, and is empty."""
     read, short_length = file.read, _short_lengths().get
     while (length := short_length(header := read(_HEADER_BYTES)) or _length(header)) is not None:
         if length > largest_bytes:

@@ -44,7 +44,7 @@ def framed(records: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def records_in(file: IO[bytes], largest_bytes: int) -> Iterator[bytes]:
-    """A record that is too large is empty. A last one that is not whole gives none, as a killed job leaves it."""
+    """Yields each whole record; a killed job leaves half of one at the end. One that is too large is empty."""
     block, position = file.read(_BLOCK_BYTES), len(SIGNATURE + _VERSION)
     if block[len(SIGNATURE) : position] not in (_VERSION, b""):
         raise UnknownVersion

@@ -23,7 +23,7 @@ def printable(text: str) -> str:
 
 
 def without_workflow_commands(text: str) -> str:
-    """GitHub Actions obeys `::` at the start of a line, and `##[` anywhere. The escapes are also valid in JSON."""
+    """In GitHub Actions, escapes what it would obey: `::` at a line's start, and `##[`. JSON stays valid."""
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return text
     lines = text.replace("##[", r"##\u005b").splitlines(keepends=True)

@@ -20,7 +20,7 @@ _JOB_OUTPUT = re.compile(r"\.(out|err|log|[oe]\d+|\d+)$")  # as Slurm, PBS and L
 
 
 def format_of(head: bytes, name: str) -> Format:
-    """A file that no format recognises goes by its name to a parser, which says what is wrong with it."""
+    """The format that recognises the head. Else the one that the name suggests, whose parser says what is wrong."""
     if wandb_file.SEARCH.has_name(name) and SIGNATURE.startswith(head.rstrip(b"\0")):  # W&B has not written to it yet
         return wandb_file.FORMAT
     by_name = console.FORMAT if _JOB_OUTPUT.search(name) else state_file.FORMAT
@@ -28,7 +28,7 @@ def format_of(head: bytes, name: str) -> Format:
 
 
 def timed_format(name: str) -> Format | None:
-    """That of an event file or a .wandb file, by its name."""
+    """The format of an event file or a .wandb file, by its name."""
     return next((each for each in FORMATS if each.search and each.search.has_name(name.removesuffix(".gz"))), None)
 
 

@@ -25,14 +25,14 @@ def is_time(wall_time: float) -> bool:
 
 
 def shown_settings(settings: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    """Without secrets, which are noted in the parser's `fields`."""
+    """The settings without their secrets, whose names are noted in the parser's `fields`."""
     # The Trainer writes <HUB_TOKEN> and the like for each token, whether or not it was set.
     shown = {name: value for name, value in settings.items() if value != f"<{name.upper()}>"}
     return without_secrets(to_strict_json(shown), fields.setdefault("withheld", []))
 
 
 def note_beginning(fields: dict[str, Any], wall_time: float) -> None:
-    """An attempt began with the settings that the parser's `fields` now have."""
+    """Notes that an attempt began, with the settings that the parser's `fields` now have."""
     planned = fields.get("arguments", {}).get("max_steps")
     if isinstance(planned, int) and planned > 0:  # -1 leaves it to the number of epochs
         fields["max_steps"] = planned

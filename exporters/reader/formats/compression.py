@@ -44,7 +44,7 @@ class _Damaged(Malformed):
 
 @contextmanager
 def decompressed(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    """Goes by the content, since a browser or a server may unpack a file and keep its name."""
+    """The file, unpacked if its content is compressed: a browser or a server may unpack a file and keep its name."""
     buffered = io.BufferedReader(cast(io.RawIOBase, file))
     if not buffered.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC):
         yield buffered

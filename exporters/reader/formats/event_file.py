@@ -39,7 +39,7 @@ class EventParser:
         self.remarks: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Logged]:
-        """The callback writes an event for each metric of a log call. This puts the calls together again."""
+        """Yields an entry for each log call, of which the callback wrote each metric as an event."""
         call: dict[str, Value] = {}
         call_step, call_time, is_past_epoch = 0, 0.0, False
         for key, value, step, wall_time in self._metrics():
@@ -62,7 +62,7 @@ class EventParser:
             raise CutShort(DAMAGED)
 
     def _metrics(self) -> Iterator[tuple[str, Value, int, float]]:
-        """Each with its step and time. Protobuf is slow, so it decodes only a record of a new step or a new tag."""
+        """Each metric with its step and time. Protobuf is slow, so it decodes only a record of a new step or tag."""
         splitters: dict[int, _Splitter] = {}  # by the length of the record
         keys: dict[bytes, str] = {}  # by the bytes of the tag
         step, step_bytes = 0, None
@@ -120,7 +120,7 @@ def _is_plain_scalar(record: bytes, summary: Any) -> bool:
 
 
 def _splitter(record_bytes: int, summary_bytes: int) -> _Splitter:
-    """A plain scalar's record is its time in 9 bytes, the bytes of its step and of its tag, and its value in 4."""
+    """Splits a plain scalar's record: its time in 9 bytes, the bytes of its step and of its tag, and its value in 4."""
     tag_bytes = 2 + summary_bytes - 4  # the summary's field number and length come first
     return struct.Struct(f"<xd{record_bytes - 9 - tag_bytes - 4}s{tag_bytes}sf").unpack
 

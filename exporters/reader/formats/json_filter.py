@@ -71,7 +71,7 @@ class JsonFilter:
         return self.last_piece
 
     def _first_piece(self) -> bytes:
-        """Ends after the first object in a list, so that the rest of even a small file is one stretch."""
+        """The bytes up to the end of a list's first object, so that the rest of even a small file is one stretch."""
         data = _with_plain_quotes(self._rest + next(self._text, "").encode())
         self._text = chain([""], self._text)  # so that the rest is handed out before a read that may find a cut
         boundary = found.start() + len(b"},") if (found := _BETWEEN_OBJECTS.search(data)) else 0
@@ -83,7 +83,7 @@ class JsonFilter:
         return self._hand_out(data[:end]) if end else b""
 
     def _take_stretch(self, data: bytes) -> bytes | None:
-        """Whatever does not parse as a list of its own is left to ijson, which can say what is wrong."""
+        """Parses a stretch of objects at once. None if it does not parse, so that ijson can say what is wrong."""
         end = _end_of_last_object(data) if self._piece and _NEXT_OBJECT.match(data) else 0
         if not end:
             return None
@@ -131,7 +131,7 @@ def _may_hold_special(piece: bytes) -> bool:
 
 
 def _with_plain_quotes(data: bytes) -> bytes:
-    """After this, every quote opens or closes a string."""
+    """Respells escapes, so that every quote opens or closes a string."""
     return data.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022") if b"\\" in data else data
 
 

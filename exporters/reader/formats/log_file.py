@@ -52,7 +52,7 @@ def _is_unrelated(head: bytes) -> bool:
 
 
 class _RankRepeats:
-    """Each rank may write its own copy of a line, with the same losses."""
+    """Recognises the copy of a line, with the same losses, that each rank may write."""
 
     def __init__(self) -> None:
         self._step = ""

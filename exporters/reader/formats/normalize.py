@@ -191,7 +191,7 @@ def _shape(logged_keys: tuple[str, ...]) -> _Shape:
 
 
 def _pack_with_texts(step: int, shape: _Shape, values: tuple[Value, ...]) -> bytes:
-    """A text that spells a number counts as that number, so a checksum does not depend on which it was taken for."""
+    """The bytes to checksum. A text that spells a number counts as that number, whichever it was taken for."""
     values = tuple(map(_as_number_if_any, values))
     numbers = shape.pack(step, shape.checksum, *(0 if isinstance(value, str) else value for value in values))
     return numbers + b"".join(b"%d:%s\0" % (i, v.encode()) for i, v in enumerate(values) if isinstance(v, str))
@@ -202,7 +202,7 @@ def _as_number_if_any(value: Value) -> Value:
 
 
 def _is_words(value: object) -> bool:
-    """Neither a number in quotes, nor what stands for a missing one."""
+    """True for a text that is neither a number in quotes, nor what stands for a missing one."""
     return isinstance(value, str) and _number(value) is None and not (len(value) < 20 and _NO_NUMBER.fullmatch(value))
 
 
@@ -220,7 +220,7 @@ def _clean_short(text: str) -> str:
 
 
 def _clean(text: str) -> str:
-    """Names recur in every entry and every checkpoint, so short texts are cleaned once."""
+    """The text without secrets, and encodable. Short texts are cached, since names recur in every entry."""
     return _clean_short(text) if len(text) < 200 else _clean_short.__wrapped__(text)
 
 

@@ -52,12 +52,12 @@ class SideFiles:
 
     @property
     def results(self) -> dict[str, dict[str, Any]]:
-        """By file."""
+        """The final results, by file."""
         return {name: self.contents[name] for name in (RESULTS, *SPLIT_RESULTS) if name in self.contents}
 
 
 def read_side_files(folders: Mapping[Location, frozenset[str] | None]) -> dict[Location, SideFiles]:
-    """Each folder comes with the names in it. Without them, each side file is a guess."""
+    """The side files of each folder, which comes with the names in it. Without those, each file is tried."""
     downloads = ETagCache()
 
     def read(folder: Location) -> tuple[Location, SideFiles]:
@@ -95,7 +95,7 @@ def _read(location: Location, downloads: ETagCache) -> tuple[dict[str, Any], lis
 
 
 def _download(location: Location) -> bytes:
-    """A server sends so small a file in one answer, so a second look would only add requests."""
+    """Reads a side file with no check for changes, since a server sends so small a file in one answer."""
     with location.open() as file:
         return _up_to_the_limit(file)
 

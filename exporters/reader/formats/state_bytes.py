@@ -61,7 +61,7 @@ class StateBytes:
         self._pending = start + self._pending
 
     def _read_ahead(self) -> bytes:
-        """What lies before a cut has to be handed out first. The next read finds the cut again."""
+        """The next bytes, or none at a cut, since what lies before it is handed out first. The next read raises."""
         try:
             return self._file.read(HEAD_BYTES)
         except CutShort:
@@ -84,6 +84,6 @@ class StateBytes:
 
 
 def _position_of(closing: bytes, data: bytes) -> int:
-    """Or -1. Line ends and blanks are everywhere, so it is far quicker to look for the bracket first."""
+    """Where `closing` begins, or -1. It finds the bracket first, since line ends and blanks are everywhere."""
     bracket = data.find(b"]")
     return -1 if bracket < 0 else data.find(closing, max(bracket - len(closing), 0))

@@ -88,7 +88,7 @@ class StateParser:
             self._stream.unclaimed = 0
 
     def _items(self, event: str, value: Any, events: Events, depth: int) -> list[Any]:
-        """Those of a list that begin with this event."""
+        """The items of a list that begin with this event."""
         return self._stream.stretches.popleft() if value == STRETCH else [self._build(event, value, events, depth)]
 
     def _build(self, event: str, value: Any, events: Events, depth: int) -> Any:

@@ -10,7 +10,7 @@ from exporters.reader.limits import Malformed
 
 
 def decoded(chunks: Iterator[bytes]) -> Iterator[str]:
-    """Every line ends in a line feed, however it was saved."""
+    """The bytes as text, in which every line ends in a line feed, however it was saved."""
     head = next(chunks, b"")
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     # Half a character at the end is never decoded: the parser finds that the text is cut short.
@@ -21,7 +21,7 @@ def decoded(chunks: Iterator[bytes]) -> Iterator[str]:
 
 
 def head_text(head: bytes) -> str:
-    """Good enough to recognise a format by: the head may end inside a character."""
+    """The head as text, good enough to recognise a format by: it may end inside a character."""
     return head.decode(json.detect_encoding(head), errors="replace").replace("\r", "\n").lstrip()
 
 

@@ -44,7 +44,7 @@ class WandbParser:
             raise Malformed(_LATER_VERSION) from None
 
     def _entries(self) -> Iterator[Logged]:
-        """The callback puts `train_runtime` and the like into W&B's summary, and then logs the rest as a row."""
+        """Yields each row, with the keys such as `train_runtime` that the callback put into the summary before it."""
         set_aside: dict[str, Any] = {}
         for record in self._records:
             if record is None:
@@ -98,7 +98,7 @@ class WandbParser:
             self.fields[RUN_NAME] = run.display_name.decode(errors="replace")
 
     def _note_config(self, config: Any) -> None:
-        """It holds the training arguments and the model's config as one."""
+        """Notes W&B's config, which holds the training arguments and the model's config as one."""
         paths = ((path_of(item), item) for item in config.items)
         items = {"/".join(path): item for path, item in paths if not path[0].startswith("_")}
         if not (settings := shown_settings(self._values(items), self.fields)):
@@ -130,13 +130,13 @@ def _is_media(value: Any) -> bool:
 
 
 def _summary_key(record: Any) -> str | None:
-    """The callback sets one value at a time. W&B's own updates repeat many."""
+    """The key of the Trainer's summary that the record sets, if it sets only that. W&B's own updates set many."""
     items = record.summary.items
     return key if len(items) == 1 and (key := "/".join(path_of(items[0]))) in SUMMARY_KEYS else None
 
 
 def _head_records(file: IO[bytes]) -> Iterator[Any]:
-    """Only those that the Trainer gave, as any number of others may come before its first entry."""
+    """The records that the Trainer gave. Any number of others may come before its first entry."""
     with suppress(Damaged, UnknownVersion):
         for record in filter(None, records_in(file)):
             tags = (path_of(item)[0] for item in record.history.items)

@@ -21,7 +21,7 @@ _MESSAGES = {
 
 
 def records_in(file: IO[bytes]) -> Iterator[Any]:
-    """None stands for a record that is too large to be read."""
+    """The decoded records, with None for one that is too large to be read."""
     from google.protobuf.message import DecodeError  # slow to import
 
     decode = _record_type().FromString

@@ -66,7 +66,7 @@ class Clock:
 def choose_clock(
     history: History, lent: Mapping[int, int], summary: Mapping[str, Any], resumed: Callable[[], bool]
 ) -> Clock:
-    """`lent` is a log's elapsed milliseconds by step."""
+    """The best clock that the history has evidence for. `lent` is a log's elapsed milliseconds by step."""
     if lent:
         return Clock("elapsed_time", lambda entry: _elapsed(entry, lent), lambda entry: None, is_measured=True)
     if "train_runtime" in history.origins and any(
@@ -84,7 +84,7 @@ def choose_clock(
 
 
 def _covers_whole_run(history: History, summary: Mapping[str, Any]) -> bool:
-    """After a resume the summary describes the last attempt only, and nothing in the file says so outright."""
+    """False if the summary's rate or loss shows that it describes only the last attempt, as after a resume."""
     steps, planned = summary["step"], history.fields.get("max_steps")
     if isinstance(planned, int) and 0 < planned < steps:
         return False
@@ -126,7 +126,7 @@ class Timetable:
             yield entry
 
     def dates(self, start_ms: int, scale: float) -> Iterator[int]:
-        """Each is later than the one before."""
+        """The entries with their dates, each later than the one before."""
         time_ms = start_ms
         for elapsed_ms in self.elapsed_ms:
             due_ms = start_ms + round(elapsed_ms * scale)

@@ -91,7 +91,7 @@ def _surviving_steps(group: RunFiles) -> dict[ParsedFile, float]:
 def _true_dates(
     entries: Iterable[Entry], precision: Precision, clock: Clock, attempts: Mapping[ParsedFile, float]
 ) -> Dates | None:
-    """None if no attempt logged any of the entries."""
+    """Dates the entries by when the attempts logged them. None if no attempt logged any."""
     known, estimates = KnownTimes(), Timetable()
     ours, to_estimate = tee(entries)
     logged_ms = _logged_ms(ours, attempts, precision.least_exact(Precision(relative=FLOAT32)))

@@ -15,7 +15,7 @@ from exporters.reader.sources.locations import Location
 
 @dataclass(frozen=True, eq=False)
 class ParsedFile:
-    """A file that holds several attempts gives one of these for each."""
+    """A history with its file and side files. A file that holds several attempts gives one for each."""
 
     found: SourceFile
     history: History
@@ -51,7 +51,7 @@ class ParsedFile:
 
     @cached_property
     def first_time_ms(self) -> int:
-        """0 unless the file has true times."""
+        """When the first entry was logged. 0 unless the file has true times."""
         first = next(self.history.in_order(), None) if self.history.format.has_wall_clock else None
         return max(first.time_ms, 0) if first else 0
 

@@ -11,7 +11,7 @@ from exporters.trainer import AXIS_KEYS, LLAMA_FACTORY_NAMES, LOG_FILE_NAMES
 
 
 def apply_filters(run: Run, include: Sequence[str], exclude: Sequence[str]) -> Run:
-    """The axes always stay. The run's fingerprint stays that of the whole files."""
+    """The run with only the chosen series and the axes. Its fingerprint stays that of the whole files."""
     included = _matching(run, *include) if include else set(run.metrics)
     kept = (included - _matching(run, *exclude)) | set(AXIS_KEYS.values())
     omitted = tuple(key for key in run.metrics if key not in kept)
@@ -30,6 +30,6 @@ def apply_filters(run: Run, include: Sequence[str], exclude: Sequence[str]) -> R
 
 
 def _matching(run: Run, *patterns: str) -> set[str]:
-    """A series answers to its own name and to the key in the file that it came from."""
+    """The series that match a pattern, by their own name or by their key in the file."""
     in_log = {} if run.precision.is_exact else LOG_FILE_NAMES | LLAMA_FACTORY_NAMES
     return {key for key, origin in run.metrics.items() if any_matches((key, origin, in_log.get(key, key)), patterns)}

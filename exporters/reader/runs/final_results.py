@@ -22,7 +22,7 @@ class WithResults(NamedTuple):
 
 
 def with_final_results(history: History, files: Mapping[str, Mapping[str, Any]], step: int) -> WithResults:
-    """What only a results file has becomes a closing entry."""
+    """Adds what only a results file has to the history, as a closing entry."""
     unplaced: dict[str, Any] = {}
     notices = []
     for name, results in files.items() if history else ():
@@ -51,7 +51,7 @@ def _is_held(key: str, value: Value, entries: list[Entry], precision: Precision)
 
 
 def _is_of_another_attempt(new_train_loss: Value | None, history: History, step: int) -> bool:
-    """The last attempt has a summary with another loss, or an earlier one has a summary with this loss."""
+    """True if the last attempt has a summary with another loss, or an earlier one has a summary with this loss."""
     if new_train_loss is None:
         return False
     summaries = (each.entry for each in history.closings if each.entry.summary and "train_loss" in each.entry.keys)
@@ -59,7 +59,7 @@ def _is_of_another_attempt(new_train_loss: Value | None, history: History, step:
 
 
 def _epochs_ahead(epoch: object, history: History, at_end: list[Entry], step: int) -> float:
-    """0 if the results are of the last step. Rounded evidence is enough only where training may have ended there."""
+    """How far the results are past the last step. Rounded epochs give 0 only where training may have ended there."""
     planned = history.fields.get("max_steps")
     stopped_short = isinstance(planned, int | float) and step < planned and not any(entry.summary for entry in at_end)
     exact = history.fields.get("epoch") if history.fields.get("global_step") == step else None

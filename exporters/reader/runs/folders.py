@@ -20,7 +20,7 @@ Broken = list[tuple[SourceFile, SourceError]]
 
 
 def version_of(location: Location) -> object:
-    """None if the file is not there."""
+    """The file's version, or None if it is not there."""
     with suppress(SourceError), reading(location):
         return location.version()
     return None
@@ -60,7 +60,7 @@ def _side_files_of_folders(runs: list[RunFiles]) -> dict[RunFiles, SideFiles]:
 
 
 def _has_unread_folder(run: RunFiles) -> bool:
-    """Where the run has only checkpoints, nothing has read the output folder above them yet."""
+    """True if the run has only checkpoints, and the output folder above them was searched but not yet read."""
     found = run.head.found
     folder = found.output_folder
     was_searched = found.root is not None and len(folder.path) >= len(found.root.path)
@@ -88,7 +88,7 @@ def _can_stand_in(run: RunFiles, broken: SourceFile) -> bool:
 
 
 def without_a_run(trainer_folders: Iterable[Location], accounted_for: Iterable[Location]) -> set[Location]:
-    """`accounted_for` are the output folders of the runs, and of the files that have an error of their own."""
+    """The Trainer's folders that gave no run. `accounted_for` are the output folders of the runs and the errors."""
     used = set(accounted_for)
     holding = {above for folder in used for above in upwards(folder)}
     # A model or results that were saved in a run's subfolder are no training of their own.

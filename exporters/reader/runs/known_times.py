@@ -15,7 +15,7 @@ _MOST_RATES = 1000  # from which the usual one is taken
 
 
 class KnownTimes:
-    """Packed, since an event file has a time for every entry."""
+    """The entries whose true time is known. Packed, since an event file has a time for every entry."""
 
     def __init__(self) -> None:
         self.steps = array("q")
@@ -36,7 +36,7 @@ class KnownTimes:
 
 
 class CorrectedClock:
-    """`is_measured` says that the estimate's durations are real ones, and lack only the pauses."""
+    """An estimate fitted to the known times. If it `is_measured`, its durations are real but for the pauses."""
 
     def __init__(self, known: KnownTimes, is_measured: bool) -> None:
         self._known, self._is_measured = known, is_measured
@@ -48,7 +48,7 @@ class CorrectedClock:
         self.start_ms = self.time_ms(0)
 
     def time_ms(self, elapsed_ms: float) -> int:
-        """Counts back from the next known time, since an attempt resumes at a checkpoint, and so after a known one."""
+        """An entry's true time, counted back from the next known one, since an attempt resumes after a known one."""
         known = self._known
         index = bisect_left(known.elapsed_ms, elapsed_ms)
         if index == len(known.steps):
@@ -76,7 +76,7 @@ class Observations(NamedTuple):
 
 
 def with_observed_times(run: Run, seen: Observations) -> Run:
-    """Entries that were not seen, those of earlier attempts, are estimated from the others."""
+    """The run with the times that the callback saw. Those of earlier attempts are estimated from them."""
     known, estimated_ms = KnownTimes(), array("d")
     if seen.began_ms:
         known.add(0, 0, seen.began_ms)

@@ -48,7 +48,7 @@ class FieldFormat:
         return _Field(key, style, fallback if bar else None)
 
     def text_for(self, run: Run, may_be_empty: bool = False) -> str:
-        """Raises SourceError."""
+        """The format, filled in for this run. Raises SourceError."""
         fields = {**run.params, **_own_fields(run)}
         pieces = (literal + (self._spelled(run, fields, field) if field else "") for literal, field in self._parts)
         text = clean_name("".join(pieces))
@@ -84,7 +84,7 @@ def _own_fields(run: Run) -> dict[str, Any]:
 
 
 def _look_up(fields: Mapping[str, Any], field: str) -> Any:
-    """A dot is part of a key, or leads into a nested hyper-parameter."""
+    """A field's value. A dot is part of a key, or leads into a nested hyper-parameter."""
     if field in fields:
         return fields[field]
     outer, _, inner = field.partition(".")

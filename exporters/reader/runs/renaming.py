@@ -22,7 +22,7 @@ _BEFORE_TRL_0_17 = re.compile(r"(eval_)?(?:completion_length|(rewards/.+)(?<!/me
 
 
 def check_rename(rule: str) -> None:
-    """Raises UsageError."""
+    """Raises UsageError unless the rule is well formed and gives a name that a series may have."""
     old, _, new = rule.rpartition("=")
     if rule != TRL and not (old and new and old.count("*") == new.count("*") <= 1):
         raise UsageError(f"a rename is {TRL}, or OLD=NEW with either no * or one on each side")
@@ -31,7 +31,7 @@ def check_rename(rule: str) -> None:
 
 
 def with_renamed_series(run: Run, rules: Sequence[str]) -> Run:
-    """Of several rules that fit a series, the first counts."""
+    """The run with its series renamed, each by the first rule that fits it."""
     renamed: dict[str, str] = {}
     kept, used = [], {TRL}
     for old in run.metrics if rules else ():
@@ -64,7 +64,7 @@ def with_renamed_series(run: Run, rules: Sequence[str]) -> Run:
 
 
 def two_spellings_notice(runs: Sequence[Run]) -> str | None:
-    """If `--rename trl` would put some runs' series into the charts that others have."""
+    """A notice, if `--rename trl` would put some runs' series into the charts that others have."""
     present = {key for run in runs for key in run.metrics}
     pairs = (
         f"{old} and {new}"

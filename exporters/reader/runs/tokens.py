@@ -24,7 +24,7 @@ class _Counter:
     restarts: set[int] = field(default_factory=set)
 
     def follows(self, rank: int, count: int, trains: bool) -> bool:
-        """An evaluation may have only a worse counter than the training entries around it."""
+        """True if this count is to be used. An evaluation's is not, if its counter is worse than the training's."""
         if self.rank is None:
             return True
         return count > 0 and (trains or rank <= self.rank)

@@ -29,7 +29,7 @@ class ParseCache(Generic[Content]):
         self._known: dict[Location, Parsed[Content]] = {}
 
     def get(self, location: Location, parse: Callable[[Location], Content]) -> Parsed[Content]:
-        """Bad content is remembered like good content. A failed read is not, since it may pass."""
+        """The parsed file. Bad content is remembered like good content; a failed read is not, since it may pass."""
         try:
             return retrying(location, lambda: self._refresh(location, parse))
         except SourceError as error:
@@ -69,7 +69,7 @@ class ETagCache:
         self._locks: dict[str, threading.Lock] = {}
 
     def content(self, location: Location, download: Callable[[Location], bytes]) -> bytes:
-        """An ETag is often the content's MD5. It is trusted only once a download has shown that it is."""
+        """The file's bytes, kept under its ETag once a download has shown that this is the content's MD5."""
         if (tag := location.listed_tag) is None:
             return download(location)
         with self._locks.setdefault(tag, threading.Lock()):

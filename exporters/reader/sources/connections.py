@@ -26,7 +26,7 @@ _PAGE = (
 
 
 class Connections:
-    """One for each URL, however long a watch lasts: every history holds on to the one that it came through."""
+    """One connection for each URL, however long a watch lasts, since every history holds on to its own."""
 
     def __init__(self) -> None:
         self._open: dict[tuple[str, bool], RemoteLocation] = {}
@@ -42,11 +42,11 @@ class Connections:
             answers.keep_only({each.path for each in except_in if getattr(each, "origin", None) == url})
 
     def start_afresh(self) -> None:
-        """Credentials are read when a connection is made, and may have been renewed since."""
+        """Forgets all connections, so that credentials that were renewed are read again."""
         self._open.clear()
 
     def _reach(self, url: str) -> list[Location]:
-        """A public bucket needs no credentials. gcsfs goes on without them by itself, but s3fs has to be told."""
+        """The URL's locations. Without credentials S3 is tried anonymously, as gcsfs does by itself."""
         if not url.rpartition("::")[2].startswith(("s3://", "s3a://")):
             return _expand(self._connection(url))
         try:
@@ -103,7 +103,7 @@ def _connect(url: str, **bucket_options: Any) -> RemoteLocation:
 
 
 def _use_forward_slashes(archive: Any) -> None:
-    """Windows PowerShell writes backslashes between folders, and `zipfile` mends them only on Windows."""
+    """Mends the backslashes that Windows PowerShell writes into a zip, as `zipfile` does only on Windows."""
     for member in archive.infolist():
         member.filename = member.filename.replace("\\", "/")
         archive.NameToInfo[member.filename] = member

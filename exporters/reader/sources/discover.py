@@ -180,7 +180,7 @@ class _Children(NamedTuple):
 
 
 def _folders_under(root: Location, ignored: Ignored) -> Iterator[tuple[Location, _Children | SourceError]]:
-    """Level by level, so that a folder is met under its shortest name."""
+    """Each folder with its children, level by level, so that a folder is met under its shortest name."""
     visited: set[object] = set()
     level, list_children = [root], partial(_children, is_ignored=partial(ignored.in_folder, root=root))
     for _ in range(_MAX_FOLDER_DEPTH + 1):
@@ -228,5 +228,5 @@ def _is_history_name(file: Location) -> bool:
 
 
 def _is_unreachable_checkpoint(location: Location) -> bool:
-    """A link to a disk that is not mounted, say. Listing it gives the error."""
+    """True for a checkpoint that is a broken link, as to a disk that is not mounted. Listing it gives the error."""
     return checkpoint_step(location) is not None and location.is_broken_link()

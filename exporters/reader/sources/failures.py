@@ -126,7 +126,7 @@ def _kind_of_failure(error: BaseException, location: Location) -> type[ReadFailu
 
 
 def _http_status(error: BaseException) -> int | None:
-    """As aiohttp has it, or as the Hub's client does."""
+    """The error's HTTP status, where aiohttp or the Hub's client keeps it."""
     status = getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
     return status if isinstance(status, int) else None
 
@@ -151,7 +151,7 @@ class _ChecksummedReader(io.BufferedIOBase):
 
 @contextmanager
 def open_consistently(location: Location) -> Iterator[IO[bytes]]:
-    """Raises `PassingFailure` at the end if the file was rewritten while it was read. It may grow, as a log does."""
+    """Opens a file, and raises `PassingFailure` at the end if it was rewritten meanwhile. It may grow, as logs do."""
     version = location.version()
     rewritten = PassingFailure(location.label, "it changed while it was being read; try again")
     try:

@@ -10,7 +10,7 @@ from exporters.support.globs import any_matches
 
 
 class Ignored:
-    """A pattern matches a path's name, its path from the searched folder, or its path as messages spell it."""
+    """The patterns of --ignore. Each matches a name, a path from the searched folder, or a path as it is shown."""
 
     def __init__(self, patterns: Sequence[str], source: str) -> None:
         self._patterns = [_with_slashes(pattern) for pattern in patterns]
@@ -25,7 +25,7 @@ class Ignored:
         return self._matches(location.name, below, _with_slashes(location.label)) or self.in_glob(location)
 
     def in_glob(self, location: Location) -> bool:
-        """A glob searches the folder before its first wildcard. What the source names outright is always read."""
+        """True if a glob's match is ignored, from the first wildcard on. What the source names outright is read."""
         start, parts = self._first_wildcard, _with_slashes(location.label).split("/")
         if start is None or parts == self._source_parts:
             return False

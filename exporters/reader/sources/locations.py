@@ -79,18 +79,18 @@ class Location:
         return self.is_link() and not os.path.exists(self.path)
 
     def is_stream(self) -> bool:
-        """A pipe or a device: it can be read only once, and opening it may wait for ever."""
+        """True for a pipe or a device: it can be read only once, and opening it may wait for ever."""
         try:
             return _is_stream(os.stat(self.path))
         except (OSError, ValueError):
             return False  # opening it will say why
 
     def real(self) -> object:
-        """Equal for all routes to one folder, so that a walk ends even if links form a loop."""
+        """A key that is equal for all routes to one folder, so that a walk ends even if links form a loop."""
         return os.path.realpath(self.path)
 
     def children(self) -> list[tuple[Location, bool]]:
-        """Each with whether it is a folder."""
+        """What the folder holds, each with whether it is a folder."""
         with os.scandir(self.path) as items:
             return [
                 (self.child(item.name), os.path.isdir(item) if item.is_symlink() else item.is_dir()) for item in items
@@ -100,7 +100,7 @@ class Location:
         return open(self.path, "rb")
 
     def version(self) -> object:
-        """Changes when the content does. None for a stream, which has only one."""
+        """A value that changes when the content does. None for a stream, which has only one."""
         status = os.stat(self.path)
         if _is_stream(status):
             return None
@@ -118,7 +118,7 @@ class Location:
         return os.stat(self.path).st_mtime
 
     def has_time(self) -> bool:
-        """If not, `modified` is the present."""
+        """True if the file's time is known. If not, `modified` is the present."""
         return True
 
 
@@ -174,7 +174,7 @@ class Answers:
 
 
 class NonLocalLocation(Location):
-    """Outside the local file system, there are no links and no pipes."""
+    """A file or folder outside the local file system, where there are no links and no pipes."""
 
     is_local: ClassVar[bool] = False
 
@@ -246,7 +246,7 @@ class RemoteLocation(NonLocalLocation):
 
     @property
     def _with_dates(self) -> dict[str, bool]:
-        """The Hub adds commit dates to a listing if it is asked to."""
+        """The options that make a listing give dates, which the Hub has only on request."""
         return {"expand_info": True} if self.filesystem.protocol == "hf" else {}
 
     def _info(self) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class MemoryLocation(NonLocalLocation):
 
 
 def as_location(source: Any) -> Location | None:
-    """A copy, so training may go on. None if it is no such object. Known by their shape, not by transformers' types."""
+    """A copy of a Trainer, a state or a history, known by its shape. None if it is no such object."""
     if hasattr(getattr(source, "state", None), "log_history"):
         side = param_files(getattr(source, "args", None), getattr(source, "model", None))
         return _state_file("the Trainer", vars(source.state), _output_name(source), side)
@@ -99,7 +99,7 @@ def _output_name(trainer: Any) -> str:
 
 
 def param_files(arguments: Any, model: Any) -> dict[str, bytes]:
-    """Those that a checkpoint would have. One that cannot be made is no reason to lose the history."""
+    """The side files that a checkpoint would have, less any that cannot be made."""
     makers = {
         ARGUMENTS: partial(_arguments_file, arguments),
         "config.json": partial(_config_file, model),
@@ -116,7 +116,7 @@ def param_files(arguments: Any, model: Any) -> dict[str, bytes]:
 
 
 def _arguments_file(arguments: Any) -> bytes | None:
-    """The pickle is only walked, like a saved one, so that each argument is spelled alike and secrets are withheld."""
+    """The arguments as a pickle, to be walked like a saved one: spelled alike, and with secrets withheld."""
     if not arguments:
         return None
     return _pickled(arguments) or _pickled(_picklable(vars(arguments)))
@@ -130,7 +130,7 @@ def _pickled(value: Any) -> bytes | None:
 
 
 def _picklable(value: Any) -> Any:
-    """With the name of its type in place of a lambda, a lock and the like."""
+    """The value, with the name of its type in place of a lambda, a lock and the like."""
     if _pickled(value):
         return value
     if isinstance(value, Mapping):
@@ -146,7 +146,7 @@ def _config_file(model: Any) -> bytes | None:
 
 
 def _adapter_file(model: Any) -> bytes | None:
-    """Without the fields that PEFT sets only when it saves, since a param cannot change later."""
+    """The adapter's config, less the fields that PEFT sets only when it saves, since a param cannot change."""
     adapters = getattr(model, "peft_config", None)
     if not adapters:
         return None

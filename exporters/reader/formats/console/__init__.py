@@ -140,7 +140,7 @@ class _Bars:
             self._redraws = wiped
 
     def _choose_total(self, ahead: Iterable[object]) -> None:
-        """The training bar is there before an evaluation's, and goes on after it."""
+        """Picks the training bar's total. That bar is there before an evaluation's, and goes on after it."""
         running = [total for total, done in self._recent.items() if done < total or total == self.total]
         candidates = running or ([] if self.total else list(self._recent))
         if candidates in ([], [self.total]):
@@ -154,7 +154,7 @@ class _Bars:
 
 
 class ConsoleParser:
-    """Numbers the entries in place of their steps."""
+    """Yields the printed entries, numbered in place of their steps."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks

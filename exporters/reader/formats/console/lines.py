@@ -66,7 +66,7 @@ def findings(chunks: Iterator[bytes]) -> Iterator[Bar | Setting | Printed]:
 
 
 def _lines(chunks: Iterator[bytes]) -> Iterator[str]:
-    """Any program may write to a terminal, so bytes that are no text are no error."""
+    """The lines of text. Bytes that are no text are replaced, since any program may write to a terminal."""
     head = next(chunks, b"")
     rest = ""
     for text in codecs.iterdecode(chain([head], chunks), json.detect_encoding(head), errors="replace"):
@@ -80,7 +80,7 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[str]:
 
 
 def _bars(text: str) -> Iterator[Bar]:
-    """The Trainer's bars have no description, unlike those of downloads and datasets."""
+    """The bars without a description. Those of downloads and datasets have one, and the Trainer's do not."""
     start = 0
     for match in BAR.finditer(text) if "%|" in text else ():
         if not _has_label(text[start : match.start()]):

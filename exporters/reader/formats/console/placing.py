@@ -53,13 +53,13 @@ class _Checkpoint:
         return Schedule(every, math.gcd(*evaluated) or stated.eval_steps, stated.max_steps, pace)
 
     def holding(self, first: Entry, job: Job) -> Schedule | None:
-        """If it holds the job's first training entry."""
+        """The checkpoint's schedule, if it holds the job's first training entry."""
         precision = job.precision.least_exact(self.history.precision)
         step = next((entry.step for entry in self._trained() if entries_agree(entry, first, precision)), None)
         return None if step is None else self._schedule._replace(first_loss_step=step)
 
     def continued_by(self, first: Entry, job: Job) -> Schedule | None:
-        """If that entry has the epoch of the one that would come next."""
+        """The checkpoint's schedule, if the job's first training entry has the epoch that would come next."""
         if not self._last or not (every := self._schedule.logging_steps):
             return None
         epoch, precision, pace = _epoch(first), job.precision, self._schedule.pace

@@ -37,7 +37,7 @@ class JobSteps:
         self._losses = [clue for clue in job.clues if clue.kind is Kind.LOSS]
 
     def find(self, schedules: Sequence[Schedule]) -> list[int]:
-        """`schedules` has the most trusted first."""
+        """The step of each printed entry. `schedules` has the most trusted first."""
         if self._job.states_steps:
             return [clue.stated.done for clue in self._job.clues if clue.stated]
         steps, pace = self._loss_steps(schedules)
@@ -89,7 +89,7 @@ class JobSteps:
         )
 
     def _drawn_steps(self) -> list[int] | None:
-        """Buffered output arrives in bursts, so a bar counts only if it moves between any two losses."""
+        """The losses' steps as the bar shows them, if it moves between any two: buffered output arrives in bursts."""
         steps = [clue.bar_before for clue in self._losses if clue.bar_before and clue.bar_before == clue.bar_after]
         last = self._losses[-1]
         if len(steps) == len(self._losses) - 1 >= 2 and last.bar_after is None:  # it ends before the bar is redrawn
@@ -103,7 +103,7 @@ class JobSteps:
         return gap if gap > 0 and 2 * sum(bar % gap == 0 for bar in bars) > len(bars) else None
 
     def _snapped(self, every: int | None, known: Pace) -> tuple[list[int], Pace] | None:
-        """A bar is drawn only now and then, so it can be behind."""
+        """The bar's steps rounded up to the logging interval, with their pace. A bar can be behind."""
         if not every or self._ends_in_a_burst():
             return None
         for logs_first_step in (False, True):
@@ -121,7 +121,7 @@ class JobSteps:
         return None
 
     def _ends_in_a_burst(self) -> bool:
-        """A buffer that is emptied as the job dies puts its losses after the last bar, whatever their steps."""
+        """True if several losses follow the last bar, as when a buffer is emptied as the job dies."""
         return sum(clue.bar_after is None for clue in self._losses) > 1
 
     def _counted(self, schedule: Schedule, known: Pace) -> tuple[list[int], Pace] | None:
@@ -167,7 +167,7 @@ class JobSteps:
         return self._pace_with(steps, known, 0) or self._pace_with(steps, known, 1)
 
     def _pace_with(self, steps: list[int], known: Pace, slack: int) -> Pace | None:
-        """None if no pace gives these steps their epochs."""
+        """The pace that gives these steps their epochs, if any does."""
         least, most = known.least, known.most
         for step, clue in zip(steps, self._losses):
             error = self.error_of(clue.epoch)
