@@ -8,9 +8,11 @@ from exporters.testing.abilities import (
     QuickVerifyContract,
     RemovalContract,
 )
+from exporters.testing.append_refusal import AppendRefusalContract
 from exporters.testing.contract import BackendContract
 
 __all__ = [
+    "AppendRefusalContract",
     "BackendContract",
     "FilesContract",
     "ListingContract",

@@ -1,8 +1,6 @@
 """The tests for each ability of a backend. Each class needs a `destination` fixture, as `BackendContract` does."""
 
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +8,7 @@ import pytest
 
 from exporters.api import export, read, remove, verify
 from exporters.backends import Backend, Entry, WithFiles, WithListing, WithLookAhead, WithQuickVerify
-from exporters.backends.registry import open_backend, usable_backend
-from exporters.options import Options
-from exporters.runner.dispatch import Dispatcher
-from exporters.testing.contract import Destination, expect, make_history, save_state
+from exporters.testing.contract import Destination, expect, make_history, run_check, save_state
 
 
 class FilesContract:
@@ -24,13 +19,13 @@ class FilesContract:
             (source.parent / name).write_bytes(content)
             [result] = export(source.parent, attach="notes/*", **destination)
             assert result.ok, result
-        _run_check(_check_files, destination, _family(source), {name: content})
+        run_check(_check_files, destination, _family(source), {name: content})
         expect(verify(source, **destination), "verified", 15)
 
 
 class ListingContract:
     def test_the_listing_has_what_find_has(self, destination: Destination, tmp_path: Path) -> None:
-        _run_check(_check_listing, destination, _export_two_families(destination, tmp_path))
+        run_check(_check_listing, destination, _export_two_families(destination, tmp_path))
 
 
 class LiveRunsContract:
@@ -58,14 +53,14 @@ class LiveRunsContract:
 
 class LookAheadContract:
     def test_looking_ahead_changes_no_answer(self, destination: Destination, tmp_path: Path) -> None:
-        _run_check(_check_look_ahead, destination, _export_two_families(destination, tmp_path))
+        run_check(_check_look_ahead, destination, _export_two_families(destination, tmp_path))
 
 
 class QuickVerifyContract:
     def test_only_the_stored_points_are_held_exactly(self, destination: Destination, tmp_path: Path) -> None:
         source = save_state(tmp_path, make_history(5))
         expect(export(source, **destination), "created")
-        _run_check(_check_quick_verify, destination, _family(source), list(read(source)[0].entries))
+        run_check(_check_quick_verify, destination, _family(source), list(read(source)[0].entries))
 
 
 class RemovalContract:
@@ -85,7 +80,7 @@ class RemovalContract:
         [old] = export(source, name="run", **destination)
         [new] = export(source, name="run", replace=True, **destination)
         assert (new.status, new.run) == ("replaced", "run") and new.run_id != old.run_id, new
-        _run_check(_check_only_copy, destination, _family(source), new.run_id)
+        run_check(_check_only_copy, destination, _family(source), new.run_id)
 
     def test_a_run_that_went_further_is_kept(self, destination: Destination, tmp_path: Path) -> None:
         later, earlier = (save_state(tmp_path / str(steps), make_history(steps)) for steps in (8, 5))
@@ -132,23 +127,6 @@ def _check_quick_verify(backend: Backend, family: str, logged: list[Entry]) -> N
     *first, last = entries
     for other in (first, [*first, last._replace(values=(9.5, *last.values[1:]))], [*entries, last._replace(step=6)]):
         assert not backend.holds_exactly(run, other), f"other points passed for the stored ones: {other}"
-
-
-def _run_check(check: Callable[..., None], destination: Destination, *arguments: object) -> None:
-    """Calls `check` with the open backend: in a new process if the backend is `isolated`."""
-    if not usable_backend(destination["to"].partition("=")[0]).isolated:
-        return _open_and_check(check, destination, *arguments)
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(_open_and_check, check, dict(destination), *arguments).result()
-
-
-def _open_and_check(check: Callable[..., None], destination: Destination, *arguments: object) -> None:
-    [session] = Dispatcher(Options.checked(destination), export=False).sessions
-    backend = open_backend(session.request.backend, session.target)
-    try:
-        check(backend, *arguments)
-    finally:
-        backend.shut_down()
 
 
 def _family(source: Path) -> str:

@@ -3,13 +3,18 @@
 import json
 import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from exporters.api import export, verify
+from exporters.backends.registry import open_backend, usable_backend
 from exporters.model import Result
+from exporters.options import Options
+from exporters.runner.dispatch import Dispatcher
 from exporters.testing.faulty_export import INJECTED, Faults, export_with
 
 Destination = Mapping[str, Any]
@@ -154,6 +159,23 @@ def expect(results: list[Result], status: str, points: int | None = None) -> Non
     for result in results:
         assert result.status == status, f"expected {status}, got {result.status}: {result.error or result}"
         assert points in (None, result.points), f"expected {points} points, got {result.points}"
+
+
+def run_check(check: Callable[..., None], destination: Destination, *arguments: object) -> None:
+    """Calls `check` with the open backend: in a new process if the backend is `isolated`."""
+    if not usable_backend(destination["to"].partition("=")[0]).isolated:
+        return _open_and_check(check, destination, *arguments)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_open_and_check, check, dict(destination), *arguments).result()
+
+
+def _open_and_check(check: Callable[..., None], destination: Destination, *arguments: object) -> None:
+    [session] = Dispatcher(Options.checked(destination), export=False).sessions
+    backend = open_backend(session.request.backend, session.target)
+    try:
+        check(backend, *arguments)
+    finally:
+        backend.shut_down()
 
 
 def _kill_and_resume(destination: Destination, folder: Path, entries_sent: int) -> None:
