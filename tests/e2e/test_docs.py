@@ -1,4 +1,5 @@
 import ast
+import json
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, TORCH_PYTHON
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
 END_OF_OUTPUT = "-- end of output --"
 
 
@@ -35,7 +36,9 @@ def test_links_lead_to_files_and_headings():
 
 def test_the_index_lists_every_page():
     index = (ROOT / "docs" / "README.md").read_text()
-    assert [page.name for page in PAGES if page.name != "README.md" and f"/{page.name})" not in index] == []
+    assert [
+        page.name for page in PAGES if page.parent not in (ROOT, ROOT / "docs") and f"/{page.name})" not in index
+    ] == []
 
 
 def test_the_messages_on_the_errors_page_are_in_the_source():
@@ -69,6 +72,28 @@ def test_the_readmes_three_uses(wandb):
     printed = [subprocess.check_output(use, shell=True, text=True, env=environment) for use in uses]
     assert [each.splitlines()[-1].partition(": ")[2] for each in printed] == ["5 created", "5 created", "1 created"]
     assert len(wandb.server.runs_in("grpo")) == 5
+
+
+def run_python_blocks(page):
+    """Runs the page's Python blocks as one program, those that set up logging first."""
+    shutil.copytree(ROOT / "examples", "examples")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    program = "".join(sorted(blocks, key=lambda block: "import logging" not in block))
+    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+
+
+def test_the_readmes_python_example():
+    assert run_python_blocks("README.md").stdout == "tiny-gpt2 created tensorboard/tiny-gpt2\n"
+
+
+def test_the_python_apis_examples():
+    done = run_python_blocks("docs/reference/python-api.md")
+    *results, rewards = done.stdout.splitlines()
+    names = sorted(folder.name for folder in Path("examples/grpo-sweep").iterdir())
+    assert sorted(results) == [f"{name} created tensorboard/api/{name} None" for name in names]
+    history = json.loads(Path("examples/grpo-sweep/fast/trainer_state.json").read_text())["log_history"]
+    assert rewards == str([(entry["step"], entry["reward"]) for entry in history if "reward" in entry])
+    assert re.search("^DEBUG:exporters.*unstable", done.stderr, re.MULTILINE)
 
 
 GUIDES = ["backfill", "viewing", "comparing", "ci", "fixing", "nightly"]
