@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from exporters.backends.registry import BackendInfo, list_backends
     from exporters.callback.hooks import ReplayCallback
     from exporters.errors import ReplayError, SourceError, TrackerError, UsageError
-    from exporters.inspection.summaries import Inspection, MetricSummary
+    from exporters.inspection import Inspection, MetricSummary
     from exporters.model import Entry, Result, Run
 
 __all__ = [
@@ -32,14 +32,7 @@ __all__ = [
     "watch",
 ]
 
-_MODULES = (
-    "errors",
-    "model",
-    "backends.registry",
-    "inspection.summaries",
-    "api",
-    "callback.hooks",
-)  # the lightest first
+_MODULES = ("errors", "model", "backends.registry", "inspection", "api", "callback.hooks")  # the lightest first
 
 
 def __getattr__(name: str) -> object:

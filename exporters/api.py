@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+from exporters.ci.github import tell_job
 from exporters.errors import UsageError
-from exporters.inspection.summaries import Inspection, inspect_runs
+from exporters.inspection import Inspection, inspect_runs
 from exporters.model import Result, Run
 from exporters.options import (
     ExportKeywords,
@@ -22,7 +23,7 @@ from exporters.options import (
 )
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader, read_baseline
-from exporters.runner.watch import follow
+from exporters.runner.watch import follow, tell_job_at_the_end
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -86,11 +87,7 @@ def export(
     """
     asked = Options.checked({"sources": sources, "to": to, **keywords})
     results = Dispatcher(asked, export=True).dispatch(partial(RunReader(asked).scan, asked.progress))
-    if not asked.ci:
-        return results
-    from exporters.ci.github import tell_job
-
-    return tell_job(results, asked.dry_run)
+    return tell_job(results, asked.dry_run) if asked.ci else results
 
 
 @takes(VerifyKeywords)
@@ -130,11 +127,7 @@ def watch(
     if not all(isinstance(source, str) for source in asked.sources):
         raise UsageError("an object cannot be watched; give its Trainer a ReplayCallback")
     batches = follow(RunReader(asked), Dispatcher(asked, export=True), asked.stop or threading.Event(), asked.interval)
-    if not asked.ci:
-        return batches
-    from exporters.ci.github import tell_job_at_the_end
-
-    return tell_job_at_the_end(batches, asked.dry_run)
+    return tell_job_at_the_end(batches, asked.dry_run) if asked.ci else batches
 
 
 @takes(RemoveKeywords)

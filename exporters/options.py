@@ -16,13 +16,13 @@ from pickle import PickleError
 from typing import Annotated, Any, Protocol, TypedDict, TypeVar, get_args
 
 from exporters.errors import UsageError
-from exporters.inspection.measures import Cutoff, Measure
-from exporters.inspection.requirements import thresholds_in
+from exporters.measuring.measures import Cutoff, Measure
+from exporters.measuring.requirements import thresholds_in
 from exporters.reader.formats.side_files import to_strict_json
 from exporters.reader.limits import Malformed
+from exporters.reader.objects import as_location
 from exporters.reader.runs.renaming import check_rename
 from exporters.reader.sources.locations import Location
-from exporters.reader.sources.objects import as_location
 from exporters.support.wording import cause, short_list
 from exporters.trainer import AXIS_CHOICES, AXIS_NAMES
 

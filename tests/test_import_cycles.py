@@ -1,6 +1,7 @@
-"""No module imports itself by way of others, even inside a function or under TYPE_CHECKING."""
+"""No module or package imports itself by way of others, even inside a function or under TYPE_CHECKING."""
 
 import ast
+from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -28,10 +29,32 @@ def import_graph(package):
     return graph
 
 
+def between_siblings(graph):
+    """Each import as one between two children of a package: pkg.a.x importing pkg.b.y is pkg.a importing pkg.b."""
+    siblings = defaultdict(set)
+    for module, imported in graph.items():
+        for other in imported - {module}:
+            ours, theirs = module.split("."), other.split(".")
+            depth = next(count for count in range(1, len(ours) + 2) if ours[:count] != theirs[:count])
+            siblings[".".join(ours[:depth])].add(".".join(theirs[:depth]))
+    return siblings
+
+
 def test_the_package_has_no_import_cycle():
     graph = import_graph(Path(exporters.__file__).parent)
     assert "exporters.options" in graph["exporters.api"]
     TopologicalSorter(graph).prepare()  # raises CycleError, which names the modules
+
+
+def test_packages_import_one_way():
+    TopologicalSorter(between_siblings(import_graph(Path(exporters.__file__).parent))).prepare()
+
+
+def test_a_cycle_of_packages_is_found_though_their_modules_have_none():
+    graph = {"pkg.a.x": {"pkg.b.x"}, "pkg.b.y": {"pkg.a.y"}}
+    TopologicalSorter(graph).prepare()
+    with pytest.raises(CycleError):
+        TopologicalSorter(between_siblings(graph)).prepare()
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,11 @@ from exporters.errors import ReplayError, SourceError
 from exporters.model import Result, Run
 from exporters.options import Options
 from exporters.reader.attachments import with_attachments
+from exporters.reader.objects import state_among
 from exporters.reader.runs.filters import apply_filters
 from exporters.reader.runs.known_times import with_observed_times
 from exporters.reader.runs.renaming import with_renamed_series
 from exporters.reader.sources.locations import Location
-from exporters.reader.sources.objects import state_among
 from exporters.runner.choosing import Chooser
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from exporters.reader.discover import STATE_NAME
 from exporters.reader.formats.side_files import PARAM_FILES
+from exporters.reader.objects import as_saved, param_files
 from exporters.reader.runs.known_times import Observations
-from exporters.reader.sources.discover import STATE_NAME
-from exporters.reader.sources.objects import as_saved, param_files
 from exporters.support.redact import without_secrets
 
 

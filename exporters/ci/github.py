@@ -2,12 +2,11 @@
 
 import html
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from exporters.ci.environment import is_github
 from exporters.model import Result
-from exporters.runner.watch import LatestResults
 from exporters.support.wording import cause, count, printable, without_workflow_commands
 
 _WORST_FIRST = ("failed", "differs", "replaced", "created", "appended", "verified", "unchanged", "skipped")
@@ -28,17 +27,6 @@ def tell_job(results: list[Result], dry_run: bool) -> list[Result]:
             notice = f"{variable} cannot be written: {cause(error)}"
             results = [replace(result, notices=(*result.notices, notice)) for result in results]
     return results
-
-
-def tell_job_at_the_end(batches: Iterable[list[Result]], dry_run: bool) -> Iterator[list[Result]]:
-    """For a watch: one summary, with each run's last result."""
-    latest = LatestResults()
-    try:
-        for results in batches:
-            latest.update(results)
-            yield results
-    finally:
-        tell_job(latest.results, dry_run)
 
 
 def _append(path: str | None, lines: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ from statistics import mean
 from exporters.cli.grouping import error_lines, notice_lines
 from exporters.cli.layout import Column
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
-from exporters.inspection.summaries import Inspection
+from exporters.inspection import Inspection
 from exporters.model import Value
 from exporters.support.wording import count, printable
 from exporters.trainer import AXES

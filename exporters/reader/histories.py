@@ -7,11 +7,11 @@ from functools import partial
 
 from exporters.entries.spool import Spool
 from exporters.errors import SourceError
+from exporters.reader.discover import SourceFile, checkpoint_step
 from exporters.reader.history import History
 from exporters.reader.limits import NOT_A_FILE
 from exporters.reader.loading import load_history
 from exporters.reader.sources.cache import ParseCache, Parsed
-from exporters.reader.sources.discover import SourceFile, checkpoint_step
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
 

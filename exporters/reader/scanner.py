@@ -6,6 +6,17 @@ from dataclasses import dataclass, field, replace
 from exporters.entries.spool import Spool
 from exporters.errors import SourceError
 from exporters.model import Run
+from exporters.reader.discover import (
+    LOOKS_LIKE_OUTPUT,
+    STATE_NAME,
+    Found,
+    SourceFile,
+    TrainerFolder,
+    Unread,
+    checkpoint_step,
+    discover,
+    output_folder_of,
+)
 from exporters.reader.formats import LOG_NAMES, console, timed_files_called, timed_format
 from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side_files
 from exporters.reader.histories import Histories
@@ -19,17 +30,6 @@ from exporters.reader.runs.naming import name_runs
 from exporters.reader.runs.ppo_steps import with_steps_of_ppo_logs
 from exporters.reader.sources.cache import Parsed
 from exporters.reader.sources.connections import Connections
-from exporters.reader.sources.discover import (
-    LOOKS_LIKE_OUTPUT,
-    STATE_NAME,
-    Found,
-    SourceFile,
-    TrainerFolder,
-    Unread,
-    checkpoint_step,
-    discover,
-    output_folder_of,
-)
 from exporters.reader.sources.failures import Missing, Outdated, ReadFailure, Refused, reading
 from exporters.reader.sources.locations import Location, StandardInput
 from exporters.reader.sources.overlap import side_by_side
@@ -181,7 +181,7 @@ class Scanner:
     def _with_secondary_sources(self, look: _Look, timed_files: list[SourceFile]) -> _Look:
         """Gives console output its steps from the checkpoints, and then searches for the timed files of both."""
         if any(history.format is console.FORMAT for history in look.histories.values()):
-            from exporters.reader.formats.console.placing import place_printed  # other sources need not wait for it
+            from exporters.reader.console_placing import place_printed  # other sources need not wait for it
 
             attempts, unplaced = place_printed(look.histories, self._params)
             look = replace(look, attempts=attempts, unplaced=unplaced)

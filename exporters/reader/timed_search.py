@@ -11,6 +11,7 @@ from exporters.entries.spool import Spool
 from exporters.matching.index import SampleIndex
 from exporters.matching.points import Outline
 from exporters.precision import EXACT, Precision
+from exporters.reader.discover import SourceFile
 from exporters.reader.formats import timed_format
 from exporters.reader.formats.compression import decompressed
 from exporters.reader.formats.contract import HEAD_BYTES
@@ -18,7 +19,6 @@ from exporters.reader.history import History, Scan
 from exporters.reader.limits import TIMED_HEAD_BYTES, TIMED_HEAD_RECORDS
 from exporters.reader.loading import load_history
 from exporters.reader.sources.cache import ParseCache, Parsed
-from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.failures import Missing, ReadFailure, reading
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side

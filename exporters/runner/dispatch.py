@@ -9,7 +9,7 @@ from exporters.backends.contract import Target
 from exporters.backends.registry import backend_class, usable_backend
 from exporters.ci.environment import job_origin
 from exporters.errors import SourceError, TrackerError, UsageError
-from exporters.inspection.requirements import Requirements
+from exporters.measuring.requirements import Requirements
 from exporters.model import Result, Run
 from exporters.options import Options, Progress
 from exporters.replay.replayer import Request

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import PurePath
 
+from exporters.ci.github import tell_job
 from exporters.errors import SourceError
 from exporters.model import Result, Run
 from exporters.runner.dispatch import Dispatcher
@@ -40,6 +41,17 @@ def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, int
         if last_scan:
             return
         stop.wait(interval)
+
+
+def tell_job_at_the_end(batches: Iterable[list[Result]], dry_run: bool) -> Iterator[list[Result]]:
+    """Passes the batches on, and then writes one summary for the CI job, with each run's last result."""
+    latest = LatestResults()
+    try:
+        for results in batches:
+            latest.update(results)
+            yield results
+    finally:
+        tell_job(latest.results, dry_run)
 
 
 def _send(dispatcher: Dispatcher, runs: list[Run], errors: list[SourceError], new_run: bool) -> list[Result]:

@@ -36,9 +36,7 @@ def test_links_lead_to_files_and_headings():
 
 def test_the_index_lists_every_page():
     index = (ROOT / "docs" / "README.md").read_text()
-    assert [
-        page.name for page in PAGES if page.parent not in (ROOT, ROOT / "docs") and f"/{page.name})" not in index
-    ] == []
+    assert [page.name for page in ROOT.glob("docs/*/*.md") if f"/{page.name})" not in index] == []
 
 
 def test_the_messages_on_the_errors_page_are_in_the_source():

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 import exporters
 from exporters.entries.spool import Spool
+from exporters.reader.discover import SourceFile
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.histories import Histories
 from exporters.reader.loading import load_history
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.scanner import Scanner
-from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.locations import Location
 
 ODD = [

@@ -3,9 +3,8 @@ import re
 
 import pytest
 
-from exporters.reader import scanner
-from exporters.reader.formats.console import placing
-from exporters.reader.formats.console.placing import place_printed
+from exporters.reader import console_placing, scanner
+from exporters.reader.console_placing import place_printed
 from exporters.reader.runs.clock import Anchor
 
 
@@ -21,7 +20,7 @@ def place(monkeypatch):
             jobs.extend(list(attempt.in_order()) for attempts in placed.values() for attempt in attempts)
             return placed, errors
 
-        monkeypatch.setattr(placing, "place_printed", recording)
+        monkeypatch.setattr(console_placing, "place_printed", recording)
         _, errors = scanner.Scanner(list(map(str, sources)), None, Anchor(None, None), False, params).scan()
         return jobs, " ".join(map(str, errors))
 

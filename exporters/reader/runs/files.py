@@ -7,9 +7,9 @@ from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from exporters.matching.points import Outline
+from exporters.reader.discover import SourceFile
 from exporters.reader.formats.side_files import ARGUMENTS, SIDE_FILES, SideFiles, to_strict_json, traits
 from exporters.reader.history import History
-from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.locations import Location
 
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from exporters.errors import SourceError
+from exporters.reader.discover import STATE_NAME, SourceFile, output_folder_of
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import SideFiles, read_side_files
 from exporters.reader.history import UnrelatedFile
 from exporters.reader.runs.files import ParsedFile, RunFiles
-from exporters.reader.sources.discover import STATE_NAME, SourceFile, output_folder_of
 from exporters.reader.sources.failures import reading
 from exporters.reader.sources.locations import Location
 from exporters.support.log import logger

@@ -1,1 +1,1 @@
-"""Where the files are: locations, discovery, and the parse cache."""
+"""Where the files are: locations, their connections and failures, and the parse cache."""

@@ -1,4 +1,4 @@
-"""Streams what the Trainer printed. It prints no steps: this gathers the clues, and `placing.py` weighs them."""
+"""Streams what the Trainer printed. It prints no steps: this gathers the clues, and `console_placing.py` uses them."""
 
 import math
 import re

@@ -11,8 +11,8 @@ from exporters.backends.contract import Backend
 from exporters.backends.registry import backend_class, installed
 from exporters.entries.streams import distinct
 from exporters.errors import SourceError, TrackerError, explain
-from exporters.inspection.measures import Cutoff, Measure, measure, no_such_series, reach
-from exporters.inspection.requirements import Requirements
+from exporters.measuring.measures import Cutoff, Measure, measure, no_such_series, reach
+from exporters.measuring.requirements import Requirements
 from exporters.model import Run, Value
 from exporters.options import Options
 from exporters.support.redact import scrub

@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import PurePath
 from typing import IO, Any
 
+from exporters.reader.discover import STATE_NAME
 from exporters.reader.formats.side_files import ARGUMENTS
-from exporters.reader.sources.discover import STATE_NAME
 from exporters.reader.sources.locations import Location, NonLocalLocation
 from exporters.support.log import warn
 

@@ -15,10 +15,10 @@ from exporters.matching.compare import entries_agree
 from exporters.matching.index import SampleIndex
 from exporters.matching.points import samples_of
 from exporters.model import Entry
+from exporters.reader.discover import SourceFile
 from exporters.reader.formats.console import FORMAT, JOBS, Job, Kind
 from exporters.reader.formats.console.steps import JobSteps, Pace, Schedule
 from exporters.reader.history import History, part_of
-from exporters.reader.sources.discover import SourceFile
 from exporters.reader.sources.failures import reading
 from exporters.trainer import training_keys
 

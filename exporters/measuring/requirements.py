@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from exporters.errors import UsageError
-from exporters.inspection.measures import GRAMMAR, NUMBER, Cutoff, Measure, Measured, measure, no_such_series
+from exporters.measuring.measures import GRAMMAR, NUMBER, Cutoff, Measure, Measured, measure, no_such_series
 from exporters.model import Run
 from exporters.support.redact import scrub
 from exporters.support.wording import short_list
