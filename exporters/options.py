@@ -150,7 +150,7 @@ def takes(keywords: type) -> Callable[[_Function], _Function]:
 
 
 def _shown_default(keyword: str) -> object:
-    """None stands for an empty list or mapping."""
+    """The default that `help()` shows: None in place of an empty list or mapping."""
     default = getattr(Options, keyword, None)
     return None if default == () else default
 
@@ -211,7 +211,7 @@ def _inner_patterns(keyword: str, value: Any) -> tuple[str, ...]:
 
 
 def _time(keyword: str, value: object) -> int:
-    """In milliseconds since the Unix epoch."""
+    """The time in milliseconds since the Unix epoch."""
     if not isinstance(value, datetime | str):
         raise _wrong_type(keyword, "a datetime or ISO 8601 text", value)
     try:
@@ -371,7 +371,7 @@ class Options:
 
     @classmethod
     def checked(cls, keywords: Mapping[str, Any]) -> "Options":
-        """None stands for the default."""
+        """Checks the keywords and makes options of them. None stands for the default."""
         given = {keyword: value for keyword, value in keywords.items() if value is not None}
         return cls(**{keyword: _CHECKS[keyword](keyword, value) for keyword, value in given.items()})
 

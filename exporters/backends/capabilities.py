@@ -53,7 +53,7 @@ class Oddities:
 
     @classmethod
     def of(cls, run: Run) -> Oddities:
-        """Costs no pass over the entries."""
+        """The oddities of a run, taken from its statistics without a pass over the entries."""
 
         def exported(keys: Collection[str]) -> tuple[str, ...]:
             return tuple(key for key in run.metrics if key in keys)

@@ -37,7 +37,7 @@ def backoff(timeout_seconds: float, first_pause: float = 0.25) -> Iterator[None]
 
 
 def link_to_job(url: str) -> str:
-    """In Markdown."""
+    """The sentence that links a CI job, in Markdown."""
     return f"Published by [this CI job]({quote(url, safe=':/%')})."
 
 

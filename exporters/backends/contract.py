@@ -115,20 +115,20 @@ class Backend(ABC):
     group_tag: ClassVar[str] = "group"
     """The key under which `--group` is among the tags of `Details`."""
     capabilities: Capabilities = Capabilities()
-    """Assign this in the class, or in the constructor if it depends on the target."""
+    """What the tracker can do. Assign it in the class, or in the constructor if it depends on the target."""
 
     def __init__(self, target: Target) -> None:
-        """Writes nothing."""
+        """Keeps the target. A constructor writes nothing."""
         self.target = target
 
     @classmethod
     def open(cls, target: Target) -> Backend:
-        """Override this to choose a class by the target."""
+        """Makes the backend. Override this to choose a class by the target."""
         return cls(target)
 
     @property
     def address(self) -> str:
-        """Equal for all spellings of one destination. Exports to one address take turns."""
+        """The destination, as a text that is equal for all its spellings. Exports to one address take turns."""
         return f"{self.target.where} {self.target.project}"
 
     @abstractmethod

@@ -51,5 +51,5 @@ def _variable(name: str) -> str:
 
 
 def _address(name: str) -> str:
-    """Without a user and password."""
+    """The URL in this variable, without a user and password."""
     return re.sub(r"//[^/]*@", "//", _variable(name)).rstrip("/")

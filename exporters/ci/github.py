@@ -16,7 +16,7 @@ _LONGEST_CELL = 600
 
 
 def tell_job(results: list[Result], dry_run: bool) -> list[Result]:
-    """Returns the results, with a notice if a file cannot be written: the export itself is done by now."""
+    """Writes a GitHub step's outputs and summary. Returns the results, with a notice if that fails."""
     if not is_github():
         return results
     files = {"GITHUB_OUTPUT": _outputs(results), "GITHUB_STEP_SUMMARY": _summary(results, dry_run)}
@@ -75,6 +75,6 @@ def _row(result: Result) -> str:
 
 
 def _text(text: str) -> str:
-    """In a code element GitHub makes no mention, emoji or link of it either."""
+    """The text, cut and escaped, in a code element: there GitHub makes no mention, emoji or link of it."""
     shown = text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "..."
     return f"<code>{html.escape(shown)}</code>"

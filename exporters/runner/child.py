@@ -119,7 +119,7 @@ def _log_to(parent: _Parent, setup: Setup) -> None:
 
 
 def _receive(orders: IO[bytes], runs: Future[list[Run]], parent: _Parent, setup: Setup) -> None:
-    """Then ends this process as soon as the parent has gone."""
+    """Receives the runs, and then ends this process as soon as the parent has gone."""
     try:
         spool, load = Spool(), partial(pickle.load, orders)
         runs.set_result([_with_entries(load(), spool.store_chunks(iter(load, None))) for _ in range(load())])

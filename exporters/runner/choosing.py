@@ -25,7 +25,7 @@ class Choice:
 
 
 class Chooser:
-    """Names are told apart among all runs, so that none depends on what is chosen."""
+    """Chooses and names runs. Names are told apart among all runs, so that none depends on what is chosen."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -86,7 +86,7 @@ class Chooser:
         return choice
 
     def _with_group_and_tags(self, run: Run) -> Run:
-        """An empty text gives no group or tag."""
+        """Fills in the formats of the group and the tags. An empty text gives none."""
         tags = {key: text for key, each in self._tag_formats.items() if (text := each.text_for(run, may_be_empty=True))}
         group = self._group_format.text_for(run, may_be_empty=True) if self._group_format else None
         withheld: list[str] = []

@@ -25,7 +25,7 @@ Scan = Callable[[], tuple[list[Run], list[SourceError]]]
 
 
 class Dispatcher:
-    """Checks the destinations when it is made, so that wrong usage is found before any file is read."""
+    """Sends runs to each tracker. Checks the destinations when it is made, before any file is read."""
 
     def __init__(self, options: Options, export: bool, remove: bool = False) -> None:
         keep_out_of_log(options.to, options.options)
@@ -40,7 +40,7 @@ class Dispatcher:
         self.requirements = Requirements(options.require, read_baseline(options))
 
     def dispatch(self, scan: Scan, allow_new_run: bool = True) -> list[Result]:
-        """Results by run, then by tracker. A watch allows --new-run only once."""
+        """Replays what `scan` finds. Results are by run, then by tracker. A watch allows --new-run only once."""
         sessions = self.sessions if allow_new_run else [_without_new_run(session) for session in self.sessions]
         if not all(session.target.read_only for session in sessions):
             clear_abandoned_scratch()
@@ -89,7 +89,7 @@ class _Tally:
                 raise
 
     def raise_callers_error(self) -> None:
-        """What `progress` raised ends the call. On its way up through a backend it passes for a tracker's failure."""
+        """Raises again what `progress` raised, which on its way up through a backend passes for a tracker's failure."""
         if self._callers_error:
             raise self._callers_error
 
@@ -127,7 +127,7 @@ def _refuse(error: Exception, *arguments: object) -> None:
 
 
 def _refused(session: Session, run: Run, reason: str) -> Result:
-    """An export with this requirement sent nothing, so there is nothing for `remove` to take back."""
+    """The result of a run that misses a requirement: failed, or skipped for `remove`, since it was never sent."""
     failure = session.failure(run, reason)
     return replace(failure, status="skipped", error=None, notices=(reason,)) if session.request.remove else failure
 

@@ -44,7 +44,7 @@ def take_turn(folder: Path, address: str, still_waiting: Callable[[], None]) -> 
 
 
 def _first_usable(folder: Path) -> Path:
-    """In a shared temporary folder someone else may have taken the name. All our processes then move on alike."""
+    """This folder, or the first spare that the user can write in: someone else may have taken the name."""
     spares = [folder.with_name(f"{folder.name}-{number}") for number in range(1, _SPARE_FOLDERS + 1)]
     for candidate in (folder, *spares):
         with suppress(FileExistsError):

@@ -19,7 +19,7 @@ from exporters.support.wording import count, printable, short_list
 
 
 class RunReader:
-    """Checks the sources when it is made. Can scan again and again."""
+    """Gives the chosen runs of the sources, at each scan. Checks the sources when it is made."""
 
     def __init__(self, options: Options) -> None:
         if not options.sources or "" in options.sources:
@@ -48,7 +48,7 @@ class RunReader:
         return chosen, [*errors, *choice.errors]
 
     def _pass_on(self, notices: list[str], runs: list[Run]) -> None:
-        """The first run carries what concerns no run. Without one it is a warning, which a watch does not repeat."""
+        """Adds notices that concern no run to the first run. Without one it warns, but only once in a watch."""
         if runs:
             news = [notice for notice in notices if notice not in runs[0].carried_notices]
             runs[0] = replace(runs[0], notices=(*runs[0].notices, *news))
@@ -58,7 +58,7 @@ class RunReader:
                 warn(printable(notice))
 
     def _log_news(self, runs: list[Run], errors: list[SourceError]) -> None:
-        """Only what the last scan did not find, or a watch would say the same every two seconds."""
+        """Logs what the last scan did not find, so that a watch does not say the same every two seconds."""
         findings: dict[str, BaseException | None] = dict.fromkeys(map(_described, runs))
         findings |= {f"could not read {error}": error.__cause__ for error in errors}
         for finding, cause in findings.items():
@@ -78,7 +78,7 @@ class RunReader:
 
 
 def read_baseline(options: Options) -> Run | None:
-    """Raises UsageError unless it is one run: without that, nothing can be judged."""
+    """Reads the baseline, if there is one. Raises UsageError unless it is exactly one run."""
     if not options.baseline:
         return None
     asked = Options(options.baseline, rename=options.rename, salvage=options.salvage, params=options.params)

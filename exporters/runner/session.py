@@ -28,7 +28,7 @@ class Session:
     lock_folder: Path
 
     def explain(self, error: Exception) -> str:
-        """Without the credentials that the user gave for this backend."""
+        """The error's message, without the credentials that the user gave for this backend."""
         text = hide(explain(error, self.request.backend), secret_values(self.target.options))
         return scrub_message(text, [self.target.where or ""])
 

@@ -110,13 +110,13 @@ class LatestResults:
 
 
 def _makes_good(new: Result, old: Result) -> bool:
-    """A success makes good an earlier failure of its run, or of the folder that was still empty."""
+    """True if the old failure was of the new result's run, or of its folder while that was still empty."""
     is_found_there = old.run is None and _lies_in(new.source, old.source)
     is_same_run = (new._source_name or new.run) == (old._source_name or old.run)
     return new.backend == old.backend and (is_same_run or is_found_there)
 
 
 def _lies_in(found: str, searched: str) -> bool:
-    """`searched` is a file, a folder or a glob."""
+    """True if the file that was found lies in `searched`, which is a file, a folder or a glob."""
     file, place = (PurePath(os.path.abspath(os.path.expanduser(each))) for each in (found, searched))
     return any(each == place or fnmatch(str(each), str(place)) for each in (file, *file.parents))

@@ -32,7 +32,7 @@ _POLL_SECONDS = 0.2
 
 
 class Worker:
-    """Starts at once, so that the client is imported while the sources are still being read."""
+    """A session's child process. It starts at once, so that the client is imported while the sources are read."""
 
     def __init__(self, session: Session, cleanup: ExitStack) -> None:
         self._session = session
@@ -50,7 +50,7 @@ class Worker:
         self._send([Setup(replace(session, target=target), scratch, logger.getEffectiveLevel())])
 
     def replay(self, runs: Sequence[Run], report: Report, advance: Advance) -> None:
-        """Like `run_session`."""
+        """Does what `run_session` does, in the child process."""
         name, seconds = self._session.request.backend, self._session.target.timeout_seconds
         waiting = set(range(len(runs)))
         seconds_allowed = float(_START_UP_SECONDS)
@@ -80,7 +80,7 @@ class Worker:
             raise TrackerError(f"the {name} client stopped: {last_line or self._child.returncode}")
 
     def _send(self, messages: Iterable[object]) -> None:
-        """Only our own objects are pickled, and only down this pipe."""
+        """Sends the messages to the child. Only our own objects are pickled, and only down this pipe."""
         assert self._child.stdin
         try:
             self._child.stdin.writelines(map(pickle.dumps, messages))
@@ -90,7 +90,7 @@ class Worker:
                 raise
 
     def _next_message(self, seconds: float) -> Message | None:
-        """Waits in short intervals, since on Windows Ctrl-C does not end a wait."""
+        """The child's next message. Waits in short intervals, since on Windows Ctrl-C does not end a wait."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             with suppress(queue.Empty):
@@ -118,7 +118,7 @@ def _orders(runs: Sequence[Run]) -> Iterator[object]:
 
 
 def _listen(pipe: IO[bytes], messages: queue.SimpleQueue[Message | None]) -> None:
-    """Puts None when the child has ended."""
+    """Queues the child's messages, and then None when it has ended."""
     try:
         with pipe, suppress(EOFError, pickle.UnpicklingError):
             while True:

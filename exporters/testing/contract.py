@@ -22,7 +22,7 @@ _WRITING_METHODS = ("create", "save", "write", "commit")
 
 
 class BackendContract:
-    """Subclass this with a `destination` fixture: the keyword arguments that point `export` at an empty place."""
+    """Tests for every backend. They need a `destination` fixture: keywords that point `export` at an empty place."""
 
     @pytest.fixture
     def delete_run(self) -> Callable[[Result], None]:
@@ -113,10 +113,10 @@ class BackendContract:
         source = _source_that_needs(method, destination, tmp_path)
         # A `save` that failed in silence does its harm only if no `commit` follows.
         faults = Faults(fill_disk_during=method, kill_after=5 if method == "save" else None)
-        outcome = export_with(faults, source, destination)
+        ending = export_with(faults, source, destination)
         [again] = export(source, verify=True, **destination)
         assert again.ok, f"the next export got {again.status}: {again.error}"
-        if outcome.status not in ("failed", "killed"):
+        if ending.status not in ("failed", "killed"):
             expect([again], "unchanged")
 
     def test_an_error_from_the_entries_is_passed_on(self, destination: Destination, tmp_path: Path) -> None:
@@ -193,10 +193,10 @@ def _source_that_needs(method: str, destination: Destination, folder: Path) -> P
 
 
 def _export_and_die(source: Path, destination: Destination, entries_sent: int) -> None:
-    outcome = export_with(Faults(kill_after=entries_sent), source, destination)
-    assert outcome.status == "killed", f"the export ended before it could be interrupted: {outcome}"
+    ending = export_with(Faults(kill_after=entries_sent), source, destination)
+    assert ending.status == "killed", f"the export ended before it could be interrupted: {ending}"
 
 
 def _export_and_fail(faults: Faults, source: Path, destination: Destination) -> None:
-    outcome = export_with(faults, source, destination)
-    assert outcome.status == "failed" and INJECTED in str(outcome.error), f"the failure was not passed on: {outcome}"
+    ending = export_with(faults, source, destination)
+    assert ending.status == "failed" and INJECTED in str(ending.error), f"the failure was not passed on: {ending}"

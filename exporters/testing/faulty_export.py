@@ -32,25 +32,27 @@ class Faults:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Ending:
+    """How a faulty export ended."""
+
     status: str  # a result's, or "killed"
     error: str | None = None
 
 
-def export_with(faults: Faults, source: Path, destination: Mapping[str, Any]) -> Outcome:
-    outcome_file = source.with_name("outcome")
-    order = json.dumps([asdict(faults), source, dict(destination), outcome_file], default=str)
+def export_with(faults: Faults, source: Path, destination: Mapping[str, Any]) -> Ending:
+    ending_file = source.with_name("ending")
+    order = json.dumps([asdict(faults), source, dict(destination), ending_file], default=str)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(source.parent)}
     command = [sys.executable, "-c", f"from {__name__} import _main; _main()", order]
     # Output goes to a pipe, which a full disk leaves alone.
     child = subprocess.run(command, env=environment, capture_output=True)
     if child.returncode == _KILLED:
-        return Outcome("killed")
+        return Ending("killed")
     assert child.returncode == 0, child.stderr.decode(errors="replace")
-    return Outcome(*json.loads(outcome_file.read_text()))
+    return Ending(*json.loads(ending_file.read_text()))
 
 
-def _export_here(faults: Faults, source: str, destination: Mapping[str, Any]) -> Outcome:
+def _export_here(faults: Faults, source: str, destination: Mapping[str, Any]) -> Ending:
     backend_class = usable_backend(destination["to"].partition("=")[0])
     open_backend = backend_class.open
     with (
@@ -58,7 +60,7 @@ def _export_here(faults: Faults, source: str, destination: Mapping[str, Any]) ->
         patch.object(backend_class, "open", lambda target: _with_faults(open_backend(target), faults)),
     ):
         [result] = export(source, **destination)
-    return Outcome(result.status, result.error)
+    return Ending(result.status, result.error)
 
 
 def _with_faults(backend: Backend, faults: Faults) -> Backend:
@@ -112,6 +114,6 @@ def _kill(
 
 
 def _main() -> None:
-    faults, source, destination, outcome_file = json.loads(sys.argv[1])
-    outcome = _export_here(Faults(**faults), source, destination)
-    Path(outcome_file).write_text(json.dumps([outcome.status, outcome.error]))
+    faults, source, destination, ending_file = json.loads(sys.argv[1])
+    ending = _export_here(Faults(**faults), source, destination)
+    Path(ending_file).write_text(json.dumps([ending.status, ending.error]))
