@@ -37,16 +37,7 @@ _ABILITY_METHODS = {
     "find_again": WithQuickVerify,
     "holds_exactly": WithQuickVerify,
 }
-_CAPABILITY_ATTRIBUTES = [
-    "holds_text",
-    "keeps_rows",
-    "axis_by_companion",
-    "axis_remark",
-    "jobs",
-    "append_refusal",
-    "remark",
-    "view",
-]
+_CAPABILITY_ATTRIBUTES = "holds_text keeps_rows axis_by_companion axis_remark jobs append_refusal remark view"
 
 
 @dataclass(frozen=True)
@@ -93,7 +84,7 @@ def usable_backend(name: str) -> type[Backend]:
 def open_backend(name: str, target: Target) -> Backend:
     backend = usable_backend(name).open(target)
     if backend.capabilities is Backend.capabilities:
-        for attribute in _CAPABILITY_ATTRIBUTES:
+        for attribute in _CAPABILITY_ATTRIBUTES.split():
             if hasattr(backend, attribute):
                 backend.shut_down()
                 raise _outdated(
