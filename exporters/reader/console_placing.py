@@ -16,7 +16,7 @@ from exporters.matching.index import SampleIndex
 from exporters.matching.points import samples_of
 from exporters.model import Entry
 from exporters.reader.discover import SourceFile
-from exporters.reader.formats.console import FORMAT, JOBS, Job, Kind
+from exporters.reader.formats.console import FORMAT, JOBS, Job, Kind, float_or_nan
 from exporters.reader.formats.console.steps import JobSteps, Pace, Schedule
 from exporters.reader.history import History, part_of
 from exporters.reader.sources.failures import reading
@@ -141,18 +141,11 @@ def _printed(job: Job, planned: int | None) -> Schedule:
 
 def _stated(settings: Mapping[str, Any]) -> Schedule:
     def whole(name: str) -> int | None:
-        number = _float(settings.get(name))
+        number = float_or_nan(settings.get(name))
         return int(number) if 1 <= number < 2**53 and number.is_integer() else None
 
     return Schedule(whole("logging_steps"), whole("eval_steps"), whole("max_steps"))
 
 
 def _epoch(entry: Entry) -> float:
-    return _float(entry.metrics.get("epoch"))
-
-
-def _float(value: Any) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
+    return float_or_nan(entry.metrics.get("epoch"))

@@ -34,10 +34,6 @@ class RunningChecksums:
         return self._sizes[0] // ENTRY_CHECKSUM_BYTES
 
     @property
-    def loss_count(self) -> int:
-        return self._sizes[1] // LOSS_CHECKSUM_BYTES
-
-    @property
     def _sizes(self) -> tuple[int, int]:
         return self._ends or (len(self._entries), len(self._losses))
 
@@ -72,12 +68,6 @@ class RunningChecksums:
 
     def begins(self, other: RunningChecksums) -> bool:
         return other._entries.startswith(self._own_entries, 0, other._sizes[0])
-
-    def shared_losses(self, other: RunningChecksums) -> int:
-        """How many losses the shorter has, if they begin the longer one's. Otherwise 0."""
-        shorter, longer = sorted((self._own_losses, other._own_losses), key=len)
-        alike = self.family == other.family and longer.startswith(shorter)
-        return min(self.loss_count, other.loss_count) if alike else 0
 
     def key_of_first(self, count: int) -> tuple[str, int, bytes]:
         """A key that is equal for histories whose first `count` entries are, and for hardly any others."""

@@ -4,7 +4,6 @@ import io
 import json
 import pickle
 import posixpath
-import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -43,9 +42,6 @@ class MemoryLocation(NonLocalLocation):
 
     def version(self) -> object:
         return len(self._content())
-
-    def modified(self) -> float:
-        return time.time()
 
     def has_time(self) -> bool:
         return False

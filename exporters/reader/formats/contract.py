@@ -1,9 +1,10 @@
 """What a format declares, and what its parser gives."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple
 
 from exporters.precision import Precision
 
@@ -19,12 +20,14 @@ class Logged(NamedTuple):
     summary: bool = False  # known to be the closing summary, though its metrics may not show it
 
 
-class Parser(Protocol):
+class Parser(ABC):
     """Reads one file, once. It raises `Malformed` for bad content, and `CutShort` where --salvage would help."""
 
-    fields: dict[str, Any]  # what the file says of the whole run, under a state's names, such as `max_steps`
-    remarks: Counter[str]  # each becomes a notice, with its count
+    def __init__(self) -> None:
+        self.fields: dict[str, Any] = {}  # what the file says of the whole run, under a state's names: `max_steps` ...
+        self.remarks: Counter[str] = Counter()  # each becomes a notice, with its count
 
+    @abstractmethod
     def __iter__(self) -> Iterator[Logged]: ...
 
 

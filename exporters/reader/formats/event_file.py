@@ -2,7 +2,6 @@
 
 import json
 import struct
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
@@ -10,7 +9,7 @@ from typing import IO, Any
 from exporters.model import Value
 from exporters.precision import FLOAT32, Precision
 from exporters.reader.formats.callbacks import DAMAGED, is_time, logged_key, note_beginning, shown_settings
-from exporters.reader.formats.contract import Format, Logged, Search
+from exporters.reader.formats.contract import Format, Logged, Parser, Search
 from exporters.reader.limits import (
     MAX_ENTRY_BYTES,
     MAX_SERIES,
@@ -31,12 +30,11 @@ _Splitter = Callable[[bytes], tuple[Any, ...]]
 NOT_A_METRIC = "records of the event file hold images or the like, and were passed over"
 
 
-class EventParser:
+class EventParser(Parser):
     def __init__(self, records: Iterable[bytes]) -> None:
+        super().__init__()
         self._records = records
         self._is_damaged = False
-        self.fields: dict[str, Any] = {}
-        self.remarks: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Logged]:
         """Yields an entry for each log call, of which the callback wrote each metric as an event."""

@@ -2,12 +2,10 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from exporters.precision import EXACT
-from exporters.reader.formats.contract import Format, Logged
+from exporters.reader.formats.contract import Format, Logged, Parser
 from exporters.reader.formats.json_lines import first_line, objects
 from exporters.reader.formats.text import decoded, head_text
 
@@ -23,11 +21,10 @@ def _recognises(head: bytes) -> bool:
     return is_entry and bool(_TRAINER_METRIC.search(head_text(head)))  # many other tools write a step too
 
 
-class HistoryLinesParser:
+class HistoryLinesParser(Parser):
     def __init__(self, text: Iterator[str]) -> None:
+        super().__init__()
         self._text = text
-        self.fields: dict[str, Any] = {}
-        self.remarks: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Logged]:
         return map(Logged, objects(self._text, self.remarks))

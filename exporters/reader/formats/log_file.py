@@ -1,12 +1,11 @@
 """Streams LLaMA-Factory's trainer_log.jsonl, and the logging.jsonl of ms-swift and Megatron-SWIFT."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from exporters.precision import EIGHT_DECIMALS, TWO_DECIMALS, Precision
-from exporters.reader.formats.contract import Format, Logged
+from exporters.reader.formats.contract import Format, Logged, Parser
 from exporters.reader.formats.json_lines import first_line, objects
 from exporters.reader.formats.text import decoded, head_text
 from exporters.trainer import LLAMA_FACTORY_NAMES, LOG_FILE_NAMES
@@ -71,11 +70,10 @@ class _RankRepeats:
         return seen
 
 
-class LogParser:
+class LogParser(Parser):
     def __init__(self, text: Iterator[str]) -> None:
+        super().__init__()
         self._text = text
-        self.fields: dict[str, Any] = {}
-        self.remarks: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Logged]:
         repeats = _RankRepeats()

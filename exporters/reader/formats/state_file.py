@@ -1,6 +1,5 @@
 """Streams a trainer_state.json, or its `log_history` saved alone as a list."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, repeat, takewhile
@@ -9,7 +8,7 @@ from typing import Any
 import ijson
 
 from exporters.precision import EXACT
-from exporters.reader.formats.contract import Format, Logged
+from exporters.reader.formats.contract import Format, Logged, Parser
 from exporters.reader.formats.json_filter import STRETCH, JsonFilter, unmark
 from exporters.reader.formats.text import decoded, head_text
 from exporters.reader.limits import MAX_DEPTH, TOO_DEEP, CutShort, Malformed
@@ -21,10 +20,11 @@ _EXCERPT_INDENT = 10  # in the second line of ijson's message
 _make_logged = partial(tuple.__new__, Logged)  # like `make_entry`
 
 
-class StateParser:
+class StateParser(Parser):
     """Yields the items of `log_history`. The other top-level fields are its `fields`."""
 
     def __init__(self, text: Iterator[str]) -> None:
+        super().__init__()
         start, whole = _start_of(text)
         if not start:
             raise Malformed("it is empty")
@@ -36,8 +36,6 @@ class StateParser:
         self._last_key = ""
         self._closer = b"]" if start.startswith("[") else b"}"
         self._closed = False
-        self.fields: dict[str, Any] = {}
-        self.remarks: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Logged]:
         try:

@@ -1,14 +1,13 @@
 """Streams the `run-ID.wandb` files that W&B writes while the Trainer's callback logs to it."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
 from exporters.precision import FLOAT64, Precision
 from exporters.reader.formats.callbacks import DAMAGED, SECTIONS, is_time, logged_key, note_beginning, shown_settings
-from exporters.reader.formats.contract import RUN_NAME, Format, Logged, Search
+from exporters.reader.formats.contract import RUN_NAME, Format, Logged, Parser, Search
 from exporters.reader.formats.wandb_records import path_of, records_in
 from exporters.reader.limits import MAX_SERIES, MAX_SIDE_FILE_BYTES, CutShort, Malformed
 from exporters.support import tfevents
@@ -26,14 +25,13 @@ _LATER_VERSION = "it is in a later version of W&B's format; give the run's train
 _CONFIG_TOO_LARGE = f"its config is larger than the limit of {MAX_SIDE_FILE_BYTES >> 20} MB or {MAX_SERIES:,} keys"
 
 
-class WandbParser:
+class WandbParser(Parser):
     def __init__(self, records: Iterable[Any]) -> None:
+        super().__init__()
         self._records = records
         self._config_bytes = 0
         self._now = 0.0  # the last time that a record gave
         self._has_run = self._has_logged = False
-        self.fields: dict[str, Any] = {}
-        self.remarks: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Logged]:
         try:

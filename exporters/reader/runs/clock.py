@@ -126,7 +126,7 @@ class Timetable:
             yield entry
 
     def dates(self, start_ms: int, scale: float) -> Iterator[int]:
-        """The entries with their dates, each later than the one before."""
+        """The date of each entry, each later than the one before."""
         time_ms = start_ms
         for elapsed_ms in self.elapsed_ms:
             due_ms = start_ms + round(elapsed_ms * scale)

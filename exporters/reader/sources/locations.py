@@ -115,7 +115,7 @@ class Location:
         return False
 
     def modified(self) -> float:
-        return os.stat(self.path).st_mtime
+        return os.stat(self.path).st_mtime if self.has_time() else time.time()
 
     def has_time(self) -> bool:
         """True if the file's time is known. If not, `modified` is the present."""
@@ -138,9 +138,6 @@ class StandardInput(Location):
 
     def version(self) -> object:
         return None
-
-    def modified(self) -> float:
-        return time.time()
 
     def has_time(self) -> bool:
         return False

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -11,7 +11,7 @@ from typing import Any
 
 from exporters.precision import EIGHT_DECIMALS, FLOAT32, FOUR_DIGITS, TWO_DECIMALS, Precision
 from exporters.reader.formats.console.lines import BAR, Bar, Printed, Setting, findings
-from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged
+from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged, Parser
 from exporters.reader.formats.log_file import PROGRESS_KEYS, SWIFT_STEP
 from exporters.reader.formats.text import head_text
 from exporters.reader.limits import Malformed
@@ -89,7 +89,7 @@ class _Repeats:
         if rank != printed.rank:
             return True
         # A training that broke down prints the same line step after step.
-        is_stuck = trains and not any(abs(_number(metrics[key]) or 0) > 0 for key in metrics if key.endswith("loss"))
+        is_stuck = trains and not any(abs(float_or_nan(metrics[key])) > 0 for key in metrics if key.endswith("loss"))
         # With one rank, an evaluation that comes again after another entry is a new one with the same result.
         reach = _NEARBY if trains or self._has_copied_losses else 1
         is_repeat = self._count - number < reach and not (is_stuck and copies % self._ranks == 0)
@@ -153,10 +153,11 @@ class _Bars:
             self._done = stood[self.total]
 
 
-class ConsoleParser:
+class ConsoleParser(Parser):
     """Yields the printed entries, numbered in place of their steps."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
+        super().__init__()
         self._chunks = chunks
         self._jobs = [Job()]
         self._bars = _Bars()
@@ -165,8 +166,7 @@ class ConsoleParser:
         self._last_loss: Clue | None = None
         self._has_ended = False
         self._ahead: deque[Bar | Setting | Printed] = deque()
-        self.fields: dict[str, Any] = {JOBS: self._jobs}
-        self.remarks: Counter[str] = Counter()
+        self.fields[JOBS] = self._jobs
 
     def __iter__(self) -> Iterator[Logged]:
         number = 0
@@ -201,12 +201,12 @@ class ConsoleParser:
         if metrics is None:
             self.remarks[GARBLED] += 1
             return None
-        kind, epoch = _kind(metrics), _number(metrics.get("epoch"))
+        kind, epoch = _kind(metrics), float_or_nan(metrics.get("epoch"))
         match = _STEP_OF_TOTAL.fullmatch(str(metrics.get(SWIFT_STEP)))
         job, stated = self._jobs[-1], Bar(int(match[1]), int(match[2])) if match else None
         has_another_style = (job.is_quoted and not printed.is_quoted) or (job.states_steps and not stated)
         is_scripts = has_another_style and kind is not Kind.LOSS and epoch != 0
-        if kind is None or epoch is None or not 0 <= epoch < math.inf or is_scripts:
+        if kind is None or not 0 <= epoch < math.inf or is_scripts:
             self.remarks[OTHER_DICTS] += 1
             return None
         if self._repeats.has_seen(printed, metrics, kind is Kind.LOSS):
@@ -264,11 +264,11 @@ def _kind(metrics: dict[str, Any]) -> Kind | None:
     return Kind.SUMMARY if "train_runtime" in metrics else None
 
 
-def _number(value: Any) -> float | None:
+def float_or_nan(value: Any) -> float:
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        return None
+        return math.nan
 
 
 def _recognises(head: bytes) -> bool:
