@@ -254,6 +254,9 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
             files.remove_ours(folder, self._root)
             self._families[family].pop(folder, None)
 
+    def restore_advice(self) -> str:
+        return "export it as before; restart a running TensorBoard to see such a new copy, or a replacement"
+
     def rename(self, run: StoredRun, name: str) -> None:
         with self._lock:
             old, new = _folder_of(run), self._folder(name)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import history, save, statuses
+from helpers import history, noticed, save, statuses
 
 import exporters
 
@@ -130,6 +130,11 @@ def test_a_run_that_lies_in_this_project_is_deleted(delete, name, move, folder, 
         os.renames(*(f"logs/{each}" for each in move))
     before = contents("logs")
     assert is_deleted(delete(folder, project=project), before)
+
+
+def test_a_notice_says_when_to_restart_tensorboard(delete):
+    export("logs")
+    assert noticed(delete("logs"), "restart a running TensorBoard")
 
 
 def test_a_run_that_is_kept_can_still_grow():
