@@ -59,7 +59,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
             hole_remark=f"points were added before later ones of their series, and {_FAST_LOADER}",
             open_command=f"tensorboard --logdir {shell_quote(str(self._logdir))}",
         )
-        self._written: dict[Path, Details] = {}  # by `write`, for the next `save`
+        self._written: dict[Path, Details] = {}  # for the next `save`, which spares `write` a note of its own
         self._first_listing = cache(files.event_files)  # of a folder that may hold thousands of runs
         self._lock = threading.Lock()
 
@@ -153,7 +153,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
         return _in_use(self._folder(name))
 
     def _folder(self, name: str) -> Path:
-        """Never inside another run: that is not ours, and its hparams would break a companion with large steps."""
+        """The folder for a new run. Never inside another run, whose hparams would break a companion's large steps."""
         path = path_below(self._root, name)
         parents = [self._root / parent for parent in Path(path).parents[:-1]]
         inside = any(
@@ -193,7 +193,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
         self._families[new.family][folder] = None
 
     def save(self, run: StoredRun, record: Record) -> None:
-        """Starts from the disk, not from memory, so that what another machine has added stays listed."""
+        """Changes the note as it is on disk, so that what another machine has added stays listed."""
         folder = _folder_of(run)
         note = replace(_note_to_change(folder), record=record)
         if (details := self._written.pop(folder, None)) is not None:
@@ -309,7 +309,7 @@ def _note_to_change(folder: Path) -> files.Note:
 
 
 def _on_top_of(noted: Details, new: Details) -> Details:
-    """The note remembers what `find` did not report: a lost event file's details, or another machine's."""
+    """The new details with the noted ones, which may be a lost event file's or another machine's."""
     return Details({**new.params, **noted.params}, {**noted.tags, **new.tags}, {**noted.results, **new.results})
 
 
@@ -321,7 +321,7 @@ def _needs_hparams(held: Details, details: Details) -> bool:
 
 
 def _in_use(folder: Path) -> bool:
-    """A kill during creation can leave an empty folder, or one with half a note. A removal leaves hidden files."""
+    """True if more is there than a killed export or a removal leaves: half a note, or hidden files."""
     if folder.is_dir():
         return any(not (each.name.endswith(".partial") or files.is_hidden_file(each)) for each in folder.iterdir())
     return os.path.lexists(folder)

@@ -153,7 +153,7 @@ def are_the_events_of(entries: Iterable[Entry], paths: Iterable[Path]) -> bool:
 
 
 def _text_tags(record: bytes) -> set[str] | None:
-    """Those of an event that describes the run. None for any other."""
+    """The tags of an event that describes the run. None for any other."""
     try:
         values = tfevents.parse_event(record).summary.value
     except tfevents.Damaged:

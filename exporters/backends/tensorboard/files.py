@@ -40,7 +40,7 @@ class Note:
 
 
 def read_note(folder: Path) -> Note | None:
-    """None if it cannot be decoded. A file that cannot be read is an error."""
+    """The folder's note, or None if it cannot be decoded. A file that cannot be read is an error."""
     content = _when_free(folder / NOTE, Path.read_bytes)
     try:
         fields = json.loads(content)
@@ -73,7 +73,7 @@ def write_note(folder: Path, note: Note) -> None:
 
 
 def publish(path: Path, chunks: Iterable[bytes]) -> None:
-    """The file appears whole or not at all."""
+    """Writes a file so that it appears whole or not at all."""
     # TensorBoard loads any file with "tfevents" in its name, so this one has none.
     partial = path.with_name(f".trainer-replay.{_machine()}.{_unique()}.partial")
     try:
@@ -86,7 +86,7 @@ def publish(path: Path, chunks: Iterable[bytes]) -> None:
 
 
 def _when_free(path: Path, use: Callable[[Path], T]) -> T:
-    """Windows denies replacing a file that is open, as in a virus scanner, and opening one that is being replaced."""
+    """Calls `use`, and tries again while Windows denies it because another program has the file open."""
     if sys.platform != "win32":
         return use(path)
     for _ in backoff(limits.FILE_IN_USE_SECONDS, first_pause=0.01):
@@ -96,7 +96,7 @@ def _when_free(path: Path, use: Callable[[Path], T]) -> T:
 
 
 def remove_abandoned(folder: Path) -> None:
-    """What killed exports left. Those of one machine take turns, but another's recent file may be in progress."""
+    """Deletes what killed exports left, except another machine's recent file, which may be in progress."""
     for name in os.listdir(folder):
         if name.startswith(".trainer-replay.") and name.endswith(".partial"):
             with suppress(FileNotFoundError, PermissionError):
@@ -106,7 +106,7 @@ def remove_abandoned(folder: Path) -> None:
 
 
 def remove_ours(folder: Path, root: Path) -> None:
-    """The note goes last: without it, our event files would pass for someone else's run."""
+    """Deletes our files, the note last: without it, our event files would pass for someone else's run."""
     remove_abandoned(folder)
     for file in [*(each for each in event_files(folder) if not tfevents.is_foreign(each.name)), folder / NOTE]:
         _when_free(file, Path.unlink)
@@ -114,7 +114,7 @@ def remove_ours(folder: Path, root: Path) -> None:
 
 
 def is_hidden_file(path: Path) -> bool:
-    """Such as the .DS_Store that macOS leaves in each folder that it shows."""
+    """True for a file such as the .DS_Store that macOS leaves in each folder that it shows."""
     return path.name.startswith(".") and path.is_file()
 
 
@@ -146,7 +146,7 @@ def foreign_files(folder: Path) -> list[Path]:
 
 
 def has_lost_events(folder: Path, noted_sizes: Mapping[str, int]) -> bool:
-    """Our files never change. Someone else's may grow."""
+    """True if a noted file is gone or has another size. Only someone else's may grow."""
     sizes = event_file_sizes(folder)
     growth = {name: sizes.get(name, 0) - size for name, size in noted_sizes.items()}
     return any(grown < 0 if tfevents.is_foreign(name) else grown != 0 for name, grown in growth.items())
@@ -157,9 +157,9 @@ def event_file_sizes(folder: Path) -> dict[str, int]:
 
 
 def next_points_file(folder: Path) -> Path:
-    """A running server follows only files that sort after the last one it read.
+    """A path that sorts last, since a running server follows only files that sort after the last one it read.
 
-    So ours sorts last, and yet directly after a live run's file: before the next one of a training that is resumed.
+    It sorts directly after a live run's file, and so before the next one of a training that is resumed.
     """
     stamp = max(int(time.time()), max(_stamps(folder), default=0) + 1)
     last = max((file.name for file in event_files(folder)), default="events.out.tfevents")
@@ -168,7 +168,7 @@ def next_points_file(folder: Path) -> Path:
 
 
 def next_hparams_file(folder: Path) -> Path:
-    """The HParams tab takes the first value that it meets, so newer hparams sort before older ones."""
+    """A path that sorts before the older hparams, since the HParams tab takes the first value that it meets."""
     rank = min([1_000_000, *_stamps(folder, ".hparams")]) - 1
     return folder / f"events.out.tfevents.{rank:010}.{_unique()}.hparams"
 
@@ -179,7 +179,7 @@ def _stamps(folder: Path, suffix: str = "") -> list[int]:
 
 
 def _machine() -> str:
-    """Equal for the exports that share their locks."""
+    """An id that is equal for the exports that share their locks."""
     place = f"{platform.node()} {tempfile.gettempdir()} {os.path.expanduser('~')}"
     return f"{zlib.crc32(os.fsencode(place)):08x}"
 
@@ -198,17 +198,17 @@ def path_below(root: Path, name: str) -> str:
 
 
 def _parts(name: str) -> list[str]:
-    """A folder with "tfevents" in its name breaks the Python loader."""
+    """The folder names in a run's name. None has "tfevents" in it, which breaks the Python loader."""
     name = re.sub(r'[\x00-\x1f\x7f\\:*?"<>|]', "_", name).replace("tfevents", "tf-events")
     parts = [part for part in name.split("/") if part.strip(". ")][-limits.FOLDER_DEPTH :]
     return [part.encode()[: limits.FOLDER_NAME_BYTES].decode(errors="ignore") for part in parts] or ["run"]
 
 
 def _portable(part: str) -> str:
-    """Windows drops the dots and spaces at the end of a name, but not in every place of a path."""
+    """A folder name that Windows accepts: not a device's, and with no dot or space at its end."""
     return _DEVICE.sub(r"\g<0>_", part.rstrip(". ")) or "_"
 
 
 def _is_listed(folder: Path, name: str) -> bool:
-    """Asked whether it exists, Windows would answer for the device, or for the name without its end."""
+    """True if the folder has just this name. On Windows, a device and the name without its end also exist."""
     return folder.is_dir() and os.path.lexists(folder / name) and name in os.listdir(folder)

@@ -35,5 +35,5 @@ def to_float32(value: float) -> float:
 
 
 def as_markdown(text: str) -> str:
-    """The Text tab renders Markdown, so anything that could be markup goes into a code block."""
+    """The text, in a code block if it could be taken for markup: the Text tab renders Markdown."""
     return text if _PLAIN_TEXT.fullmatch(text) else textwrap.indent(text, "    ", lambda line: True)

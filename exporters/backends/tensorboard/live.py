@@ -55,7 +55,7 @@ class LiveFolder(LiveRun):
 
 
 def read_foreign_points(path: Path) -> Iterator[Point]:
-    """In the form that we would have stored them."""
+    """The points in someone else's event file, in the form in which we would have stored them."""
     for event in tfevents.read_events(path, limits.FOREIGN_RECORD_BYTES):
         for value in event.summary.value:
             if (number := tfevents.scalar_of(value)) is not None:
@@ -97,7 +97,7 @@ def _read_head(path: Path) -> _Head:
 
 
 def _params(text: str) -> dict[str, Any]:
-    """Other programs write a text of that name too, in any form."""
+    """The params in an `args` text. Empty unless it is a JSON object, since other programs write that name too."""
     try:
         params = json.loads(text, parse_constant=str)
     except (ValueError, RecursionError):
@@ -112,7 +112,7 @@ class _End:
 
 
 def _read_end(path: Path) -> _End:
-    """Records can only be found from the front."""
+    """The file's last time, and whether it ends in a summary. Reads it all: records are found from the front."""
     end, summary_step = _End(), None
     for event in tfevents.read_events(path, limits.FOREIGN_RECORD_BYTES):
         end.time_ms = max(end.time_ms, _time_ms(event))
