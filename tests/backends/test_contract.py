@@ -1,4 +1,3 @@
-import os
 import shutil
 
 import pytest
@@ -24,14 +23,8 @@ class TestBuiltInBackends(BackendContract, RemovalContract):
 class TestMlflowServices(BackendContract):
     """In an experiment that holds someone else's run."""
 
-    # Each of these starts an MLflow client in a process of its own, for seconds.
-    SLOW = ("killed_before", "killed_in", "killed_just", "a_lost", "a_full", "an_error", "verify_sees")
-
     @pytest.fixture(params=[Azure, GitLab])
     def destination(self, request, mlflow):
-        is_slow = request.node.name.removeprefix("test_").startswith(self.SLOW)
-        if is_slow and not os.environ.get("EVERY_CONTRACT_TEST"):
-            pytest.skip("slow; EVERY_CONTRACT_TEST=1 runs it")
         strangers = add_a_strangers_run(mlflow)
         with request.param(mlflow.uri) as service, backend_in_this_process():
             options = {"mlflow.service": "azure", "mlflow.lag": "0.2"} if request.param is Azure else {}
