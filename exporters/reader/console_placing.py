@@ -16,7 +16,7 @@ from exporters.matching.index import SampleIndex
 from exporters.matching.points import samples_of
 from exporters.model import Entry
 from exporters.reader.discover import SourceFile
-from exporters.reader.formats.console import FORMAT, JOBS, Job, Kind, float_or_nan
+from exporters.reader.formats.console import FORMAT, JOBS, Kind, PrintedJob, float_or_nan
 from exporters.reader.formats.console.steps import JobSteps, Pace, Schedule
 from exporters.reader.history import History, part_of
 from exporters.reader.sources.failures import reading
@@ -28,7 +28,7 @@ _NO_ENTRY = (
 )
 
 
-class _Checkpoint:
+class _SavedState:
     def __init__(self, history: History) -> None:
         self.history = history
 
@@ -52,13 +52,13 @@ class _Checkpoint:
         every = mode(reversed(gaps)) if gaps else stated.logging_steps
         return Schedule(every, math.gcd(*evaluated) or stated.eval_steps, stated.max_steps, pace)
 
-    def holding(self, first: Entry, job: Job) -> Schedule | None:
+    def holding(self, first: Entry, job: PrintedJob) -> Schedule | None:
         """The checkpoint's schedule, if it holds the job's first training entry."""
         precision = job.precision.least_exact(self.history.precision)
         step = next((entry.step for entry in self._trained() if entries_agree(entry, first, precision)), None)
         return None if step is None else self._schedule._replace(first_loss_step=step)
 
-    def continued_by(self, first: Entry, job: Job) -> Schedule | None:
+    def continued_by(self, first: Entry, job: PrintedJob) -> Schedule | None:
         """The checkpoint's schedule, if the job's first training entry has the epoch that would come next."""
         if not self._last or not (every := self._schedule.logging_steps):
             return None
@@ -74,7 +74,7 @@ def place_printed(
 ) -> tuple[dict[SourceFile, list[History]], list[SourceError]]:
     """The attempts of each file of console output, and an error for each attempt whose steps cannot be known."""
     printed = {file: history for file, history in files.items() if history.format is FORMAT}
-    checkpoints = [_Checkpoint(history) for history in files.values() if not history.format.is_secondary]
+    checkpoints = [_SavedState(history) for history in files.values() if not history.format.is_secondary]
     related = _related_schedules([history for file, history in printed.items() if file.root is None], checkpoints)
     placed: dict[SourceFile, list[History]] = {file: [] for file in printed}
     errors, spool = [], Spool()
@@ -105,15 +105,15 @@ def place_printed(
     return placed, errors
 
 
-def _related_schedules(outputs: list[History], checkpoints: list[_Checkpoint]) -> dict[Job, list[Schedule]]:
+def _related_schedules(outputs: list[History], checkpoints: list[_SavedState]) -> dict[PrintedJob, list[Schedule]]:
     """For each job, those of the checkpoints that hold or precede its first training entry, if they agree."""
-    firsts: dict[Job, Entry] = {}
+    firsts: dict[PrintedJob, Entry] = {}
     for output in outputs:
         clues = ((job, clue) for job in output.fields[JOBS] for clue in job.clues)
         for (job, clue), entry in zip(clues, output.in_order()):
             if clue.kind is Kind.LOSS:
                 firsts.setdefault(job, entry)
-    index: SampleIndex[Job] = SampleIndex()
+    index: SampleIndex[PrintedJob] = SampleIndex()
     for job, first in firsts.items():
         index.add(job, (sample._replace(step=None) for sample in samples_of(first)), job.precision)
     holders = defaultdict(list)
@@ -131,7 +131,7 @@ def _related_schedules(outputs: list[History], checkpoints: list[_Checkpoint]) -
     return related
 
 
-def _printed(job: Job, planned: int | None) -> Schedule:
+def _printed(job: PrintedJob, planned: int | None) -> Schedule:
     printed = _stated({**job.settings, "max_steps": planned})
     examples, batch = job.settings.get("examples"), job.settings.get("Total train batch size")
     if examples and batch:  # versions differ in how they round

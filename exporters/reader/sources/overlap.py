@@ -10,7 +10,7 @@ MOST_THREADS = 16
 _SECONDS_BETWEEN_SIGNAL_CHECKS = 0.2  # on Windows, Ctrl-C does not end a wait
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+Output = TypeVar("Output")
 
 
 class _Worker(threading.Thread):
@@ -18,25 +18,25 @@ class _Worker(threading.Thread):
 
 
 def side_by_side(
-    work: Callable[[Item], Outcome], items: Iterable[Item], may_overlap: Callable[[Item], bool]
-) -> Iterator[Outcome]:
+    work: Callable[[Item], Output], items: Iterable[Item], may_overlap: Callable[[Item], bool]
+) -> Iterator[Output]:
     """Like `map`, in order and in errors. The items that may not overlap are done on the caller's thread."""
     items = list(items)
     if len(items) < 2 or isinstance(threading.current_thread(), _Worker):  # a worker starts no more of them
         yield from map(work, items)
         return
-    futures: dict[int, Future[Outcome]] = {place: Future() for place, item in enumerate(items) if may_overlap(item)}
+    futures: dict[int, Future[Output]] = {place: Future() for place, item in enumerate(items) if may_overlap(item)}
     waiting = deque((items[place], future) for place, future in futures.items())
     try:
         for _ in range(min(len(futures), MOST_THREADS)):
             _Worker(target=_work_off, args=(work, waiting), daemon=True).start()
         for place, item in enumerate(items):
-            yield _outcome(futures.pop(place)) if place in futures else work(item)
+            yield _result_of(futures.pop(place)) if place in futures else work(item)
     finally:
         waiting.clear()
 
 
-def _work_off(work: Callable[[Item], Outcome], waiting: deque[tuple[Item, Future[Outcome]]]) -> None:
+def _work_off(work: Callable[[Item], Output], waiting: deque[tuple[Item, Future[Output]]]) -> None:
     while True:
         try:
             item, future = waiting.popleft()
@@ -48,7 +48,7 @@ def _work_off(work: Callable[[Item], Outcome], waiting: deque[tuple[Item, Future
             future.set_exception(error)
 
 
-def _outcome(future: Future[Outcome]) -> Outcome:
+def _result_of(future: Future[Output]) -> Output:
     while not future.done():
         wait([future], _SECONDS_BETWEEN_SIGNAL_CHECKS)
     return future.result()

@@ -53,7 +53,7 @@ class Clue:
 
 
 @dataclass(eq=False)
-class Job:
+class PrintedJob:
     """One call of `train()`."""
 
     clues: list[Clue] = field(default_factory=list)
@@ -159,7 +159,7 @@ class ConsoleParser(Parser):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         super().__init__()
         self._chunks = chunks
-        self._jobs = [Job()]
+        self._jobs = [PrintedJob()]
         self._bars = _Bars()
         self._repeats = _Repeats()
         self._settings: dict[str, int] = {}  # printed since the last entry
@@ -219,7 +219,7 @@ class ConsoleParser(Parser):
 
     def _add(self, clue: Clue, printed: Printed) -> None:
         if self._begins_job(clue):
-            self._jobs.append(Job())
+            self._jobs.append(PrintedJob())
             self._last_loss, self._has_ended = None, False
         job = self._jobs[-1]
         job.clues.append(clue)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import mode
 from typing import NamedTuple
 
-from exporters.reader.formats.console import Clue, Job, Kind
+from exporters.reader.formats.console import Clue, Kind, PrintedJob
 from exporters.reader.limits import Malformed
 
 _CHECKPOINT_TOO = "name the folder of its checkpoints too"
@@ -31,7 +31,7 @@ class Schedule(NamedTuple):
 
 
 class JobSteps:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: PrintedJob) -> None:
         self._job = job
         self._precision = job.precision
         self._losses = [clue for clue in job.clues if clue.kind is Kind.LOSS]
