@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import wraps
+from functools import partial, wraps
 from numbers import Integral, Real
 from pathlib import PurePath
 from pickle import PickleError
@@ -119,7 +119,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def takes(keywords: type) -> Callable[[_Function], _Function]:
-    """For a function with `**keywords`: spells them out for `help()`, and raises UsageError for any other."""
+    """Spells out a function's `**keywords` for `help()`, and makes it raise UsageError for any other."""
 
     def decorate(function: Any) -> Any:
         written = inspect.signature(function)
@@ -169,10 +169,14 @@ def _flag(keyword: str, value: Any) -> bool:
     return bool(value)
 
 
-def _text(keyword: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise _wrong_type(keyword, "text", value)
+def _of_type(keyword: str, value: object, kind: Any, wanted: str) -> Any:
+    if not isinstance(value, kind):
+        raise _wrong_type(keyword, wanted, value)
     return value
+
+
+_text = partial(_of_type, kind=str, wanted="text")
+_mapping = partial(_of_type, kind=Mapping, wanted="a mapping")
 
 
 def _texts(keyword: str, value: Any) -> tuple[str, ...]:
@@ -222,12 +226,6 @@ def _time(keyword: str, value: object) -> int:
     except (ValueError, OverflowError):
         pass
     raise UsageError(f"{value} is not an ISO 8601 time after 1970, such as 2025-03-01T12:00:00Z")
-
-
-def _mapping(keyword: str, value: object) -> Mapping[Any, Any]:
-    if not isinstance(value, Mapping):
-        raise _wrong_type(keyword, "a mapping", value)
-    return value
 
 
 def _json_mapping(keyword: str, value: object) -> dict[str, Any]:
@@ -280,30 +278,22 @@ def _cutoff(keyword: str, value: object) -> Cutoff:
     return Cutoff.parse(_text(keyword, value))
 
 
-def _count(keyword: str, value: object) -> int:
-    if not isinstance(value, Integral):
-        raise _wrong_type(keyword, "a whole number", value)
-    if int(value) < 1:
+def _count(keyword: str, value: Any) -> int:
+    if _of_type(keyword, value, Integral, "a whole number") < 1:
         raise UsageError(f"{keyword} must be at least 1")
     return int(value)
 
 
-def _seconds(keyword: str, value: object) -> float:
-    if not isinstance(value, Real):
-        raise _wrong_type(keyword, "a number of seconds", value)
+def _timeout(keyword: str, value: Any) -> float:
+    if not 0 < _of_type(keyword, value, Real, "a number of seconds") < 1e6:
+        raise UsageError("the timeout must be above 0 and below a million seconds")
     return float(value)
 
 
-def _timeout(keyword: str, value: Any) -> float:
-    if isinstance(value, Real) and not 0 < value < 1e6:  # type: ignore[operator]
-        raise UsageError("the timeout must be above 0 and below a million seconds")
-    return _seconds(keyword, value)
-
-
 def _interval(keyword: str, value: Any) -> float:
-    if isinstance(value, Real) and not 0 <= value < 1e6:  # type: ignore[operator]
+    if not 0 <= _of_type(keyword, value, Real, "a number of seconds") < 1e6:
         raise UsageError("the interval must be 0 or more, and below a million seconds")
-    return _seconds(keyword, value)
+    return float(value)
 
 
 def _callback(keyword: str, value: object) -> object:

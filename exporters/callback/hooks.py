@@ -60,9 +60,9 @@ class ReplayCallback:
         self.results: list[Result] = []
 
     def __getattr__(self, name: str) -> Callable[..., None]:
-        """Every other event, also those that later Trainers add."""
+        """Ignores every other event, also those that later Trainers add."""
         if name.startswith("on_"):
-            return _ignore
+            return lambda *arguments, **keywords: None
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **others: Any) -> None:
@@ -117,7 +117,7 @@ class ReplayCallback:
         self._report(results)
 
     def _report(self, results: list[Result]) -> None:
-        """Each notice only once, since most come with every export."""
+        """Keeps the results, and warns of each notice only once, since most come with every export."""
         self.results = results
         for result in results:
             for notice in result.notices:
@@ -144,10 +144,6 @@ class _Training:
         self.recorder = recorder
         self.background = _Background()
         self.abandoned = threading.Event()
-
-
-def _ignore(*arguments: object, **keywords: object) -> None:
-    pass
 
 
 class _Background:

@@ -5,7 +5,7 @@ import signal
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
-from subprocess import Popen, TimeoutExpired
+from subprocess import Popen
 from tempfile import TemporaryFile
 from threading import Event
 
@@ -24,7 +24,7 @@ from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from exporters.callback.process import serve; serve()"
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.05
 
 
 def export_in_child(snapshot: Snapshot, options: Options, abandoned: Event) -> list[Result]:
@@ -33,8 +33,8 @@ def export_in_child(snapshot: Snapshot, options: Options, abandoned: Event) -> l
         pickle.dump((snapshot, options), order)
         order.seek(0)
         child = Popen([sys.executable, "-c", _START, *sys.path], stdin=order, stdout=answer, stderr=errors)
-        while not _has_ended(child):
-            if abandoned.is_set():
+        while child.poll() is None:
+            if abandoned.wait(_POLL_SECONDS):
                 child.terminate()
                 child.wait()
                 return []
@@ -47,16 +47,8 @@ def export_in_child(snapshot: Snapshot, options: Options, abandoned: Event) -> l
         return results
 
 
-def _has_ended(child: Popen[bytes]) -> bool:
-    try:
-        child.wait(_POLL_SECONDS)
-    except TimeoutExpired:
-        return False
-    return True
-
-
 def serve() -> None:
-    """The child's main."""
+    """Exports the snapshot on standard input, and writes the results to standard output."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up, as after Ctrl-C
     with redirect_stdout(sys.stderr):
         results = export_snapshot(*pickle.load(sys.stdin.buffer))

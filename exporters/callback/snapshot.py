@@ -49,13 +49,13 @@ class Recorder:
         self._logged_ms.setdefault(len(state.log_history) - 1, _now_ms())
 
     def note_stop(self, state: Any) -> None:
-        """No callback is told of the checkpoint that follows a SIGTERM, so only the folder shows it."""
+        """Looks in the folder for the checkpoint that follows a SIGTERM, since no callback is told of it."""
         may_be_preempted = self._saves_on_sigterm and state.global_step < state.max_steps
         if may_be_preempted and (unannounced := self._saves() - self._known_saves):
             self._resumes_from = max(unannounced).checkpoint
 
     def at_save(self, state: Any) -> Snapshot:
-        """From the checkpoint's file: what another callback has logged since then would not survive a kill."""
+        """A snapshot of the checkpoint's file: what another callback logged since would not survive a kill."""
         checkpoint = self._checkpoint(state)
         if self._saves_on_sigterm:
             self._known_saves = self._saves()
@@ -64,7 +64,7 @@ class Recorder:
         return self._of_checkpoint(checkpoint)
 
     def at_end(self, state: Any) -> Snapshot:
-        """After a SIGTERM's checkpoint the Trainer ends its step and logs a summary. The next job has neither."""
+        """A snapshot of the state, or of a SIGTERM's checkpoint: the next job lacks what was logged after that."""
         if self._resumes_from:
             return self._of_checkpoint(self._resumes_from)
         return self._snapshot(as_saved(vars(state)))
@@ -95,7 +95,7 @@ class Recorder:
 
 
 def _model_params(model: Any, is_resumed: bool) -> dict[str, Any]:
-    """Under the names that the Trainer's own W&B callback gives them."""
+    """The model's name and size, under the names that the Trainer's own W&B callback gives them."""
     params: dict[str, Any] = {}
     name = str(getattr(getattr(model, "config", None), "_name_or_path", None) or "")
     if name and not (is_resumed and "checkpoint-" in name):  # a resumed job may name its own checkpoint

@@ -32,8 +32,12 @@ def _together(*decorators: _Decorator) -> _Decorator:
     return apply
 
 
-def _repeatable_pair(*names: str, metavar: str = "KEY=VALUE", help: str) -> _Decorator:
-    return click.option(*names, metavar=metavar, multiple=True, callback=_pairs, help=f"{help} Repeatable.")
+def _repeatable(*names: str, metavar: str, help: str, **settings: Any) -> _Decorator:
+    return click.option(*names, metavar=metavar, multiple=True, help=f"{help} Repeatable.", **settings)
+
+
+_repeatable_glob = partial(_repeatable, metavar="GLOB")
+_repeatable_pair = partial(_repeatable, metavar="KEY=VALUE", callback=_pairs)
 
 
 def _show_the_log(context: click.Context, parameter: click.Parameter, debug: bool) -> None:
@@ -62,35 +66,24 @@ _reading = _together(
         help="Name each run by {name}, {folder}, {parent}, {date}, {step} and any hyper-parameter. "
         "{field|text} gives the text if a run lacks the field.",
     ),
-    click.option(
-        "--select", metavar="GLOB", multiple=True, help="Only the runs whose default name matches. Repeatable."
-    ),
-    click.option("--skip", metavar="GLOB", multiple=True, help="Not the runs whose default name matches. Repeatable."),
-    click.option(
-        "--ignore", metavar="GLOB", multiple=True, help="Do not read these files or folders at all. Repeatable."
-    ),
+    _repeatable_glob("--select", help="Only the runs whose default name matches."),
+    _repeatable_glob("--skip", help="Not the runs whose default name matches."),
+    _repeatable_glob("--ignore", help="Do not read these files or folders at all."),
     click.option("--since", metavar="TIME", help="Only the runs that ended then or later, in ISO 8601."),
     click.option("--skip-unfinished", is_flag=True, help="Only the runs whose training finished."),
-    click.option(
-        "--include",
-        metavar="GLOB",
-        multiple=True,
-        help="Only these metrics. Epochs and token counts always stay. Repeatable.",
-    ),
-    click.option("--exclude", metavar="GLOB", multiple=True, help="Not these metrics. Repeatable."),
-    click.option(
+    _repeatable_glob("--include", help="Only these metrics. Epochs and token counts always stay."),
+    _repeatable_glob("--exclude", help="Not these metrics."),
+    _repeatable(
         "--rename",
         metavar="OLD=NEW",
-        multiple=True,
         help="Give a metric another name; a * in OLD fills the * in NEW. "
-        '"trl" gives the metrics of old TRL versions their present names. Repeatable.',
+        '"trl" gives the metrics of old TRL versions their present names.',
     ),
-    click.option(
+    _repeatable(
         "--require",
         metavar="RULE",
-        multiple=True,
         help="Fail a run unless it is finished, is finite, or meets a rule such as 'max(kl)<100' or "
-        "'reward>=baseline-2%'. Repeatable.",
+        "'reward>=baseline-2%'.",
     ),
     click.option(
         "--baseline", metavar="SOURCE", help="The run to compare with, where a rule of --require says baseline."
@@ -100,13 +93,11 @@ _reading = _together(
     _output,
 )
 _replaying = _together(
-    click.option(
+    _repeatable(
         "--to",
         metavar="NAME[=WHERE]",
-        multiple=True,
         default=["tensorboard"],
-        help="tensorboard[=FOLDER] (the default), mlflow[=URI], wandb[=ENTITY], trackio[=FOLDER] or a plugin. "
-        "Repeatable.",
+        help="tensorboard[=FOLDER] (the default), mlflow[=URI], wandb[=ENTITY], trackio[=FOLDER] or a plugin.",
     ),
     click.option(
         "--project", metavar="NAME", help="W&B or Trackio project, MLflow experiment or TensorBoard subfolder."
@@ -129,7 +120,6 @@ _replaying = _together(
         "--timeout",
         type=float,
         metavar="SECONDS",
-        default=60.0,
         help="Give up on a tracker that makes no progress for this long. Default: 60.",
     ),
     _repeatable_pair("-o", "--option", "options", metavar="BACKEND.KEY=VALUE", help="An option of one backend."),
@@ -181,7 +171,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
 
     def main(self, *arguments: Any, **settings: Any) -> Any:
-        """On Windows click would expand wildcards and variables in every argument. The reader expands a source's."""
+        """Keeps click from expanding wildcards and variables on Windows. The reader expands a source's."""
         return super().main(*arguments, **{**settings, "windows_expand_args": False})
 
 
@@ -226,7 +216,7 @@ def main() -> None:
     is_flag=True,
     help="For a run that was logged live, during training: add the points that it lacks. Deletes nothing.",
 )
-@click.option("--attach", metavar="GLOB", multiple=True, help="Store these files of the output folder. Repeatable.")
+@_repeatable_glob("--attach", help="Store these files of the output folder.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option("--verify", is_flag=True, help="Then read every point back and compare it.")
 @click.option("--ci", is_flag=True, help="Link each run to this CI job and its commit, and write the job's summary.")
@@ -245,9 +235,7 @@ def export(sources: tuple[str, ...], as_json: bool, quiet: bool, watch: bool, **
             report.warn_of_replacement()
         if watch:
             report.follow(partial(exporters.watch, sources, **options))
-        with report.progress() as progress:
-            results = exporters.export(sources, progress=progress, **options)
-        report.close(results)
+        report.run(partial(exporters.export, sources, **options))
 
 
 @main.command(cls=Command, examples=["out/", "runs/ --to mlflow --project grpo --json"])
@@ -256,11 +244,8 @@ def verify(sources: tuple[str, ...], as_json: bool, quiet: bool, **options: Any)
     """Read the points back and compare them with the sources. Writes nothing."""
     from exporters.cli.report import Report
 
-    report = Report(as_json, quiet, dry_run=False)
     with _exit_codes():
-        with report.progress() as progress:
-            results = exporters.verify(sources, progress=progress, **options)
-        report.close(results)
+        Report(as_json, quiet, dry_run=False).run(partial(exporters.verify, sources, **options))
 
 
 _ONLY_FOR_EXPORT = ("--new-run", "--replace", "--repair", "--verify", "--ci", "--watch")
@@ -292,9 +277,7 @@ def remove(sources: tuple[str, ...], as_json: bool, quiet: bool, yes: bool, dry_
             if not sys.stdin.isatty():
                 raise click.UsageError("there is no terminal to ask on; give --yes, or --dry-run to see the runs")
             report.confirm_removal(exporters.remove(sources, dry_run=True, **options))
-        with report.progress() as progress:
-            results = exporters.remove(sources, progress=progress, dry_run=dry_run, **options)
-        report.close(results)
+        report.run(partial(exporters.remove, sources, dry_run=dry_run, **options))
 
 
 @main.command(
@@ -306,13 +289,12 @@ def remove(sources: tuple[str, ...], as_json: bool, quiet: bool, yes: bool, dry_
     ],
 )
 @_reading
-@click.option(
+@_repeatable(
     "--metric",
     "metrics",
     metavar="MEASURE",
-    multiple=True,
     help="A column: NAME for its last value, first(NAME), min(NAME), max(NAME), mean(NAME), or over the last N points "
-    "as in mean(NAME,N). Repeatable.",
+    "as in mean(NAME,N).",
 )
 @click.option("--sort", metavar="MEASURE", help="Order the runs by this measure, and add its column.")
 @click.option("--descending", is_flag=True, help="The highest first.")

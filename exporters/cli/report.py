@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import click
 
@@ -22,14 +22,6 @@ from exporters.support.log import logger
 from exporters.support.wording import count
 
 
-class _Row(NamedTuple):
-    run: str
-    tracker: str
-    status: str
-    points: str
-    where: str
-
-
 @dataclass(frozen=True)
 class Report:
     as_json: bool
@@ -38,7 +30,7 @@ class Report:
     repair: bool = False
 
     @contextmanager
-    def progress(self) -> Iterator[Callable[[str, int, int], None] | None]:
+    def _progress(self) -> Iterator[Callable[[str, int, int], None] | None]:
         debugging = logger.isEnabledFor(logging.DEBUG)  # a bar would run into its lines
         if self.quiet or debugging or not sys.stderr.isatty():
             yield None
@@ -55,7 +47,10 @@ class Report:
 
             yield show
 
-    def close(self, results: Sequence[Result]) -> NoReturn:
+    def run(self, command: Callable[..., list[Result]]) -> NoReturn:
+        """Calls the command with a progress bar, prints its results and exits."""
+        with self._progress() as progress:
+            results = command(progress=progress)
         said = {(each.run, REPLACEMENT_LOSES) for each in results if not self.dry_run}  # before it began
         self._finish(results, {*said}, is_watch=False)
 
@@ -127,14 +122,15 @@ class Report:
         ]
         say_table([replace(column, title="") for column in columns] if in_passing else columns, err=in_passing)
 
-    def _rows(self, result: Result) -> Iterator[_Row]:
+    def _rows(self, result: Result) -> Iterator[tuple[str, ...]]:
+        """The cells of the result's row, and of a row for each of its attempts."""
         where = result.location or (f"run {result.run_id}" if result.run_id else "")
         marks = {"live": result.live, "not finished": result.finished is False, "not finite": result.finite is False}
         remark = ", ".join(mark for mark, applies in marks.items() if applies)
         status = f"{self._status(result)} ({remark})" if remark else self._status(result)
-        yield _Row(result.run or result.source, result.backend, status, f"{result.points:,}", where)
+        yield result.run or result.source, result.backend, status, f"{result.points:,}", where
         for leg in result.legs:
-            yield _Row(leg, result.backend, "attempt of the above", "", "")
+            yield leg, result.backend, "attempt of the above", "", ""
 
     def _status(self, result: Result) -> str:
         """The status to show. A dry run of a removal or a repair says what would happen."""

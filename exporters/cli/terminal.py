@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import logging
-import math
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -52,7 +51,8 @@ def _as_shown(text: str, err: bool) -> str:
 
 def say_json(key: str, items: Iterable[Any]) -> None:
     public = [{name: value for name, value in dataclasses.asdict(item).items() if name[0] != "_"} for item in items]
-    _echo(json.dumps({key: _strict(public)}, indent=2, allow_nan=False))
+    strict = json.loads(json.dumps(public), parse_constant=str)  # NaN and the infinities become text
+    _echo(json.dumps({key: strict}, indent=2))
 
 
 def _echo(text: str, err: bool = False) -> None:
@@ -76,14 +76,6 @@ def reopen_closed_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode, closefd=False))
-
-
-def _strict(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class _StandardError(logging.Handler):

@@ -13,6 +13,7 @@ from typing import Any
 
 from exporters.errors import SourceError
 from exporters.model import Attachment, Run
+from exporters.reader.limits import NOT_A_FILE
 from exporters.reader.secret_screen import secret_in
 from exporters.reader.sources.failures import open_consistently, reading, retrying
 from exporters.reader.sources.locations import Location, RemoteLocation
@@ -37,7 +38,7 @@ class _File(Attachment):
         return secret_in(copy, alive)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Unpickling a filesystem opens it, which for a tar means reading it all. So that is done only once."""
+        """Pickles the filesystem apart, so that it is opened only once: for a tar, that means reading it all."""
         location, filesystem = self.location, None
         if isinstance(location, RemoteLocation):
             location, filesystem = replace(location, filesystem=None), pickle.dumps(location.filesystem)
@@ -48,9 +49,9 @@ _filesystem = lru_cache(maxsize=None)(pickle.loads)
 
 
 def _unpickled(name: str, version: str, refusal: str | None, location: Any, filesystem: bytes | None) -> _File:
-    return _File(
-        name, version, refusal, replace(location, filesystem=_filesystem(filesystem)) if filesystem else location
-    )
+    if filesystem:
+        location = replace(location, filesystem=_filesystem(filesystem))
+    return _File(name, version, refusal, location)
 
 
 def with_attachments(run: Run, patterns: Sequence[str]) -> Run:
@@ -75,7 +76,7 @@ class _Search:
         self.files: dict[str, _File] = {}
 
     def add(self, pattern: str) -> bool:
-        """Whether anything matches."""
+        """Adds the files that match the pattern. True if there are any."""
         parts = [part for part in pattern.replace(os.sep, "/").split("/") if part not in ("", ".")]
         found = False
         for file in self._matches(self._folder, (), parts):
@@ -118,7 +119,7 @@ class _Search:
         if refusal := self._way_out(location):
             return _File(name, "", refusal, location)
         if location.is_stream():
-            return _File(name, "", "it is not a regular file", location)
+            return _File(name, "", NOT_A_FILE, location)
         try:
             return _File(name, repr(retrying(location, location.version)), None, location)
         except SourceError as error:

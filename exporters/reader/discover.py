@@ -85,7 +85,7 @@ def discover(source: str, connections: Connections, ignore: Sequence[str] = ()) 
         locations = [each for each in _resolve(source, connections) if not ignored.in_glob(each)]
     except SourceError as error:
         return [Unread(error)]
-    searches = side_by_side(lambda location: list(_search(location, ignored)), locations, _may_overlap)
+    searches = side_by_side(lambda location: list(_search(location, ignored)), locations)
     found = [item for search in searches for item in search]
     found += _closed_to_pattern(source, ignored)
     timed_files = [item for item in found if isinstance(item, SourceFile) and item.is_found_timed_file]
@@ -185,7 +185,7 @@ def _folders_under(root: Location, ignored: Ignored) -> Iterator[tuple[Location,
     level, list_children = [root], partial(_children, is_ignored=partial(ignored.in_folder, root=root))
     for _ in range(_MAX_FOLDER_DEPTH + 1):
         folders, level = list(_not_yet_visited(level, visited)), []
-        for place, children in enumerate(side_by_side(list_children, folders, _may_overlap)):
+        for place, children in enumerate(side_by_side(list_children, folders)):
             yield folders[place], children
             if isinstance(children, _Children):
                 level += children.folders
@@ -219,14 +219,10 @@ def _children(folder: Location, is_ignored: Callable[[Location], bool]) -> _Chil
     return children
 
 
-def _may_overlap(location: Location) -> bool:
-    return location.may_overlap
-
-
 def _is_history_name(file: Location) -> bool:
     return file.plain_name in LOG_NAMES or bool(_LIKE_STATE_NAME.fullmatch(file.plain_name))
 
 
 def _is_unreachable_checkpoint(location: Location) -> bool:
     """True for a checkpoint that is a broken link, as to a disk that is not mounted. Listing it gives the error."""
-    return checkpoint_step(location) is not None and location.is_broken_link()
+    return checkpoint_step(location) is not None and location.is_link() and not os.path.exists(location.path)

@@ -55,8 +55,9 @@ class MemoryLocation(NonLocalLocation):
 def as_location(source: Any) -> Location | None:
     """A copy of a Trainer, a state or a history, known by its shape. None if it is no such object."""
     if hasattr(getattr(source, "state", None), "log_history"):
-        side = param_files(getattr(source, "args", None), getattr(source, "model", None))
-        return _state_file("the Trainer", vars(source.state), _output_name(source), side)
+        arguments = getattr(source, "args", None)
+        files = param_files(arguments, getattr(source, "model", None)) | {STATE_NAME: as_saved(vars(source.state))}
+        return state_among(files, "the Trainer", PurePath(getattr(arguments, "output_dir", None) or "").name)
     if hasattr(source, "log_history"):
         return _state_file("the Trainer's state", vars(source))
     if isinstance(source, Mapping) and "log_history" in source:
@@ -70,8 +71,8 @@ def _is_entry(item: object) -> bool:
     return isinstance(item, Mapping) and "log_history" not in item
 
 
-def _state_file(label: str, state: Mapping[str, Any], name: str = "", side: Mapping[str, bytes] = {}) -> Location:
-    return state_among({**side, STATE_NAME: as_saved(state)}, label, name)
+def _state_file(label: str, state: Mapping[str, Any]) -> Location:
+    return state_among({STATE_NAME: as_saved(state)}, label, "")
 
 
 def state_among(files: Mapping[str, bytes], label: str, folder_name: str) -> Location:
@@ -88,10 +89,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, set):
         return list(value)
     return value.tolist() if hasattr(value, "tolist") else str(value)  # tensors, and NumPy's numbers
-
-
-def _output_name(trainer: Any) -> str:
-    return PurePath(getattr(getattr(trainer, "args", None), "output_dir", None) or "").name
 
 
 def param_files(arguments: Any, model: Any) -> dict[str, bytes]:

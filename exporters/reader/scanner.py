@@ -287,4 +287,4 @@ def _side_versions(files: Collection[SourceFile]) -> dict[Location, object]:
         for name in SIDE_FILES
         if names is None or name in names
     )
-    return dict(side_by_side(lambda side: (side, version_of(side)), sides, lambda side: side.may_overlap))
+    return dict(side_by_side(lambda side: (side, version_of(side)), sides))

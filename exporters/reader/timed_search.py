@@ -59,7 +59,7 @@ class TimedSearch:
             cache.keep_only({file.location for file in files})
         files = sorted(files, key=lambda file: file.location.name)
         locations = [file.location for file in files]
-        parsed = side_by_side(partial(self._heads.get, parse=_read_head), locations, lambda each: each.may_overlap)
+        parsed = side_by_side(partial(self._heads.get, parse=_read_head), locations)
         contents: dict[SourceFile, object] = {file: each.content for file, each in zip(files, parsed)}
         heads = {file: head for file, head in contents.items() if isinstance(head, _Head)}
         index: SampleIndex[SourceFile] = SampleIndex()

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import IO, NamedTuple
@@ -79,7 +80,7 @@ class _Parent(logging.Handler):
 
 
 def serve() -> None:
-    """The child's main."""
+    """Runs the session that the parent sends, and sends back its results."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # what Ctrl-C means is for the parent to decide
     # Clients allocate objects by the million and the usual thresholds spend a third of the time collecting them.
     gc.set_threshold(100_000, 10, 10)
@@ -121,11 +122,10 @@ def _log_to(parent: _Parent, setup: Setup) -> None:
 def _receive(orders: IO[bytes], runs: Future[list[Run]], parent: _Parent, setup: Setup) -> None:
     """Receives the runs, and then ends this process as soon as the parent has gone."""
     try:
-        spool, load = Spool(), partial(pickle.load, orders)
-        runs.set_result([_with_entries(load(), spool.store_chunks(iter(load, None))) for _ in range(load())])
-        orders.read()  # returns when the parent dies
-        shutil.rmtree(setup.scratch_folder, ignore_errors=True)
-    except (EOFError, pickle.UnpicklingError):  # it died while sending
+        with suppress(EOFError, pickle.UnpicklingError):  # the parent died while sending
+            spool, load = Spool(), partial(pickle.load, orders)
+            runs.set_result([_with_entries(load(), spool.store_chunks(iter(load, None))) for _ in range(load())])
+            orders.read()  # returns when the parent dies
         shutil.rmtree(setup.scratch_folder, ignore_errors=True)
     except Exception as error:
         parent.tell(Crashed(explain(error, "passing the runs to a worker process")))

@@ -1,7 +1,5 @@
 """Makes one user's exports to one address take turns."""
 
-from __future__ import annotations
-
 import getpass
 import hashlib
 import os
@@ -9,14 +7,10 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from exporters.errors import TrackerError
 from exporters.support.log import logger
 from exporters.support.wording import cause
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 
 _SPARE_FOLDERS = 9
 
@@ -29,14 +23,20 @@ def lock_folder() -> Path:
 @contextmanager
 def take_turn(folder: Path, address: str, still_waiting: Callable[[], None]) -> Iterator[None]:
     """Waits for any other export to this address. The system frees the lock of a process that was killed."""
-    from filelock import FileLock
+    from filelock import FileLock, Timeout
 
     digest = hashlib.sha256(address.encode(errors="replace")).hexdigest()[:24]
     try:
         lock = FileLock(_first_usable(folder) / f"{digest}.lock")
-        _acquire(lock, still_waiting)
+        logger.debug("waiting for the lock %s", lock.lock_file)
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.5)
+            except Timeout:
+                still_waiting()
     except OSError as error:
         raise TrackerError(f"no lock file can be made: {cause(error)}; set TMPDIR to a folder of your own") from error
+    logger.debug("holding the lock")
     try:
         yield
     finally:
@@ -53,15 +53,3 @@ def _first_usable(folder: Path) -> Path:
             return candidate
         logger.debug("%s is not a folder that this user can write in", candidate)
     raise PermissionError(f"{folder} belongs to another user")
-
-
-def _acquire(lock: BaseFileLock, still_waiting: Callable[[], None]) -> None:
-    from filelock import Timeout
-
-    logger.debug("waiting for the lock %s", lock.lock_file)
-    while not lock.is_locked:
-        try:
-            lock.acquire(timeout=0.5)
-        except Timeout:
-            still_waiting()
-    logger.debug("holding the lock")

@@ -67,9 +67,8 @@ class RunReader:
         self._last_findings = set(findings)
 
     def _as_asked(self, run: Run) -> Run:
-        run = apply_filters(
-            with_renamed_series(run, self._options.rename), self._options.include, self._options.exclude
-        )
+        run = with_renamed_series(run, self._options.rename)
+        run = apply_filters(run, self._options.include, self._options.exclude)
         run = with_attachments(run, self._options.attach)
         return replace(run, notices=(*run.notices, *self._notices))
 

@@ -80,17 +80,13 @@ def begins_with_record(data: bytes) -> bool:
 def read_events(path: Path, largest_bytes: float = math.inf) -> Iterator[Any]:
     """The file's events up to the first damaged record, as TensorBoard reads them."""
     with path.open("rb") as file, suppress(Damaged):
-        yield from events_in(file, largest_bytes)
+        yield from map(parse_event, records_in(file, largest_bytes))
 
 
 def read_records(path: Path) -> Iterator[bytes]:
     """The file's records up to the first damaged one."""
     with path.open("rb") as file, suppress(Damaged):
         yield from records_in(file, math.inf)
-
-
-def events_in(file: IO[bytes], largest_bytes: float) -> Iterator[Any]:
-    return map(parse_event, records_in(file, largest_bytes))
 
 
 def parse_event(record: bytes) -> Any:

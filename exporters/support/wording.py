@@ -18,7 +18,7 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 
 def printable(text: str) -> str:
-    """On one line, with control characters spelled out."""
+    """The text on one line, with control characters spelled out."""
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
@@ -31,7 +31,7 @@ def without_workflow_commands(text: str) -> str:
 
 
 def shell_quote(word: str) -> str:
-    """One argument of a command that the user is to type."""
+    """Quotes one argument of a command that the user is to type."""
     if sys.platform != "win32":
         return shlex.quote(word)
     if re.fullmatch(r"[\w:./\\-]+", word):
@@ -49,7 +49,7 @@ def cause(error: BaseException) -> str:
 
 
 def typed_cause(error: BaseException) -> str:
-    """With the exception's type, without which a KeyError would be a bare `'loss'`."""
+    """The cause with the exception's type, without which a KeyError would be a bare `'loss'`."""
     name, text = type(error).__name__, cause(error)
     return text if text == name else f"{name}: {text}"
 

@@ -33,7 +33,7 @@ def timed_format(name: str) -> Format | None:
 
 
 def timed_files_called(formats: Iterable[Format | None]) -> str:
-    """Such as "event files and .wandb files"."""
+    """What messages call the files of these formats, such as "event files and .wandb files"."""
     present = set(formats)
     return " and ".join(each.search.called for each in FORMATS if each.search and each in present)
 

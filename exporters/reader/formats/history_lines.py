@@ -2,12 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
 
 from exporters.precision import EXACT
-from exporters.reader.formats.contract import Format, Logged, Parser
-from exporters.reader.formats.json_lines import first_line, objects
-from exporters.reader.formats.text import decoded, head_text
+from exporters.reader.formats.contract import Format
+from exporters.reader.formats.json_lines import LinesParser, first_line
+from exporters.reader.formats.text import head_text
 
 _TRAINER_METRIC = re.compile(r'"(loss|train_loss|learning_rate|eval_[^"]+)"\s*:')
 
@@ -21,19 +20,10 @@ def _recognises(head: bytes) -> bool:
     return is_entry and bool(_TRAINER_METRIC.search(head_text(head)))  # many other tools write a step too
 
 
-class HistoryLinesParser(Parser):
-    def __init__(self, text: Iterator[str]) -> None:
-        super().__init__()
-        self._text = text
-
-    def __iter__(self) -> Iterator[Logged]:
-        return map(Logged, objects(self._text, self.remarks))
-
-
 FORMAT = Format(
     file_names=(),
     recognises=_recognises,
-    parse=lambda chunks: HistoryLinesParser(decoded(chunks)),
+    parse=LinesParser,
     precision=EXACT,
     is_appended=False,
     owns_side_files=True,

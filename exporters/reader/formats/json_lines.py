@@ -1,11 +1,11 @@
 """Streams the objects of a JSON Lines file."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from exporters.reader.formats.text import head_text
+from exporters.reader.formats.contract import Logged, Parser
+from exporters.reader.formats.text import decoded, head_text
 from exporters.reader.limits import MAX_ENTRY_BYTES, TOO_DEEP, TOO_LARGE, Malformed
 
 _PADDING = " \t|\0"
@@ -17,23 +17,33 @@ def first_line(head: bytes) -> str:
     return head_text(head).partition("\n")[0].strip(_PADDING)
 
 
-def objects(text: Iterator[str], remarks: Counter[str]) -> Iterator[dict[str, Any]]:
-    for number, (line, ended) in enumerate(_lines(text), 1):
-        if not (line := line.strip(_PADDING)):
-            continue
-        try:
-            parsed = json.loads(line)
-        except RecursionError:
-            raise Malformed(TOO_DEEP) from None
-        except ValueError as error:
-            if ended:
-                reason = error.msg if isinstance(error, json.JSONDecodeError) else error
-                raise Malformed(f"line {number} is not valid JSON ({reason})") from None
-            remarks[HALF_LINE] += 1  # the usual end of a run that died, or is still writing
-            return
-        if not isinstance(parsed, dict):
-            raise Malformed(f"line {number} is not a JSON object")
-        yield parsed
+class LinesParser(Parser):
+    """Yields each line's object as it is."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        super().__init__()
+        self._text = decoded(chunks)
+
+    def __iter__(self) -> Iterator[Logged]:
+        return map(Logged, self._objects())
+
+    def _objects(self) -> Iterator[dict[str, Any]]:
+        for number, (line, ended) in enumerate(_lines(self._text), 1):
+            if not (line := line.strip(_PADDING)):
+                continue
+            try:
+                parsed = json.loads(line)
+            except RecursionError:
+                raise Malformed(TOO_DEEP) from None
+            except ValueError as error:
+                if ended:
+                    reason = error.msg if isinstance(error, json.JSONDecodeError) else error
+                    raise Malformed(f"line {number} is not valid JSON ({reason})") from None
+                self.remarks[HALF_LINE] += 1  # the usual end of a run that died, or is still writing
+                return
+            if not isinstance(parsed, dict):
+                raise Malformed(f"line {number} is not a JSON object")
+            yield parsed
 
 
 def _lines(text: Iterator[str]) -> Iterator[tuple[str, bool]]:

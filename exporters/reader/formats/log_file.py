@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from exporters.precision import EIGHT_DECIMALS, TWO_DECIMALS, Precision
-from exporters.reader.formats.contract import Format, Logged, Parser
-from exporters.reader.formats.json_lines import first_line, objects
-from exporters.reader.formats.text import decoded, head_text
+from exporters.reader.formats.contract import Format, Logged
+from exporters.reader.formats.json_lines import LinesParser, first_line
+from exporters.reader.formats.text import head_text
 from exporters.trainer import LLAMA_FACTORY_NAMES, LOG_FILE_NAMES
 
 SWIFT_STEP = "global_step/max_steps"
@@ -70,14 +70,10 @@ class _RankRepeats:
         return seen
 
 
-class LogParser(Parser):
-    def __init__(self, text: Iterator[str]) -> None:
-        super().__init__()
-        self._text = text
-
+class LogParser(LinesParser):
     def __iter__(self) -> Iterator[Logged]:
         repeats = _RankRepeats()
-        for line in objects(self._text, self.remarks):
+        for line in self._objects():
             step_key = _step_key(line)
             metrics = _metrics(line, step_key)
             # A prediction job counts its batches as steps, and logs nothing else.
@@ -121,7 +117,7 @@ def _seconds(elapsed: object) -> float | None:
 FORMAT = Format(
     file_names=("trainer_log.jsonl", "logging.jsonl"),
     recognises=_recognises,
-    parse=lambda chunks: LogParser(decoded(chunks)),
+    parse=LogParser,
     precision=Precision(absolute=EIGHT_DECIMALS, epoch=TWO_DECIMALS),
     is_appended=True,
     owns_side_files=False,

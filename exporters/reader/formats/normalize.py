@@ -77,7 +77,7 @@ class Normalizer:
         return step, logged, shape.keys, values, packed
 
     def copy(self, remarks: Counter[str]) -> Normalizer:
-        """One that goes on from here."""
+        """A normalizer that goes on from here, and leaves this one as it is."""
         other = copy.copy(self)
         other.origins, other._remarks, other._names = dict(self.origins), remarks, copy.deepcopy(self._names)
         other._text_series = set(self._text_series)
@@ -172,10 +172,10 @@ def with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
     fields = dict(fields)
     for key in fields.keys() & {*_COUNTS, *_MEASURES}:
         number = _number(fields[key]) if isinstance(fields[key], str) else fields[key]
+        if key in _COUNTS and isinstance(number, float) and number.is_integer():
+            number = int(number)
         if number is not None:
-            fields[key] = (
-                int(number) if key in _COUNTS and isinstance(number, float) and number.is_integer() else number
-            )
+            fields[key] = number
     return fields
 
 

@@ -59,11 +59,8 @@ class SideFiles:
 def read_side_files(folders: Mapping[Location, frozenset[str] | None]) -> dict[Location, SideFiles]:
     """The side files of each folder, which comes with the names in it. Without those, each file is tried."""
     downloads = ETagCache()
-
-    def read(folder: Location) -> tuple[Location, SideFiles]:
-        return folder, _read_folder(folder, folders[folder], downloads)
-
-    return dict(side_by_side(read, folders, lambda folder: folder.may_overlap))
+    sides = side_by_side(lambda folder: _read_folder(folder, folders[folder], downloads), folders)
+    return dict(zip(folders, sides, strict=True))
 
 
 def _read_folder(folder: Location, names: frozenset[str] | None, downloads: ETagCache) -> SideFiles:

@@ -1,4 +1,4 @@
-"""A checkpoint's `log_history` usually begins with the very bytes of an earlier one's, which need no second parse."""
+"""Skips the bytes with which a checkpoint's `log_history` repeats an earlier one's: they need no second parse."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SKIP_BYTES = 1 << 18
 
 
 class HistoryBytes(NamedTuple):
-    """What lies between the brackets."""
+    """The size and checksum of what lies between the brackets of `log_history`."""
 
     size: int = 0
     checksum: int = 0

@@ -36,7 +36,7 @@ class FieldFormat:
         self._parts = [(literal, None if key is None else self._field(key, *rest)) for literal, key, *rest in parts]
 
     def _field(self, key: str, style: str | None, conversion: str | None) -> _Field:
-        """The fallback may stand before the style or after it. In a style, a | that fills or is in a date stays."""
+        """Parses a field, with its fallback before or after the style. A | that fills or is in a date stays."""
         (key, bar, fallback), style = key.partition("|"), style or ""
         if not bar and key != "date" and (after := re.fullmatch(r"((?:\|[<>^=])?[^|]*)\|(?![<>^=])(.*)", style)):
             style, bar, fallback = after[1], "|", after[2]

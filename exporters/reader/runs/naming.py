@@ -48,14 +48,13 @@ def _natural_name(group: RunFiles) -> tuple[str, Location]:
         return run_name, folder
     if group.head.history.format.is_secondary and (trained_in := PurePosixPath(str(params.get("output_dir", ""))).name):
         return trained_in, folder
+    file_name = found.location.plain_name
     if isinstance(found.location, StandardInput):
-        return found.location.plain_name, folder
-    if "tfevents" in found.location.name:
+        return file_name, folder
+    if "tfevents" in file_name:
         return folder.name or "run", folder.parent
-    if found.location.plain_name not in LOG_NAMES and not re.match(
-        r"(?i)trainer_state( ?\(\d+\)| copy)?\.", found.location.plain_name
-    ):
-        return found.location.plain_name.rpartition(".")[0] or found.location.plain_name, folder
+    if file_name not in LOG_NAMES and not re.match(r"(?i)trainer_state( ?\(\d+\)| copy)?\.", file_name):
+        return file_name.rpartition(".")[0] or file_name, folder
     parts = [folder.name or "run"]
     while found.root is not None and len(folder.parent.path) > len(found.root.path):
         folder = folder.parent

@@ -165,7 +165,7 @@ def open_consistently(location: Location) -> Iterator[IO[bytes]]:
     finally:
         if location.is_outdated():
             raise Outdated(location.label, "its archive changed while it was being read; try again")
-    if location.is_read_in_one_version:
+    if location.listed_tag is not None:  # s3fs sends it as If-Match, so a read of a replaced file fails by itself
         return
     if location.fresh_version() != version and not _begins_with(location, reader):
         raise rewritten

@@ -22,7 +22,8 @@ class Ignored:
         if not self._patterns:
             return False
         below = location.path[len(root.path) :].replace(os.sep, "/").lstrip("/")
-        return self._matches(location.name, below, _with_slashes(location.label)) or self.in_glob(location)
+        spellings = (location.name, below, _with_slashes(location.label))
+        return any_matches(spellings, self._patterns) or self.in_glob(location)
 
     def in_glob(self, location: Location) -> bool:
         """True if a glob's match is ignored, from the first wildcard on. What the source names outright is read."""
@@ -30,10 +31,7 @@ class Ignored:
         if start is None or parts == self._source_parts:
             return False
         paths = (parts[: end + 1] for end in range(start, len(parts)))
-        return any(self._matches(path[-1], "/".join(path[start:]), "/".join(path)) for path in paths)
-
-    def _matches(self, *spellings: str) -> bool:
-        return any_matches(spellings, self._patterns)
+        return any(any_matches((path[-1], "/".join(path[start:]), "/".join(path)), self._patterns) for path in paths)
 
 
 def _with_slashes(path: str) -> str:

@@ -57,11 +57,6 @@ class Location:
         return False
 
     @property
-    def is_read_in_one_version(self) -> bool:
-        """Whether a read fails by itself if the file is replaced meanwhile."""
-        return False
-
-    @property
     def listed_tag(self) -> str | None:
         """The ETag that a bucket's listing gave it."""
         return None
@@ -74,9 +69,6 @@ class Location:
 
     def is_link(self) -> bool:
         return os.path.islink(self.path)
-
-    def is_broken_link(self) -> bool:
-        return self.is_link() and not os.path.exists(self.path)
 
     def is_stream(self) -> bool:
         """True for a pipe or a device: it can be read only once, and opening it may wait for ever."""
@@ -205,10 +197,6 @@ class RemoteLocation(NonLocalLocation):
     def may_overlap(self) -> bool:
         # Such a client does all its work on one thread of its own. An archive has one position for all its members.
         return bool(self.filesystem.async_impl) and "::" not in self.origin
-
-    @property
-    def is_read_in_one_version(self) -> bool:
-        return self.listed_tag is not None  # s3fs sends it as If-Match with each request
 
     @property
     def listed_tag(self) -> str | None:

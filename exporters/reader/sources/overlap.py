@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
+from operator import attrgetter
 from typing import TypeVar
 
 MOST_THREADS = 16
@@ -14,11 +15,13 @@ Output = TypeVar("Output")
 
 
 class _Worker(threading.Thread):
-    """A daemon, unlike an executor's thread, so that a silent server cannot hold up the exit after Ctrl-C."""
+    """A daemon thread, unlike an executor's, so that a silent server cannot hold up the exit after Ctrl-C."""
 
 
 def side_by_side(
-    work: Callable[[Item], Output], items: Iterable[Item], may_overlap: Callable[[Item], bool]
+    work: Callable[[Item], Output],
+    items: Iterable[Item],
+    may_overlap: Callable[[Item], bool] = attrgetter("may_overlap"),
 ) -> Iterator[Output]:
     """Like `map`, in order and in errors. The items that may not overlap are done on the caller's thread."""
     items = list(items)
