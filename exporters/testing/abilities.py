@@ -10,6 +10,8 @@ from exporters.api import export, read, remove, verify
 from exporters.backends import Backend, Entry, WithFiles, WithListing, WithLookAhead, WithQuickVerify
 from exporters.testing.contract import Destination, expect, make_history, run_check, save_state
 
+LogLive = Callable[[list[dict[str, Any]]], None]
+
 
 class FilesContract:
     def test_files_are_stored_and_replaced(self, destination: Destination, tmp_path: Path) -> None:
@@ -30,20 +32,16 @@ class ListingContract:
 
 class LiveRunsContract:
     @pytest.fixture
-    def log_live(self) -> Callable[[list[dict[str, Any]]], None]:
+    def log_live(self) -> LogLive:
         """Override this with a function that logs a history to the destination as the Trainer's callback would."""
         pytest.fail("LiveRunsContract needs a log_live fixture")
 
-    def test_a_live_run_is_not_doubled(
-        self, destination: Destination, tmp_path: Path, log_live: Callable[[list[dict[str, Any]]], None]
-    ) -> None:
+    def test_a_live_run_is_not_doubled(self, destination: Destination, tmp_path: Path, log_live: LogLive) -> None:
         log_live(make_history(20))
         [result] = export(save_state(tmp_path, make_history(20)), **destination)
         assert (result.status, result.live) == ("unchanged", True), result
 
-    def test_a_live_run_is_repaired(
-        self, destination: Destination, tmp_path: Path, log_live: Callable[[list[dict[str, Any]]], None]
-    ) -> None:
+    def test_a_live_run_is_repaired(self, destination: Destination, tmp_path: Path, log_live: LogLive) -> None:
         log_live(make_history(20))
         source = save_state(tmp_path, make_history(30))
         expect(export(source, repair=True, **destination), "appended", 30)
@@ -65,10 +63,8 @@ class QuickVerifyContract:
 
 class RemovalContract:
     def test_a_run_is_removed_and_no_other(self, destination: Destination, tmp_path: Path) -> None:
-        source, other = (
-            save_state(tmp_path / "one", make_history(5)),
-            save_state(tmp_path / "two", [{"step": 1, "a": 1}]),
-        )
+        source = save_state(tmp_path / "one", make_history(5))
+        other = save_state(tmp_path / "two", [{"step": 1, "a": 1}])
         assert all(result.ok for result in export([source, other], **destination))
         expect(remove(source, dry_run=True, **destination), "removed")
         expect(remove(source, **destination), "removed")

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from exporters.backends.registry import open_backend, usable_backend
 from exporters.model import Result
 from exporters.options import Options
 from exporters.runner.dispatch import Dispatcher
-from exporters.testing.faulty_export import INJECTED, Faults, export_with
+from exporters.testing import faults
 
 Destination = Mapping[str, Any]
 _WRITING_METHODS = ("create", "save", "write", "commit")
@@ -84,14 +85,12 @@ class BackendContract:
         expect([again], "created", 15)
         expect(verify(source, **destination), "verified", 15)
 
-    def test_killed_before_the_first_point(self, destination: Destination, tmp_path: Path) -> None:
-        _kill_and_resume(destination, tmp_path, 0)
-
-    def test_killed_in_the_middle(self, destination: Destination, tmp_path: Path) -> None:
-        _kill_and_resume(destination, tmp_path, 40)
-
-    def test_killed_just_before_complete(self, destination: Destination, tmp_path: Path) -> None:
-        _kill_and_resume(destination, tmp_path, 100)
+    @pytest.mark.parametrize("entries_sent", [0, 40, 100])
+    def test_killed_while_creating(self, destination: Destination, tmp_path: Path, entries_sent: int) -> None:
+        source = save_state(tmp_path, make_history(100))
+        _export_and_die(source, destination, entries_sent)
+        expect(export(source, **destination), "appended", 3 * (100 - entries_sent))
+        expect(verify(source, **destination), "verified", 300)
 
     def test_killed_while_appending(self, destination: Destination, tmp_path: Path) -> None:
         """Only the record that `save` stored tells the next export that some of the new points are there."""
@@ -103,7 +102,7 @@ class BackendContract:
     @pytest.mark.parametrize("method", _WRITING_METHODS)
     def test_a_lost_reply(self, destination: Destination, tmp_path: Path, method: str) -> None:
         source = _source_that_needs(method, destination, tmp_path)
-        _export_and_fail(Faults(lose_reply_of=method), source, destination)
+        _export_and_fail({method: faults.lose_reply}, source, destination)
         expect(export(source, verify=True, **destination), "unchanged" if method == "commit" else "appended")
 
     @pytest.mark.parametrize("method", _WRITING_METHODS)
@@ -112,16 +111,16 @@ class BackendContract:
         pytest.importorskip("resource")
         source = _source_that_needs(method, destination, tmp_path)
         # A `save` that failed in silence does its harm only if no `commit` follows.
-        faults = Faults(fill_disk_during=method, kill_after=5 if method == "save" else None)
-        ending = export_with(faults, source, destination)
+        kill = {"write": partial(faults.kill_after, 5)} if method == "save" else {}
+        first = faults.export_with({method: faults.fill_disk, **kill}, source, destination)
         [again] = export(source, verify=True, **destination)
         assert again.ok, f"the next export got {again.status}: {again.error}"
-        if ending.status not in ("failed", "killed"):
+        if first and first.status != "failed":
             expect([again], "unchanged")
 
     def test_an_error_from_the_entries_is_passed_on(self, destination: Destination, tmp_path: Path) -> None:
         source = save_state(tmp_path, make_history(20))
-        _export_and_fail(Faults(break_source_after=10), source, destination)
+        _export_and_fail({"write": partial(faults.break_source_after, 10)}, source, destination)
         expect(export(source, verify=True, **destination), "appended")
 
     def test_verify_sees_what_never_arrived(self, destination: Destination, tmp_path: Path) -> None:
@@ -178,13 +177,6 @@ def _open_and_check(check: Callable[..., None], destination: Destination, *argum
         backend.shut_down()
 
 
-def _kill_and_resume(destination: Destination, folder: Path, entries_sent: int) -> None:
-    source = save_state(folder, make_history(100))
-    _export_and_die(source, destination, entries_sent)
-    expect(export(source, **destination), "appended", 3 * (100 - entries_sent))
-    expect(verify(source, **destination), "verified", 300)
-
-
 def _source_that_needs(method: str, destination: Destination, folder: Path) -> Path:
     """A source whose export calls `method`. Only a run that is there already gets a `save` before its points."""
     if method == "save":
@@ -193,10 +185,11 @@ def _source_that_needs(method: str, destination: Destination, folder: Path) -> P
 
 
 def _export_and_die(source: Path, destination: Destination, entries_sent: int) -> None:
-    ending = export_with(Faults(kill_after=entries_sent), source, destination)
-    assert ending.status == "killed", f"the export ended before it could be interrupted: {ending}"
+    result = faults.export_with({"write": partial(faults.kill_after, entries_sent)}, source, destination)
+    assert result is None, f"the export ended before it could be interrupted: {result}"
 
 
-def _export_and_fail(faults: Faults, source: Path, destination: Destination) -> None:
-    ending = export_with(faults, source, destination)
-    assert ending.status == "failed" and INJECTED in str(ending.error), f"the failure was not passed on: {ending}"
+def _export_and_fail(fault: faults.Faults, source: Path, destination: Destination) -> None:
+    result = faults.export_with(fault, source, destination)
+    is_passed_on = result and result.status == "failed" and faults.INJECTED in str(result.error)
+    assert is_passed_on, f"the failure was not passed on: {result}"
