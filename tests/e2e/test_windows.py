@@ -92,13 +92,13 @@ def test_a_record_that_is_open_elsewhere_is_waited_for_and_then_named(windows, t
         return result
 
     folder = Path(export(3).location)
-    with held_open(folder / files.NOTE) as file:
+    with held_open(folder / files.MANIFEST) as file:
         threading.Timer(0.3, file.close).start()
         assert export(5).status == "appended"
 
     monkeypatch.setattr(limits, "FILE_IN_USE_SECONDS", 0.1)
-    with held_open(folder / files.NOTE):
-        assert f"{files.NOTE} is denied; close the program that has it open" in export(7).error
+    with held_open(folder / files.MANIFEST):
+        assert f"{files.MANIFEST} is denied; close the program that has it open" in export(7).error
     assert not list(folder.glob("*.partial"))
     assert export(7).status == "appended"
     assert tensorboard.only_run().series["train/loss"] == losses(history(7))

@@ -37,6 +37,7 @@ from exporters.backends import (
 from exporters.backends.tensorboard import files, limits
 from exporters.backends.tensorboard.files import path_below
 from exporters.backends.tensorboard.limits import as_markdown, is_token_count, to_float32
+from exporters.backends.tensorboard.live import LiveFolder, have_hparams, last_step_of, read_foreign_points
 
 _FAST_LOADER = "TensorBoard's default loader hides some of them; start it with --load_fast=false"
 _REPEATED = f"several values at one step are all written, but {_FAST_LOADER}"
@@ -59,7 +60,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
             hole_remark=f"points were added before later ones of their series, and {_FAST_LOADER}",
             open_command=f"tensorboard --logdir {shell_quote(str(self._logdir))}",
         )
-        self._written: dict[Path, Details] = {}  # for the next `save`, which spares `write` a note of its own
+        self._written: dict[Path, Details] = {}  # for the next `save`, which spares `write` a manifest of its own
         self._first_listing = cache(files.event_files)  # of a folder that may hold thousands of runs
         self._lock = threading.Lock()
 
@@ -69,18 +70,18 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
 
     def find(self, family: str) -> list[StoredRun]:
         with self._lock:
-            # A run whose note is damaged may be of any family. Its points tell whose it is.
+            # A run whose manifest is damaged may be of any family. Its points tell whose it is.
             return [self._stored(folder) for folder in (*self._families[family], *self._families[None])]
 
     @cached_property
     def _families(self) -> defaultdict[str | None, dict[Path, None]]:
-        """The run folders by family, or under None if the note is damaged. Users move them, so we store no index."""
+        """The run folders by family; under None if the manifest is damaged. Users move them, so no index is kept."""
         families: defaultdict[str | None, dict[Path, None]] = defaultdict(dict)
         for folder, names in self._walk():
-            if files.NOTE in names:
-                note = files.read_note(folder)
-                if not (note and self._is_in_subproject(folder, note)):
-                    families[note.family if note else None][folder] = None
+            if files.MANIFEST in names:
+                manifest = files.read_manifest(folder)
+                if not (manifest and self._is_in_subproject(folder, manifest)):
+                    families[manifest.family if manifest else None][folder] = None
         return families
 
     def _walk(self) -> Iterator[tuple[Path, list[str]]]:
@@ -109,42 +110,38 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
     def records(self) -> list[tuple[str, Record]]:
         with self._lock:
             folders = [folder for folders in self._families.values() for folder in folders]
-        return [(note.family, note.record) for note in map(files.read_note, folders) if note]
+        return [(manifest.family, manifest.record) for manifest in map(files.read_manifest, folders) if manifest]
 
     def live_runs(self) -> Iterator[LiveRun]:
         for folder, names in sorted(self._walk()):
-            if any(tfevents.is_foreign(name) if files.NOTE in names else "tfevents" in name for name in names):
-                from exporters.backends.tensorboard.live import LiveFolder
-
+            if any(tfevents.is_foreign(name) if files.MANIFEST in names else "tfevents" in name for name in names):
                 # TensorBoard cannot show a colleague's private run either, so it must not stop an export.
                 with suppress(PermissionError, FileNotFoundError):
-                    yield LiveFolder(self._stored(folder), files.NOTE in names, self._adopt)
+                    yield LiveFolder(self._stored(folder), files.MANIFEST in names, self._adopt)
 
-    def _is_in_subproject(self, folder: Path, note: files.Note) -> bool:
+    def _is_in_subproject(self, folder: Path, manifest: files.Manifest) -> bool:
         """True if the run is still in the project that it was exported to, and that one lies inside this one."""
-        project = self._logdir / note.project
+        project = self._logdir / manifest.project
         is_inside = self._root in project.parents and project in folder.parents
-        return is_inside or (bool(note.project) and folder == self._root / note.project / note.folder)
+        return is_inside or (bool(manifest.project) and folder == self._root / manifest.project / manifest.folder)
 
     def _stored(self, folder: Path) -> StoredRun:
         name = folder.relative_to(self._root).as_posix() if folder != self._root else folder.resolve().name
-        note = files.read_note(folder) if (folder / files.NOTE).exists() else None
-        if note is None:
+        manifest = files.read_manifest(folder) if (folder / files.MANIFEST).exists() else None
+        if manifest is None:
             return StoredRun(name, name, {}, location=str(folder))
-        damaged = files.has_lost_events(folder, note.file_sizes)
+        damaged = files.has_lost_events(folder, manifest.files)
         # Details live in the event files too, so after damage they count as lost, and `write` restores them.
-        details = Details() if damaged else note.details
-        stored = StoredRun(note.id, name, note.record, details, str(folder), damaged=damaged)
+        details = Details() if damaged else manifest.details
+        stored = StoredRun(manifest.id, name, manifest.record, details, str(folder), damaged=damaged)
         theirs = files.foreign_files(folder)
-        if grown := [each for each in theirs if each.stat().st_size != note.file_sizes.get(each.name)]:
-            from exporters.backends.tensorboard.live import last_step_of
-
+        if grown := [each for each in theirs if each.stat().st_size != manifest.files.get(each.name)]:
             stored.last_step = last_step_of(grown)
         return stored
 
     def reread_record(self, run: StoredRun, family: str) -> Record:
-        note = files.read_note(_folder_of(run))
-        return note.record if note else {}
+        manifest = files.read_manifest(_folder_of(run))
+        return manifest.record if manifest else {}
 
     def find_again(self, run: StoredRun, family: str) -> list[StoredRun]:
         return [self._stored(_folder_of(run))]
@@ -157,7 +154,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
         path = path_below(self._root, name)
         parents = [self._root / parent for parent in Path(path).parents[:-1]]
         inside = any(
-            parent.is_file() or (parent / files.NOTE).exists() or self._first_listing(parent) for parent in parents
+            parent.is_file() or (parent / files.MANIFEST).exists() or self._first_listing(parent) for parent in parents
         )
         return self._root / (path_below(self._root, path.replace("/", "_")) if inside else path)
 
@@ -167,60 +164,60 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
             while _in_use(folder):
                 folder = folder.with_name(f"{folder.name}-{new.id[:6]}")
             folder.mkdir(parents=True, exist_ok=True)
-            self._write_first_note(folder, new, Details())
+            self._write_first_manifest(folder, new, Details())
         return self._stored(folder)
 
     def _adopt(self, live: LiveRun, new: NewRun) -> None:
         folder = _folder_of(live.stored)
         with self._lock:
-            if (folder / files.NOTE).exists():
+            if (folder / files.MANIFEST).exists():
                 raise TrackerError(f"another export has begun to repair run {live.stored.name}; try again")
-            self._write_first_note(folder, replace(new, start_ms=live.start_ms), live.stored.details)
+            self._write_first_manifest(folder, replace(new, start_ms=live.start_ms), live.stored.details)
             live.stored.id = new.id  # it had only its folder's name, which the next training may be given
 
-    def _write_first_note(self, folder: Path, new: NewRun, details: Details) -> None:
-        note = files.Note(
+    def _write_first_manifest(self, folder: Path, new: NewRun, details: Details) -> None:
+        manifest = files.Manifest(
             id=new.id,
             family=new.family,
             start_ms=new.start_ms,
             project=self._project,
             folder=folder.relative_to(self._root).as_posix(),
-            file_sizes={},
+            files={},
             details=details,
             record=new.record,
         )
-        files.write_note(folder, note)
+        files.write_manifest(folder, manifest)
         self._families[new.family][folder] = None
 
     def save(self, run: StoredRun, record: Record) -> None:
-        """Changes the note as it is on disk, so that what another machine has added stays listed."""
+        """Changes the manifest as it is on disk, so that what another machine has added stays listed."""
         folder = _folder_of(run)
-        note = replace(_note_to_change(folder), record=record)
+        manifest = replace(_manifest_to_change(folder), record=record)
         if (details := self._written.pop(folder, None)) is not None:
-            note = replace(note, details=_on_top_of(note.details, details), file_sizes=files.event_file_sizes(folder))
-        files.write_note(folder, note)
+            details = _on_top_of(manifest.details, details)
+            manifest = replace(manifest, details=details, files=files.event_file_sizes(folder))
+        files.write_manifest(folder, manifest)
 
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
-        from exporters.backends.tensorboard import events, live
+        from exporters.backends.tensorboard import events
 
         folder = _folder_of(run)
-        note = _note_to_change(folder)
-        details = _on_top_of(note.details, details)
+        manifest = _manifest_to_change(folder)
+        details = _on_top_of(manifest.details, details)
         files.remove_abandoned(folder)
-        start = [events.file_start(note.start_ms)]
+        start = [events.file_start(manifest.start_ms)]
         theirs = files.foreign_files(folder)
         # A text of ours would hide theirs of the same name, and so would our hparams.
         texts = list(events.text_values(run.details, details, prefix="trainer-replay/" if theirs else ""))
-        described = [events.event(texts, note.start_ms)] if texts else []
+        described = [events.event(texts, manifest.start_ms)] if texts else []
         files.publish(files.next_points_file(folder), chain(start, described, events.encode(entries)))
-        if _needs_hparams(run.details, details) and not live.have_hparams(theirs):
-            hparams = events.event([events.hparams_value(details, note.start_ms)], note.start_ms)
+        if _needs_hparams(run.details, details) and not have_hparams(theirs):
+            hparams = events.event([events.hparams_value(details, manifest.start_ms)], manifest.start_ms)
             files.publish(files.next_hparams_file(folder), [*start, hparams])
         self._written[folder] = details
 
     def read(self, run: StoredRun) -> Iterator[Point]:
         from exporters.backends.tensorboard.events import read_points
-        from exporters.backends.tensorboard.live import read_foreign_points
 
         for file in files.event_files(_folder_of(run)):
             yield from read_foreign_points(file) if tfevents.is_foreign(file.name) else read_points(file)
@@ -236,21 +233,22 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
         entries = [each for each in folder.iterdir() if not each.is_dir() and not each.name.startswith(".")]
         if doubt := self._doubt_of_place(folder, entries):
             raise TrackerError(f"run {run.name} is kept, since {doubt}; if it is yours, delete {folder} by hand")
-        return [each.name for each in entries if each.name != files.NOTE and not tfevents.OUR_FILE.fullmatch(each.name)]
+        names = [each.name for each in entries]
+        return [name for name in names if name != files.MANIFEST and not tfevents.OUR_FILE.fullmatch(name)]
 
     def _doubt_of_place(self, folder: Path, entries: list[Path]) -> str | None:
         """Why the run may not lie in this project. A moved run looks just like one of a log folder inside ours."""
         without_links = self._logdir.resolve() / folder.relative_to(self._logdir)
         if folder.resolve() != without_links or any(each.is_symlink() for each in entries):
             return "it lies behind a link"
-        if folder.parent != (self._root / _note_to_change(folder).folder).parent or folder == self._root:
+        if folder.parent != (self._root / _manifest_to_change(folder).folder).parent or folder == self._root:
             return "it was moved, or exported with another --to or --project"
         return None
 
     def remove(self, run: StoredRun) -> None:
         folder = _folder_of(run)
         with self._lock:
-            family = _note_to_change(folder).family
+            family = _manifest_to_change(folder).family
             files.remove_ours(folder, self._root)
             self._families[family].pop(folder, None)
 
@@ -262,12 +260,12 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
             old, new = _folder_of(run), self._folder(name)
             if _in_use(new):
                 return
-            note = replace(_note_to_change(old), folder=new.relative_to(self._root).as_posix())
+            manifest = replace(_manifest_to_change(old), folder=new.relative_to(self._root).as_posix())
             files.move_folder(old, new, self._root)
-            files.write_note(new, note)
-            self._families[note.family].pop(old, None)
-            self._families[note.family][new] = None
-        run.name, run.location = note.folder, str(new)
+            files.write_manifest(new, manifest)
+            self._families[manifest.family].pop(old, None)
+            self._families[manifest.family][new] = None
+        run.name, run.location = manifest.folder, str(new)
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         return sectioned(key)
@@ -302,15 +300,15 @@ def _folder_of(run: StoredRun) -> Path:
     return Path(str(run.location))
 
 
-def _note_to_change(folder: Path) -> files.Note:
-    if note := files.read_note(folder):
-        return note
-    raise TrackerError(f"{folder / files.NOTE} is damaged, so what that run holds is unknown")
+def _manifest_to_change(folder: Path) -> files.Manifest:
+    if manifest := files.read_manifest(folder):
+        return manifest
+    raise TrackerError(f"{folder / files.MANIFEST} is damaged, so what that run holds is unknown")
 
 
-def _on_top_of(noted: Details, new: Details) -> Details:
-    """The new details with the noted ones, which may be a lost event file's or another machine's."""
-    return Details({**new.params, **noted.params}, {**noted.tags, **new.tags}, {**noted.results, **new.results})
+def _on_top_of(listed: Details, new: Details) -> Details:
+    """The new details with the listed ones, which may be a lost event file's or another machine's."""
+    return Details({**new.params, **listed.params}, {**listed.tags, **new.tags}, {**listed.results, **new.results})
 
 
 def _needs_hparams(held: Details, details: Details) -> bool:
@@ -321,7 +319,7 @@ def _needs_hparams(held: Details, details: Details) -> bool:
 
 
 def _in_use(folder: Path) -> bool:
-    """True if more is there than a killed export or a removal leaves: half a note, or hidden files."""
+    """True if more is there than a killed export or a removal leaves: half a manifest, or hidden files."""
     if folder.is_dir():
         return any(not (each.name.endswith(".partial") or files.is_hidden_file(each)) for each in folder.iterdir())
     return os.path.lexists(folder)

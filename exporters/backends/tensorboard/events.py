@@ -4,7 +4,7 @@ import json
 import math
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -19,7 +19,8 @@ from exporters.backends import Details, Entry, Point, Value, new_description, tf
 from exporters.backends.tensorboard import limits
 from exporters.backends.tensorboard.limits import as_markdown, is_token_count, to_float32
 
-_DETAILS = ("args", "tags", "outcome", "notes")  # the texts that are no series
+_PARTS_BY_TAG = {"args": "params", "tags": "tags", "outcome": "results"}  # of `Details`
+_DETAILS = (*_PARTS_BY_TAG, "notes")  # the texts that are no series
 _EXACT = "exact/"
 # Stand-ins for the numbers in a template. No tag can hold their bytes, which are not UTF-8.
 _FLOAT_SLOT, _DOUBLE_SLOT = b"\xf8\xf9\xfa\x3f", b"\xfb\xfc\xfd\xfe\xfb\xfc\xfd\x3f"
@@ -118,13 +119,9 @@ def hparams_value(details: Details, start_ms: int) -> Any:
 
 
 def text_values(held: Details, details: Details, prefix: str) -> Iterator[Any]:
-    parts: dict[str, tuple[Mapping[str, Any], Mapping[str, Any]]] = {
-        "args": (held.params, details.params),
-        "tags": (held.tags, details.tags),
-        "outcome": (held.results, details.results),
-    }
-    for tag, (old, new) in parts.items():
-        if new != old:
+    """The texts that describe a run, where they have changed."""
+    for tag, part in _PARTS_BY_TAG.items():
+        if (new := getattr(details, part)) != getattr(held, part):
             yield text_value(prefix + tag, as_markdown(json.dumps(new, indent=2, ensure_ascii=False, sort_keys=True)))
     if notes := new_description(new_description("", held.results) or "", details.results):
         yield text_value(prefix + "notes", notes)

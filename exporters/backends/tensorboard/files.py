@@ -1,4 +1,4 @@
-"""The name and the files of a run's folder. Two machines may share it, so only the note's name has two writers."""
+"""The name and the files of a run's folder. Two machines may share it, so only the manifest's name has two writers."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from typing import TypeVar
 from exporters.backends import Details, Record, TrackerError, backoff, tfevents
 from exporters.backends.tensorboard import limits
 
-NOTE = "trainer-replay.json"
+MANIFEST = "trainer-replay.json"
 _ABANDONED_AFTER_SECONDS = 3600
 
 T = TypeVar("T")
@@ -26,31 +26,31 @@ _DEVICE = re.compile(r"\A(?:CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(?:COM|LPT)[0-9¹²
 
 
 @dataclass(frozen=True, kw_only=True)
-class Note:
-    """What we keep beside a run's event files."""
+class Manifest:
+    """What we keep beside a run's event files. The fields are the stored keys."""
 
     id: str
     family: str
     start_ms: int
     project: str
     folder: str  # within the project, when the run was created
-    file_sizes: Mapping[str, int]
+    files: Mapping[str, int]  # the size of each event file
     details: Details
     record: Record
 
 
-def read_note(folder: Path) -> Note | None:
-    """The folder's note, or None if it cannot be decoded. A file that cannot be read is an error."""
-    content = _when_free(folder / NOTE, Path.read_bytes)
+def read_manifest(folder: Path) -> Manifest | None:
+    """The folder's manifest, or None if it cannot be decoded. A file that cannot be read is an error."""
+    content = _when_free(folder / MANIFEST, Path.read_bytes)
     try:
         fields = json.loads(content)
-        return Note(
+        return Manifest(
             id=str(fields["id"]),
             family=str(fields["family"]),
             start_ms=int(fields["start_ms"]),
             project=str(fields["project"]),
             folder=str(fields["folder"]),
-            file_sizes=dict(fields["files"]),
+            files=dict(fields["files"]),
             details=Details(*(dict(fields["details"][part]) for part in ("params", "tags", "results"))),
             record=dict(fields["record"]),
         )
@@ -58,18 +58,8 @@ def read_note(folder: Path) -> Note | None:
         return None
 
 
-def write_note(folder: Path, note: Note) -> None:
-    fields = {
-        "id": note.id,
-        "family": note.family,
-        "start_ms": note.start_ms,
-        "project": note.project,
-        "folder": note.folder,
-        "files": note.file_sizes,
-        "details": vars(note.details),
-        "record": note.record,
-    }
-    publish(folder / NOTE, [json.dumps(fields).encode()])
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    publish(folder / MANIFEST, [json.dumps(manifest, default=vars).encode()])
 
 
 def publish(path: Path, chunks: Iterable[bytes]) -> None:
@@ -106,9 +96,9 @@ def remove_abandoned(folder: Path) -> None:
 
 
 def remove_ours(folder: Path, root: Path) -> None:
-    """Deletes our files, the note last: without it, our event files would pass for someone else's run."""
+    """Deletes our files, the manifest last: without it, our event files would pass for someone else's run."""
     remove_abandoned(folder)
-    for file in [*(each for each in event_files(folder) if not tfevents.is_foreign(each.name)), folder / NOTE]:
+    for file in [*(each for each in event_files(folder) if not tfevents.is_foreign(each.name)), folder / MANIFEST]:
         _when_free(file, Path.unlink)
     _remove_empty_folders(folder, root)
 
@@ -145,10 +135,10 @@ def foreign_files(folder: Path) -> list[Path]:
     return [file for file in event_files(folder) if tfevents.is_foreign(file.name)]
 
 
-def has_lost_events(folder: Path, noted_sizes: Mapping[str, int]) -> bool:
-    """True if a noted file is gone or has another size. Only someone else's may grow."""
+def has_lost_events(folder: Path, listed_sizes: Mapping[str, int]) -> bool:
+    """True if a listed file is gone or has another size. Only someone else's may grow."""
     sizes = event_file_sizes(folder)
-    growth = {name: sizes.get(name, 0) - size for name, size in noted_sizes.items()}
+    growth = {name: sizes.get(name, 0) - size for name, size in listed_sizes.items()}
     return any(grown < 0 if tfevents.is_foreign(name) else grown != 0 for name, grown in growth.items())
 
 

@@ -1,4 +1,4 @@
-"""A folder with someone else's event files, as a live run. So is one of ours that has lost its note."""
+"""A folder with someone else's event files, as a live run. So is one of ours that has lost its manifest."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ _HPARAMS_PLUGIN = "hparams"
 
 
 class LiveFolder(LiveRun):
-    def __init__(self, stored: StoredRun, adopted: bool, write_note: Callable[[LiveRun, NewRun], None]) -> None:
+    def __init__(self, stored: StoredRun, adopted: bool, write_manifest: Callable[[LiveRun, NewRun], None]) -> None:
         """Reads only the head of each file."""
-        self._folder, self._write_note = Path(str(stored.location)), write_note
+        self._folder, self._write_manifest = Path(str(stored.location)), write_manifest
         self._files = files.foreign_files if adopted else files.event_files
         heads = [head for head in map(_read_head, self._files(self._folder)) if head.start_ms]
         heads.sort(key=lambda head: head.start_ms)
@@ -46,7 +46,7 @@ class LiveFolder(LiveRun):
         return self._newest_end.is_closing_summary
 
     def adopt(self, new: NewRun) -> None:
-        self._write_note(self, new)
+        self._write_manifest(self, new)
 
     @cached_property
     def _newest_end(self) -> _End:
