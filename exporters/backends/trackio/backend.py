@@ -131,7 +131,7 @@ class TrackioBackend(WithListing, WithRemoval, Backend):
             raise TrackerError(f"Trackio did not delete run {run.name}")
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:
-        """The section also keeps a metric apart from a row's own `step` and `timestamp`."""
+        """The live callback's name. The section also keeps a metric apart from a row's own `step` and `timestamp`."""
         name = sectioned(key)
         return f"{name}_logged" if name == STEP else name
 
@@ -175,7 +175,7 @@ class TrackioBackend(WithListing, WithRemoval, Backend):
         return StoredRun(run_id, name, config.get(RECORD, {}), _details_of(config), str(self._database))
 
     def _save_config(self, run_id: str, name: str, config: dict[str, Any]) -> None:
-        """A config is saved only with a row. This empty one dates the run, and its `log_id` keeps it from doubling."""
+        """Saves it with an empty row, as Trackio needs one. The row dates the run; its `log_id` stops doubles."""
         if CREATED not in config:
             raise TrackerError("the run was deleted, or its config replaced, in Trackio")
         self._storage.bulk_log(
@@ -223,7 +223,7 @@ def _to_row(entry: Entry) -> dict[str, Value]:
 
 
 def _to_timestamp(time_ms: int) -> str:
-    """Always of one length, since Trackio sorts these as text."""
+    """An ISO time that is always of one length, since Trackio sorts these as text."""
     return (_EPOCH + timedelta(milliseconds=time_ms)).isoformat(timespec="microseconds")
 
 

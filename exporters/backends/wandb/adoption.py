@@ -35,7 +35,7 @@ class AdoptedUpload(Upload):
         super().claim({**config, ADOPTED: True, PUT_ASIDE: json.dumps(self._aside)})
 
     def _owners_values(self) -> dict[str, Any]:
-        """A summary value that only repeats its series' last point goes on doing so."""
+        """The summary values that the owner set. One that only repeats its series' last point goes on doing so."""
         return {
             key: value
             for key, value in self._before.summary.items()
@@ -46,7 +46,7 @@ class AdoptedUpload(Upload):
         return dict(self._aside["summary"])
 
     def _zero_ms(self) -> None:
-        """The source's clock need not be the logger's."""
+        """None, so that `_runtime` goes on from its last value: the source's clock need not be the logger's."""
 
     def _new_file(self, held: Details, details: Details, x_axis: str) -> RunFile:
         """The run's own tags stay as they are spelled, even two with one key."""
@@ -65,7 +65,7 @@ class AdoptedUpload(Upload):
 
 
 def with_new_definitions(theirs: list[dict[str, Any]], ours: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Theirs keep their positions. Our glob is left out, since it would redraw their charts."""
+    """Their definitions, in place, and then our new ones. Not our glob, which would redraw their charts."""
     defined = [each.get(_NAME) for each in theirs]
     added = [each for each in ours if each.get(_NAME) not in (*defined, None, "") and not each.get(_GLOB)]
     positions = {name: number for number, name in enumerate([*defined, *(each[_NAME] for each in added)], 1)}

@@ -47,17 +47,18 @@ class WandbFiles(WithFiles):
         return list(self._held(self._project.fetch(run.id), list(names)))
 
     def every_file(self, run: StoredRun) -> list[str]:
-        """Except those that W&B writes itself, among which are the manifests of the artifacts that it archives."""
-        listed = self._retry_policy.call(partial(_listing, self._project.fetch(run.id), []))
-        return [
-            each.name for each in listed if not (_OF_THE_SDK.fullmatch(each.name) or _MANIFEST.fullmatch(each.name))
-        ]
+        """The run's files, except those that W&B writes itself, such as the manifests of artifacts that it archives."""
+        names = [each.name for each in self._list(self._project.fetch(run.id), [])]
+        return [name for name in names if not (_OF_THE_SDK.fullmatch(name) or _MANIFEST.fullmatch(name))]
+
+    def _list(self, remote: Any, names: list[str]) -> list[Any]:
+        return self._retry_policy.call(lambda: list(remote.files(names, per_page=_NAMES_PER_QUERY)))
 
     def _held(self, remote: Any, names: list[str]) -> dict[str, Any]:
-        """W&B answers for any name that it is asked about: a file that it lacks has no size and no checksum."""
+        """The files that the run has, by name. W&B answers for any name: one that it lacks has no size or checksum."""
         listed = []
         for start in range(0, len(names), _NAMES_PER_QUERY):
-            listed += self._retry_policy.call(partial(_listing, remote, names[start : start + _NAMES_PER_QUERY]))
+            listed += self._list(remote, names[start : start + _NAMES_PER_QUERY])
         return {file.name: file for file in listed if file.size or file.md5 not in (None, "", "0")}
 
     def read_file(self, run: StoredRun, name: str) -> bytes:
@@ -77,7 +78,7 @@ class WandbFiles(WithFiles):
         self._retry_policy.until(lambda: [each.size for each in self._held(remote, [name]).values()] == [size], name)
 
     def _put(self, url: str, headers: dict[str, str], name: str, path: Path) -> None:
-        """The URL is signed, so no message has it. The timeout is for each block, not for the whole file."""
+        """Uploads a file. The URL is signed, so no message has it. The timeout is for each block, not the file."""
         import requests
 
         seconds, reason = self.target.timeout_seconds, ""
@@ -91,11 +92,9 @@ class WandbFiles(WithFiles):
                 continue
             if response.ok:
                 return
-            reason = f"HTTP {response.status_code} {response.reason}"
-            if (
-                response.status_code < HTTPStatus.INTERNAL_SERVER_ERROR
-                and response.status_code not in _PASSING_STATUSES
-            ):
+            status = response.status_code
+            reason = f"HTTP {status} {response.reason}"
+            if status < HTTPStatus.INTERNAL_SERVER_ERROR and status not in _PASSING_STATUSES:
                 raise TrackerError(f"W&B's storage refused {name}: {reason}")
         raise TrackerUnreachable(f"W&B's storage made no progress with {name} for {seconds:g} s: {reason}")
 
@@ -117,12 +116,8 @@ class _Body:
                 yield block
 
 
-def _listing(remote: Any, names: list[str]) -> list[Any]:
-    return list(remote.files(names, per_page=_NAMES_PER_QUERY))
-
-
 def _needs_upload_marked(remote: Any) -> bool:
-    """A self-hosted server does not hear of an upload from its storage. Older SDKs do not know the feature."""
+    """True if the server must be told of an upload, as a self-hosted one must. Older SDKs lack the feature."""
     from wandb.proto import wandb_internal_pb2
 
     feature = getattr(wandb_internal_pb2, "MARK_RUN_FILES_UPLOADED", None)

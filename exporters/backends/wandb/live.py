@@ -40,7 +40,7 @@ class WandbLiveRun(LiveRun):
         return (point for row in rows for point in to_points(row) if point.name == name)
 
     def last_point_ms(self) -> int:
-        """A heartbeat counts while the run is open: its writer is alive, however long ago it logged."""
+        """Counts a heartbeat too while the run is open: its writer is alive, however long ago it logged."""
         seconds = self._remote.summary_metrics.get("_timestamp")
         logged_ms = round(seconds * 1000) if isinstance(seconds, int | float) else self.start_ms
         heartbeat = self._remote.heartbeat_at
@@ -66,7 +66,7 @@ class WandbLiveRun(LiveRun):
 
 
 def _samples(summary: Mapping[str, Any]) -> list[Point]:
-    """The summary has the last value of each series, but only the run's last step."""
+    """The last value of each series, all at the run's last step: the summary has no other."""
     row = {name: _logged_value(value) for name, value in summary.items() if name.startswith(SECTIONS)}
     if "train_loss" in summary:  # until then, a train_runtime is only the time so far
         row |= {CLOSING[sectioned(key)]: summary.get(key) for key in SUMMARY_KEYS}
@@ -74,9 +74,7 @@ def _samples(summary: Mapping[str, Any]) -> list[Point]:
 
 
 def _logged_value(value: Any) -> Any:
-    """`define_metric(summary=...)` leaves a dict."""
-    return (
-        next((value[kind] for kind in ("last", "min", "max") if kind in value), None)
-        if isinstance(value, dict)
-        else value
-    )
+    """The number in a summary value, which is a dict after `define_metric(summary=...)`."""
+    if not isinstance(value, dict):
+        return value
+    return next((value[kind] for kind in ("last", "min", "max") if kind in value), None)

@@ -37,7 +37,7 @@ class Logs:
         self._read_at = self._throttled_at = -math.inf
 
     def complaint(self, kind: str, folder: Path) -> str:
-        """The latest of its kind, if any."""
+        """The SDK's latest complaint of this kind, if any."""
         self._catch_up()
         return self._complaints.get((folder, kind), "")
 
@@ -78,7 +78,7 @@ class Logs:
 
 
 class RetryPolicy:
-    """The SDK retries by itself, ever more slowly, and is told never to give up. When to stop is decided here."""
+    """Decides when to stop waiting. The SDK retries by itself, ever more slowly, and is told never to give up."""
 
     def __init__(self, target: Target, base_url: str, logs: Logs) -> None:
         self._target, self._base_url, self.logs = target, base_url, logs
@@ -141,7 +141,7 @@ class RetryPolicy:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """Only the SDK's own errors: any other may be a bug of ours. They have no common base."""
+        """Turns the SDK's errors, which have no common base, into ours. Any other may be a bug of ours, and stays."""
         try:
             yield
         except Exception as error:

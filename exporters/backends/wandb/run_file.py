@@ -24,7 +24,7 @@ _LARGEST_RECORD_BYTES = 1 << 30
 
 @dataclass(kw_only=True)
 class RunFile:
-    """`next_step`, `summary` and the times begin as the run has them, and follow the rows that are written."""
+    """A file to write. `next_step`, `summary` and the times begin as the run has them, and follow its rows."""
 
     run: Mapping[str, Any]  # fields of the SDK's `RunRecord`
     config: Mapping[str, Any] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class RunFile:
     def write(
         self, path: Path, entries: Iterable[Entry], results: Mapping[str, Any], pinned: Mapping[str, Any]
     ) -> None:
-        """`results` are all that the run should have. `pinned` values go into the summary whatever the rows say."""
+        """Writes the file. `results` are all that the run should have; `pinned` summary values overrule the rows."""
         path.with_name("files").mkdir()  # where a sync puts config.yaml and wandb-summary.json, to upload them
         with path.open("wb") as file:
             file.writelines(framed(record.SerializeToString() for record in self._records(entries, results, pinned)))
@@ -71,11 +71,10 @@ class RunFile:
         # Without step_sync, with which a row that lacks the axis would be given a value that nobody logged.
         yield _record(metric={"glob_name": "*", "step_metric": axis, "options": {"defined": True}})
         # A file's definitions replace the earlier ones.
-        earlier = [CLOSING.get(sectioned(key), key) for key in self.summary]
+        names = (CLOSING.get(sectioned(key), key) for key in self.summary)
+        earlier = [name for name in names if name.startswith(SECTIONS) or name in _HIDDEN]
         defined = {STEP, "_timestamp"}
-        yield from _definitions(
-            [name for name in earlier if name.startswith(SECTIONS) or name in _HIDDEN], axis, defined
-        )
+        yield from _definitions(earlier, axis, defined)
         self.end_ms = end_ms_of(self.summary) if self.end_ms is None else self.end_ms
         for entry in entries:
             row = to_row(entry)
@@ -116,7 +115,7 @@ def _record(**fields: Any) -> Any:
 
 @cache
 def _messages() -> Any:
-    """The SDK must not be imported before `Service` has set its environment."""
+    """The SDK's protos. It must not be imported before `Service` has set its environment."""
     return import_module("wandb.proto.wandb_internal_pb2")
 
 
@@ -125,17 +124,16 @@ def _items(values: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _definitions(names: Iterable[str], axis: str, defined: set[str]) -> Iterator[Any]:
-    """Not every server expands the glob."""
+    """Defines each metric that is not in `defined` yet, since not every server expands the glob."""
     for name in names:
         if name in defined:
             continue
         defined.add(name)
         if name in _HIDDEN:
-            yield _record(
-                metric={"name": name, "options": {"hidden": True, "defined": True}, "summary": {"none": True}}
-            )
+            definition: dict[str, Any] = {"options": {"hidden": True, "defined": True}, "summary": {"none": True}}
         else:
-            yield _record(metric={"name": name, "step_metric": axis, "options": {}, "expanded_from_glob": True})
+            definition = {"step_metric": axis, "options": {}, "expanded_from_glob": True}
+        yield _record(metric={"name": name, **definition})
 
 
 def summary_of(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -143,7 +141,7 @@ def summary_of(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def records_of(path: Path) -> Iterator[Any]:
-    """Of a file that an export wrote, in this release or, through the SDK, in an earlier one."""
+    """The records of a file that an export wrote, in this release or, through the SDK, in an earlier one."""
     has_ended = False
     try:
         with path.open("rb") as file:
@@ -157,5 +155,5 @@ def records_of(path: Path) -> Iterator[Any]:
 
 
 def values_of(items: Iterable[Any]) -> dict[str, Any]:
-    """Those at the top level."""
+    """The values of a record's items by key, without the nested ones."""
     return {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items if len(item.nested_key) < 2}

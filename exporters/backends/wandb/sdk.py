@@ -84,7 +84,7 @@ class Service:
             raise SyncFailed(f"{_CANNOT_SYNC}: {errors[0]}")
 
     def stop(self) -> None:
-        """On Windows it would outlive us. `wandb.teardown` would first wait for the uploads that we gave up on."""
+        """Kills the process, which on Windows would outlive us. `wandb.teardown` would wait for abandoned uploads."""
         if connection := self._setup._connection:
             connection._proc._process.kill()
             connection._proc.join()
