@@ -17,7 +17,7 @@ from exporters.model import Entry, Run, Value
 from exporters.support import tfevents
 from exporters.support.redact import without_secrets
 from exporters.support.wording import cause, numbered, shell_quote, short_list
-from exporters.trainer import AXIS_KEYS, SUMMARY_KEYS, TOKEN_COUNTERS
+from exporters.trainer import AXIS_KEYS, SUMMARY_KEYS, TOKEN_COUNTERS, is_timing
 
 __all__ = [
     "AXIS_KEYS",
@@ -48,6 +48,7 @@ __all__ = [
     "WithRemoval",
     "backoff",
     "cause",
+    "is_timing",
     "link_to_job",
     "new_description",
     "numbered",

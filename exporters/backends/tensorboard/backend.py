@@ -29,6 +29,7 @@ from exporters.backends import (
     WithLiveRuns,
     WithQuickVerify,
     WithRemoval,
+    is_timing,
     sectioned,
     shell_quote,
     short_list,
@@ -41,7 +42,6 @@ from exporters.backends.tensorboard.live import LiveFolder, have_hparams, last_s
 
 _FAST_LOADER = "TensorBoard's default loader hides some of them; start it with --load_fast=false"
 _REPEATED = f"several values at one step are all written, but {_FAST_LOADER}"
-_TIMINGS = ("runtime", "_per_second")  # the closing summary, or a last evaluation, logs them again
 
 
 class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval, Backend):
@@ -280,7 +280,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
         found = Oddities.of(run)
         if found.needs_float64:
             yield "TensorBoard rounds values to float32 (7 digits); token counts are also under exact/, unrounded"
-        if timings := [key for key in found.repeated if key.endswith(_TIMINGS)]:
+        if timings := [key for key in found.repeated if is_timing(key)]:  # a summary or last evaluation repeats them
             yield f"{_REPEATED}: {short_list(timings)}"
 
     @classmethod
@@ -290,7 +290,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
             yield f"values beyond float32 become infinite in TensorBoard: {short_list(found.beyond_float32)}"
         if found.steps_go_back:
             yield f"where the steps go back all points are written, but {_FAST_LOADER}"
-        if repeated := [key for key in found.repeated if not key.endswith(_TIMINGS)]:
+        if repeated := [key for key in found.repeated if not is_timing(key)]:
             yield f"{_REPEATED}: {short_list(repeated)}"
         if found.highest_step >= limits.HPARAMS_STEP:
             yield "steps from 2^31 up empty TensorBoard's HParams tab"

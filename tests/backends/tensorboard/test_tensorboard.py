@@ -8,6 +8,7 @@ from helpers import history, losses, save, statuses, write
 from loopback import get_json, tensorboard_server, wait_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from exporters import read
 from exporters.backends import Target, TrackerError
 from exporters.backends.tensorboard.backend import TensorBoardBackend
 
@@ -106,3 +107,10 @@ def test_a_damaged_note_is_found_without_a_record_and_never_written_over(tensorb
         backend.save(stored, {"record": "new"})
     assert tensorboard.export(save(path.parent, history(5)))[0].status == "failed"
     assert note.read_bytes() == damage and tensorboard.only_run().series["train/loss"] == losses(history(3))
+
+
+@pytest.mark.parametrize(("key", "is_routine"), [("eval_runtime", True), ("step_time", True), ("reward", False)])
+def test_a_timing_that_is_logged_twice_is_a_routine_loss(key, is_routine):
+    [run] = read(save("run", [{"step": 1, key: 1.0}, {"step": 1, key: 2.0}]))
+    assert (key in " ".join(TensorBoardBackend.routine_losses(run))) == is_routine
+    assert (key in " ".join(TensorBoardBackend.loss_notices(run))) != is_routine
