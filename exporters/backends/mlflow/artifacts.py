@@ -9,15 +9,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import quote
 
 from exporters.backends import StoredRun, TrackerError, TrackerUnreachable, WithFiles, backoff
 from exporters.backends.mlflow.connection import Connection
 from exporters.backends.mlflow.services import Service
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 _ALTERED_IN_A_URL = re.compile(r"[#?\\\x00-\x1f\ud800-\udfff]|%[0-9A-Fa-f]{2}")  # the client quotes nothing
 _SLOWEST_BYTES_PER_SECOND = 10_000
@@ -36,15 +33,14 @@ class MlflowFiles(WithFiles):
             address = self._address(run.id)
             return [name for name in names if self._fetch("HEAD", address, name) is not None]
         folders = set(map(posixpath.dirname, names))
-        listed = {path for folder in folders for path in self._files_in(run.id, folder)}
+        listed = {each.path for folder in folders for each in self._list(run.id, folder)}
         return [name for name in names if name in listed]
 
-    def _files_in(self, run_id: str, folder: str) -> list[str]:
-        listed = self._connection.call(lambda client: client.list_artifacts(run_id, folder or None))
-        return [each.path for each in listed]
+    def _list(self, run_id: str, folder: str) -> Any:
+        return self._connection.call(lambda client: client.list_artifacts(run_id, folder or None))
 
     def every_file(self, run_id: str, folder: str = "") -> Iterator[str]:
-        for each in self._connection.call(lambda client: client.list_artifacts(run_id, folder or None)):
+        for each in self._list(run_id, folder):
             yield from self.every_file(run_id, each.path) if each.is_dir else [each.path]
 
     def _address(self, run_id: str) -> str:
@@ -54,12 +50,12 @@ class MlflowFiles(WithFiles):
         return str(get_artifact_repository(uri).artifact_uri)
 
     def _fetch(self, method: str, address: str, name: str) -> bytes | None:
-        """None if there is no such file. The client's own download would begin with a listing."""
+        """A file's content, or None if it is not there. The client's own download would begin with a listing."""
         from mlflow.utils.credentials import get_default_host_creds
         from mlflow.utils.request_utils import augmented_raise_for_status
         from mlflow.utils.rest_utils import http_request
 
-        def fetch(_: "MlflowClient") -> bytes | None:
+        def fetch(_client: object) -> bytes | None:
             response = http_request(get_default_host_creds(address), "/" + quote(name), method)
             if method == "HEAD" and response.status_code == HTTPStatus.NOT_FOUND:
                 return None
@@ -69,7 +65,7 @@ class MlflowFiles(WithFiles):
         return self._connection.call(fetch)
 
     def read_file(self, run: StoredRun, name: str) -> bytes:
-        """The client hides why a download failed. The file is known to be there, so any failure may pass."""
+        """Retries after any failure: the client hides why a download failed, and the file is known to be there."""
         if not self._service.lists_files:
             return self._fetch("GET", self._address(run.id), name) or b""
         for _ in backoff(self.target.timeout_seconds):
@@ -94,7 +90,7 @@ class MlflowFiles(WithFiles):
 
     @contextmanager
     def _staying_alive(self, most_seconds: float) -> Iterator[None]:
-        """The client reports no progress. Its socket's timeout, which each block starts anew, notices a stall."""
+        """Reports progress, as the client does not. Its socket's timeout, renewed by each block, notices a stall."""
         ended, deadline = threading.Event(), time.monotonic() + most_seconds
 
         def report() -> None:

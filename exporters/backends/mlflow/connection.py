@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from exporters.backends import Target, TrackerUnreachable, backoff
+from exporters.backends import Target, TrackerError, TrackerUnreachable, backoff
 from exporters.backends.mlflow import stores
 from exporters.backends.mlflow.services import Service
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class Connection:
-    """Changes the environment, which is safe because this backend runs in a process of its own."""
+    """The client for one store. Changes the environment, which is safe: this backend has a process of its own."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -65,7 +65,7 @@ class Connection:
 
     @property
     def exists(self) -> bool:
-        """Making a client creates a local store, so one that is not there yet must not be asked."""
+        """False if a local store is not there yet. It must not be asked then, since making a client creates it."""
         if self.path is None:
             return True
         if self.is_file_store:
@@ -87,7 +87,7 @@ class Connection:
             return self._client
 
     def _create_database(self, path: Path) -> None:
-        """A kill during MLflow's migrations leaves a database that cannot be opened, so it is built elsewhere."""
+        """Builds it elsewhere and moves it in: a kill during MLflow's migrations leaves one that cannot be opened."""
         from mlflow import MlflowClient
 
         path = path.resolve()
@@ -104,7 +104,9 @@ class Connection:
         self._target.alive()
 
     def call(self, request: Callable[[MlflowClient], T], again: Callable[[MlflowClient], T] | None = None) -> T:
-        """After a failure that may have been applied all the same, `again` is used, which looks before it writes."""
+        """Makes a request, with retries. If a failed one may have landed, `again` is used, which looks first."""
+        from mlflow.exceptions import MlflowException
+
         from exporters.backends.mlflow.transport import Failure, single_attempt
 
         reason = ""
@@ -114,10 +116,13 @@ class Connection:
             try:
                 with single_attempt(self._target.timeout_seconds) as attempt:
                     answer = request(self.client)
+            except TrackerError:
+                raise
             except Exception as error:
-                failure = Failure(error, attempt.failure)
-                if not failure.is_from_mlflow:
+                # MLflow 2 meets some refusals with a TypeError of its own.
+                if not (isinstance(error, MlflowException) or attempt.failure):
                     raise
+                failure = Failure(error, attempt.failure)
                 if not failure.may_pass:
                     raise failure.refusal(self.uri, self._scheme) from error
                 reason = failure.reason

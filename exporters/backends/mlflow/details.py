@@ -23,7 +23,7 @@ _USEFUL_PARAMS = (
 
 
 def without_nul(text: str) -> str:
-    """PostgreSQL refuses it, and a server does not tell which database it has."""
+    """Replaces NUL: PostgreSQL refuses it, and a server does not tell which database it has."""
     return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
@@ -79,7 +79,7 @@ class Fitting:
         return {key: fields[key] for key in keys[:count]}
 
     def _spelled(self, fields: Mapping[str, Any], name_length: int, length: int) -> dict[str, str]:
-        """With legal names, and as text of at most `length` characters."""
+        """The fields with legal names, and as text of at most `length` characters."""
         title = self.service.title
         names = self._names(fields, name_length)
         texts = {name: str(fields[key]) for name, key in names.items()}
@@ -106,6 +106,6 @@ class Fitting:
 
 
 def _most_informative_first(params: Mapping[str, Any], given: Collection[str]) -> dict[str, Any]:
-    """A run's params begin with the model's, which tell less than the training arguments after them."""
+    """The given and well-known params, then the rest backwards: the model's come first, and tell the least."""
     keys = [*given, *_ESSENTIAL_PARAMS, *_USEFUL_PARAMS, *reversed(list(params))]
     return {key: params[key] for key in keys if key in params}

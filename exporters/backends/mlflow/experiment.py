@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +59,7 @@ class Experiment:
         return str(experiment.experiment_id)
 
     def runs_with(self, tag: str, value: str) -> list[Any]:
-        """Deleted ones too. Where a search returns every run, the experiment is listed only once."""
+        """Like `search`, but where a search returns every run, the experiment is listed only once."""
         if self._service.filters_searches:
             return self.search(tag, value)
         return [self.run(run.info.run_id) for run in _having(tag, value, self._every_run())]
@@ -69,10 +69,9 @@ class Experiment:
         return [run for run in runs if run.info.lifecycle_stage == "active"]
 
     def children_of(self, run_id: str) -> list[Any]:
-        """Those that are not deleted. A run's id is hex, or a UUID, so it needs no escaping."""
+        """The runs nested under one, except deleted ones. A run's id is hex, or a UUID, so it needs no escaping."""
         query = f"tags.`{PARENT}` = '{run_id}'" if self._service.filters_searches else ""
-        runs = (run for page in self._pages(query, deleted_too=False) for run in page)
-        return [run for run in runs if run.data.tags.get(PARENT) == run_id]
+        return [run for run in self._found(query, deleted_too=False) if run.data.tags.get(PARENT) == run_id]
 
     def note_tagged(self, run_id: str) -> None:
         with self._lock:
@@ -86,20 +85,18 @@ class Experiment:
             return list(self._listing.values())
 
     def _list(self, deleted_too: bool) -> dict[str, Any]:
-        """By id, since a run that is created meanwhile pushes another onto two pages."""
-        return {run.info.run_id: run for page in self._pages("", deleted_too) for run in page}
+        """All runs by id, since a run that is created meanwhile pushes another onto two pages."""
+        return {run.info.run_id: run for run in self._found("", deleted_too)}
 
     def search(self, tag: str, value: str, first_page_only: bool = False) -> list[Any]:
-        """Filters cannot escape quotes, so runs are only ever found by a hex tag."""
-        pages = self._pages(f"tags.`{OURS}{tag}` = '{value}'")
-        wanted_pages = [next(pages, [])] if first_page_only else pages
-        return [run for page in wanted_pages for run in _having(tag, value, page)]
+        """The runs with one of our tags, deleted ones too. The value is hex, since filters cannot escape quotes."""
+        return _having(tag, value, self._found(f"tags.`{OURS}{tag}` = '{value}'", first_page_only=first_page_only))
 
     def run(self, run_id: str) -> Any:
         return self._connection.call(lambda client: client.get_run(run_id))
 
     def run_if_there(self, run_id: str) -> Any:
-        """None if it was purged, or is not ours to read."""
+        """The run, or None if it was purged or is not ours to read."""
 
         def get(client: MlflowClient) -> Any:
             from mlflow.exceptions import MlflowException
@@ -113,7 +110,7 @@ class Experiment:
 
         return self._connection.call(get)
 
-    def _pages(self, query: str, deleted_too: bool = True) -> Iterator[list[Any]]:
+    def _found(self, query: str, deleted_too: bool = True, first_page_only: bool = False) -> Iterator[Any]:
         from mlflow.entities import ViewType
 
         if (experiment := self.id()) is None:
@@ -125,11 +122,11 @@ class Experiment:
 
         while True:
             page = self._connection.call(next_page)
-            yield page
-            if not (token := page.token):
+            yield from page
+            if first_page_only or not (token := page.token):
                 return
 
 
-def _having(tag: str, value: str, runs: list[Any]) -> list[Any]:
-    """Checked here too: a service that ignores the filter would have us take others' runs for ours."""
+def _having(tag: str, value: str, runs: Iterable[Any]) -> list[Any]:
+    """The runs with this tag. A service that ignores the filter would have us take others' runs for ours."""
     return [run for run in runs if run.data.tags.get(OURS + tag) == value]

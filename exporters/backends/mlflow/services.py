@@ -47,7 +47,7 @@ def _databricks_host(uri: str) -> str:
 
 
 def _gitlab_link(run: RunAddress) -> str | None:
-    """The API does not tell a run's page. A project's number leads only to the project's front page."""
+    """The experiment's page, as the API does not tell a run's. A project's number leads only to its front page."""
     if not (found := re.match(r"(.*)/api/v4/projects/([^/]+)/", run.site or "")):
         return None
     host, project = found.groups()
@@ -58,7 +58,7 @@ def _gitlab_link(run: RunAddress) -> str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Service:
-    """The defaults are those of open-source MLflow."""
+    """A service's limits and ways. The defaults are those of open-source MLflow."""
 
     title: str = "MLflow"
     uri_pattern: str = ""

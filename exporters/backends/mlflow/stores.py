@@ -22,13 +22,13 @@ _DATABASE_NOT_UP = re.compile("Connection refused|starting up|shutting down|too 
 
 
 def tracking_uri(where: str) -> str:
-    """MLflow would take the drive of a Windows path for a scheme."""
+    """Turns a Windows path into a file URI, since MLflow would take its drive for a scheme."""
     has_drive = re.match("[A-Za-z]:", where)
     return Path(where).absolute().as_uri() if has_drive else where
 
 
 def scheme_of(uri: str) -> str:
-    """Without an SQL driver's name. Databricks' default profile is a bare word, which is no folder."""
+    """The scheme, without an SQL driver's name. Databricks' default profile is a bare word, which is no folder."""
     return "databricks" if uri in ("databricks", "databricks-uc") else urlparse(uri).scheme.partition("+")[0]
 
 
@@ -76,7 +76,7 @@ def _not_installed(error: ModuleNotFoundError, scheme: str) -> TrackerUnreachabl
 
 
 def _try_database(uri: str) -> None:
-    """MLflow would try for minutes, even with a wrong password."""
+    """Connects once, and raises if that fails. MLflow would try for minutes, even with a wrong password."""
     from mlflow.exceptions import MlflowException
     from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
     from sqlalchemy import create_engine

@@ -20,7 +20,7 @@ REVISION = re.compile(r"(.+)\.rev-(\d+)")
 
 
 def was_created_by_us(tags: Mapping[str, str]) -> bool:
-    """A live run that we adopt gets our other tags, but never this one."""
+    """True if it has our id. A live run that we adopt gets our other tags, but never this one."""
     return OURS + "id" in tags
 
 
@@ -41,7 +41,7 @@ def under(prefix: str, tags: Mapping[str, str]) -> dict[str, str]:
 
 
 def newest(held: Mapping[str, str]) -> dict[str, str]:
-    """Where a tag is written once, its second value is under `KEY.rev-2`, and so on."""
+    """Each tag's latest value. Where a tag is written once, its second value is under `KEY.rev-2`, and so on."""
     return {key: text for key, (_, text) in _newest_revisions(held).items()}
 
 

@@ -64,7 +64,7 @@ _REMEDY_BY_WORDS = {
 
 
 class HttpFailure(Exception):
-    """No client knows this type, so none retries it. `status` is None if no answer came."""
+    """A failed request. No client knows this type, so none retries it. `status` is None if no answer came."""
 
     def __init__(self, status: int | None, words: str, path: str = "") -> None:
         super().__init__(words if status is None else f"HTTP {status}: {words}")
@@ -161,60 +161,34 @@ def _words(response: Response) -> str:
 
 
 def _innermost_cause(error: BaseException) -> str:
-    """The innermost error of a failed connection says "Connection refused"; the outer ones bury it."""
+    """The words of the innermost OSError, such as "Connection refused", which the outer errors bury."""
     inner = error
     while (deeper := inner.__cause__ or inner.__context__) is not None:
         inner = deeper
     return cause(inner if isinstance(inner, OSError) else error)
 
 
-@dataclass(frozen=True)
 class Failure:
     """One failed call. The HTTP answer, where there is one, knows better than the client's exception."""
 
-    error: Exception
-    http: HttpFailure | None
-
-    @property
-    def is_from_mlflow(self) -> bool:
-        """MLflow 2 meets some refusals with a TypeError of its own."""
-        if isinstance(self.error, TrackerError):
-            return False
-        return isinstance(self.error, MlflowException) or self.http is not None
-
-    @property
-    def reason(self) -> str:
-        return str(self.http or _innermost_cause(self.error)).partition(" [SQL:")[0]
+    def __init__(self, error: Exception, http: HttpFailure | None) -> None:
+        self._http, self._status = http, http.status if http else None
+        self._code = error.error_code if isinstance(error, MlflowException) else None
+        self.reason = str(http or _innermost_cause(error)).partition(" [SQL:")[0]
+        self.may_have_landed = self._status != HTTPStatus.TOO_MANY_REQUESTS and self._code not in _THROTTLED_CODES
 
     @property
     def may_pass(self) -> bool:
         if _LASTING_CAUSES.search(self.reason):
             return False
-        return self._code in _PASSING_CODES or bool(self.http and self.http.may_pass)
-
-    @property
-    def may_have_landed(self) -> bool:
-        return self._status != HTTPStatus.TOO_MANY_REQUESTS and self._code not in _THROTTLED_CODES
+        return self._code in _PASSING_CODES or bool(self._http and self._http.may_pass)
 
     def refusal(self, uri: str, scheme: str) -> TrackerError:
         reason = self.reason.rstrip(".")
         remedy = next((text for words, text in _REMEDY_BY_WORDS.items() if re.search(words, reason)), None)
-        if remedy == _NOT_MLFLOW and self.http and self.http.path.endswith("/metrics/get-history"):
+        if remedy == _NOT_MLFLOW and self._http and self._http.path.endswith("/metrics/get-history"):
             remedy = _NO_HISTORY  # it has answered for the run, so it is the right server
-        if self._is_about_credentials:
+        if self._status in _CREDENTIAL_STATUSES or self._code in _CREDENTIAL_CODES or _NO_CREDENTIALS.search(reason):
             remedy = remedy or f"{_LOGIN_BY_SCHEME.get(scheme, _LOGIN)} who may edit the experiment"
             return TrackerUnreachable(f"MLflow refused the credentials ({reason}); {remedy}")
         return TrackerError(f"MLflow at {uri} refused: {reason}" + (f"; {remedy}" if remedy else ""))
-
-    @property
-    def _is_about_credentials(self) -> bool:
-        refused = self._status in _CREDENTIAL_STATUSES or self._code in _CREDENTIAL_CODES
-        return refused or bool(_NO_CREDENTIALS.search(self.reason))
-
-    @property
-    def _status(self) -> int | None:
-        return self.http.status if self.http else None
-
-    @property
-    def _code(self) -> str | None:
-        return self.error.error_code if isinstance(self.error, MlflowException) else None
