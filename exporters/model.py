@@ -17,6 +17,7 @@ Dating = Literal["estimated", "given", "true"]  # given: estimated, then moved t
 Status = Literal["created", "appended", "unchanged", "skipped", "verified", "differs", "failed", "replaced", "removed"]
 
 TRUE_CLOCK = "from "  # how the result `clock` begins if the times were measured
+GIVEN_CLOCK = ", and moved to the time that was given"  # how the result `clock` ends if the user gave a time
 NO_CLOCK = "estimated at one second a step"  # how the result `clock` begins if the files show no duration
 
 
@@ -109,6 +110,7 @@ class Run:
     stats: HistoryStats = field(repr=False)
     timed: bool = field(repr=False)  # whether the files held evidence for the clock
     omitted: tuple[str, ...] = field(default=(), repr=False)  # series that a filter took out
+    idle_filters: tuple[str, ...] = field(default=(), repr=False)  # patterns that match no series
     renamed: Mapping[str, str] = field(default_factory=dict, repr=False)  # new names; the old ones are omitted
     given_params: tuple[str, ...] = field(default=(), repr=False)  # the keys of those that the user added
     precision: Precision = field(default=EXACT, repr=False)

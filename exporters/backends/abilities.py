@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from exporters.backends.contract import LiveRun, Record, StoredRun, Target
+from exporters.backends.contract import Details, LiveRun, Record, StoredRun, Target
 from exporters.model import Entry
 
 
@@ -78,7 +78,7 @@ class WithRemoval(ABC):
 
     @abstractmethod
     def other_content(self, run: StoredRun) -> Iterable[str]:
-        """The name of all that the run has besides its details and what `read` gives, such as each stored file."""
+        """Names all that the run has besides its details and what `read`, which comes first, gave: files, a model."""
 
     @abstractmethod
     def remove(self, run: StoredRun) -> None:
@@ -86,6 +86,18 @@ class WithRemoval(ABC):
 
         If this is interrupted, `find` returns either the run with its record, or nothing that is not `deleted`.
         """
+
+    def children(self, run: StoredRun) -> Iterable[str]:
+        """The ids of the runs that are filed under this one, if others can file runs too."""
+        return ()
+
+    def lasting_details(self, run: StoredRun) -> Details:
+        """What a replacement should have too: the details, less any that only repeat the run's name or points."""
+        return run.details
+
+    def takes_added_results(self) -> bool:
+        """True if people put scores among a run's results. `remove` then keeps a run with one that is not ours."""
+        return False
 
     def removal_refusal(self) -> str | None:
         """Why this destination cannot remove runs, if it cannot."""

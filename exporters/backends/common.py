@@ -41,6 +41,11 @@ def link_to_job(url: str) -> str:
     return f"Published by [this CI job]({quote(url, safe=':/%')})."
 
 
+def without_our_sentences(description: str) -> str:
+    """What people wrote, and the link to a CI job."""
+    return _OUR_SENTENCE.sub("", description).replace(_ESTIMATES, "").strip()
+
+
 def new_description(held: str, results: Mapping[str, Any]) -> str | None:
     """What the description should become, or None if it stays. `results` are the tracker's, and so may be text."""
     if not {"finished", "final_step"} <= results.keys():
@@ -48,7 +53,7 @@ def new_description(held: str, results: Mapping[str, Any]) -> str | None:
     finished, finite = (str(results.get(key)) != "False" for key in ("finished", "finite"))
     sentence = _sentence(results, finished, finite)
     caveat = _ESTIMATES if str(results.get("clock")).startswith(NO_CLOCK) and _ESTIMATES not in held else ""
-    is_ours = not _OUR_LINK.sub("", _OUR_SENTENCE.sub("", held)).replace(_ESTIMATES, "").strip()
+    is_ours = not _OUR_LINK.sub("", without_our_sentences(held)).strip()
     # A run that has come right says so, since W&B's SDK cannot empty the notes.
     text, replaced = _OUR_SENTENCE.subn(lambda _: sentence, held)
     if is_ours:

@@ -47,9 +47,9 @@ class Job:
     is_companion: bool = False
     origin: Details = field(default_factory=Details)  # those of the details that are set only once
 
-    def details_for(self, match: Match) -> Details:
+    def details_for(self, target: TrackerRun) -> Details:
         """The first CI job to state a run's origin has the last word, or it would mix two jobs' commit and branch."""
-        wanted, held = self.details, match.target.stored.details
+        wanted, held = self.details, target.stored.details
         offered, there = {*self.origin.params, *self.origin.tags}, {*held.params, *held.tags}
         settled = offered if "ci_job" in there else offered & there
         return replace(wanted, params=without(wanted.params, settled), tags=without(wanted.tags, settled))
@@ -108,7 +108,7 @@ def _append(job: Job, match: Match, backend: Backend) -> Decision | Outcome:
         )
     if doubles := _doubles_left(match):
         raise TrackerError(f"an earlier export left {doubles} in run {name}; --new-run makes a clean copy")
-    plan = make_plan(match, job.details_for(match), job.x_axis, creates=False)
+    plan = make_plan(match, job.details_for(match.target), job.x_axis, creates=False)
     if not plan.writes:
         job.notices.extend(plan.notices)
         return Outcome("unchanged", match.target)
@@ -182,7 +182,9 @@ def _adopt(job: Job, found: LiveMatch, family: Family) -> Decision:
     record = replace(_first_record(job.run, run_id, 0), complete=True, live=True, pieced=True)
     record = replace(record, last_step=differences.last_held_step, end_ms=found.live.last_point_ms())
     match = Match(replace(found.as_it_is(), record=record), record, differences.source, differences)
-    return Decision(match, make_plan(match, job.details_for(match), job.x_axis, creates=True), run_id, found.live)
+    return Decision(
+        match, make_plan(match, job.details_for(match.target), job.x_axis, creates=True), run_id, found.live
+    )
 
 
 def _create(job: Job, copy: int, family: Family, backend: Backend) -> Decision:
@@ -192,7 +194,7 @@ def _create(job: Job, copy: int, family: Family, backend: Backend) -> Decision:
     stored, record = StoredRun("", next(free, f"{run.name}-{run_id[:6]}"), {}), _first_record(run, run_id, copy)
     source = ProjectedRun(run, backend, {}, record.series_prefix)
     match = Match(TrackerRun(run.fingerprint.family, stored, record), record, source)
-    return Decision(match, make_plan(match, job.details_for(match), job.x_axis, creates=True), run_id)
+    return Decision(match, make_plan(match, job.details_for(match.target), job.x_axis, creates=True), run_id)
 
 
 def _new_id(run: Run, copy: int, family: Family) -> str:

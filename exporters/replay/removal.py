@@ -14,19 +14,17 @@ from exporters.model import Run
 from exporters.replay.attaching import attach
 from exporters.replay.candidates import RecordListing, TrackerRun
 from exporters.replay.companion import companion_job
-from exporters.replay.decide import DELETED, Job, Outcome, readable_names
+from exporters.replay.decide import Job, Outcome, readable_names
 from exporters.replay.exporter import Exporter
 from exporters.replay.identify import Match, every_copy
-from exporters.replay.removable import Removable, checked
+from exporters.replay.live import LiveListing, LiveSearch
+from exporters.replay.removable import Removable, carried_over, checked
 from exporters.replay.verify import Verifier
 from exporters.support.log import logger
 from exporters.support.wording import short_list
 from exporters.trainer import AXIS_KEYS
 
-REPLACEMENT_LOSES = (
-    "a replacement is a new run with a new id: links to the old one no longer lead to it, and it lacks the notes, tags"
-    " and params that were added in the tracker, or by options that are not given now"
-)
+REPLACEMENT_LOSES = "a replacement is a new run with a new id: links to the old one no longer lead to it"
 _LOGGED_LIVE = "its run was logged live, and such a run is never removed or replaced"
 _NOT_THERE = "nothing is removed, since no export of it is in this project; give the export's own --to and --project"
 
@@ -36,6 +34,7 @@ class Removal:
 
     def __init__(self, backend: Backend, exporter: Exporter, listing: RecordListing, dry_run: bool) -> None:
         self._backend, self._exporter, self._listing, self._dry_run = backend, exporter, listing, dry_run
+        self._live_runs = LiveListing(backend)
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def remove(self, run: Run, notices: list[str]) -> Outcome:
@@ -45,19 +44,23 @@ class Removal:
             if not ours:
                 notices.append(_LOGGED_LIVE if repaired else _NOT_THERE)
                 return Outcome("skipped", repaired[0].target if repaired else None)
-            old = self._removable(run, ours, remover)
+            old = self._removable(run, ours, remover, replacing=False)
             self._take_out(old, remover)
         notices += self._notices(old, remover, ours[0].target.stored.name, set())
         return Outcome("removed", ours[0].target)
 
     def replace(self, job: Job, export: Callable[[Job], Outcome], verifier: Verifier) -> Outcome:
-        """Until the new copy is whole and read back, the old ones stay. So after a kill, a second try does the same."""
+        """Writes a new copy, reads it back, and only then deletes the old ones. So a second try mends a kill."""
         run, remover = job.run, self._remover()
         with self._locks[run.fingerprint.family]:
             ours, repaired = self._living_copies(run)
             if not ours:
                 return _export_in_place_of_nothing(job, export, repaired)
-            old = self._removable(run, ours, remover)
+            if run.idle_filters:
+                raise TrackerError(f"no metric matches {short_list(run.idle_filters)}, so nothing was replaced")
+            old = self._removable(run, ours, remover, replacing=True)
+            targets = [each.target for each in ours]
+            job, carried = carried_over(job, [each for each in old if each.target in targets])
             new = self._new_copy(job, ours, verifier)
             if new.error or not new.target:
                 return new._replace(error=f"{new.error}; the old copy is kept beside the new one")
@@ -69,7 +72,7 @@ class Removal:
                 remover.rename(stored, freed[0])
                 self._exporter.families[new.target.family].file(new.target)
         attached = {each.name for each in run.attachments}
-        job.notices.extend([REPLACEMENT_LOSES, *self._notices(old, remover, stored.name, attached)])
+        job.notices.extend([REPLACEMENT_LOSES, *carried, *self._notices(old, remover, stored.name, attached)])
         return new._replace(status="replaced")
 
     def _remover(self) -> WithRemoval:
@@ -88,7 +91,7 @@ class Removal:
         here = [each for each in ours if _folder(run, each) is not Folder.DIFFERENT]
         return here or ours, [each for each in living if each.record.live]
 
-    def _removable(self, run: Run, copies: list[Match], remover: WithRemoval) -> list[Removable]:
+    def _removable(self, run: Run, copies: list[Match], remover: WithRemoval, replacing: bool) -> list[Removable]:
         """Each copy, and then its companions. Raises if any of them must be kept."""
         matches: dict[TrackerRun, Match] = {}
         for copy in copies:
@@ -97,13 +100,17 @@ class Removal:
                 job = companion_job(run, axis, copy.target, self._backend, self._exporter.families)
                 found = every_copy(job.run, self._backend, self._exporter.families) if job.run.metrics else []
                 matches |= {each.target: each for each in found if not (job.rules_out and job.rules_out(each.record))}
-        return [checked(each, remover) for each in matches.values() if not each.target.stored.deleted]
+        live = LiveSearch(run, self._live_runs)
+        return [checked(each, remover, live, replacing) for each in matches.values() if not each.target.stored.deleted]
 
     def _new_copy(self, job: Job, old: list[Match], verifier: Verifier) -> Outcome:
         names, number = [each.target.stored.name for each in old], max(each.record.copy for each in old) + 1
         new = self._exporter.export(replace(job, new_run=True, replaces=names, lowest_copy=number))
         if not new.target or new.status != "created":
             raise TrackerError("no new copy could be created, so the old one is kept")
+        held, wanted = new.target.stored.details, job.details
+        if lost := [*(wanted.params.keys() - held.params.keys()), *(wanted.tags.keys() - held.tags.keys())]:
+            raise TrackerError(f"the new copy has no room for {short_list(sorted(lost))}, so the old one is kept")
         if not self._dry_run:
             read = verifier.verify(job, new.target)
             if read.error or not read.target or read.target.stored.id != new.target.stored.id:
@@ -112,7 +119,7 @@ class Removal:
         return attach(job.run, new, self._backend, job.notices, repair=False, dry_run=self._dry_run)
 
     def _take_out(self, old: list[Removable], remover: WithRemoval) -> None:
-        for target, _ in reversed(old):  # a companion first, since it can only be found by its run
+        for target, _, _ in reversed(old):  # a companion first, since it can only be found by its run
             with target.busy:
                 if not self._dry_run:
                     remover.remove(target.stored)
@@ -137,11 +144,14 @@ def _folder(run: Run, match: Match) -> Folder:
 
 
 def _export_in_place_of_nothing(job: Job, export: Callable[[Job], Outcome], repaired: list[Match]) -> Outcome:
-    if repaired and not job.repair:
+    """Creates the run, even if an earlier copy was deleted. A run that was logged live is at most repaired."""
+    best = job.live.best if job.live else None
+    if job.repair and (repaired or best):
+        return export(job)
+    if repaired:
         return Outcome("failed", repaired[0].target, error=_LOGGED_LIVE)
-    outcome = export(job)
-    if outcome.status == "skipped":  # it was deleted, and the user now asks for a new copy
-        job.notices.remove(DELETED)
-        return export(replace(job, new_run=True))
-    is_live = outcome.target is not None and outcome.target.record.live
-    return outcome._replace(status="failed", error=_LOGGED_LIVE) if is_live and not job.repair else outcome
+    if best and best.is_whole:
+        return Outcome("failed", best.as_it_is(), error=_LOGGED_LIVE)
+    if job.live and (others := [*job.live.related, *job.live.probable]):
+        job.notices.append(f"live run {others[0]}, may hold a part of it")
+    return export(replace(job, new_run=True))

@@ -1,8 +1,11 @@
 """`remove` and `--replace`: what they take back, and what they must leave."""
 
+import json
 import os
 import pty
+import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -61,6 +64,7 @@ def test_a_repaired_archive_keeps_every_live_run_and_none_of_ours(kind, mixed):
     after = list(live.read())
     assert [name for name, _ in after] == [name for name, _ in before]
     for (_, old), (_, new) in zip(before, after):
+        assert new.tags.get("mlflow.parentRunId") in (None, *(each.run_id for each in results if each.live))
         for key in old.series:
             points, now = (each.raw.Scalars(key) if kind == "tensorboard" else each.series[key] for each in (old, new))
             assert all(point in now for point in points), key
@@ -114,10 +118,12 @@ def summary_that_the_checkpoint_lacks(tracker):
     return write_state("checkpoint", attempt(0, 100, grpo)), "train/train_loss"
 
 
-def summary_of_an_earlier_attempt(tracker):
-    for source in ("sft-first-leg", "sft-resumed"):
-        tracker.export(RESUMED / source)
-    return RESUMED / "sft-resumed", "that this source lacks"
+def score_of_a_file_that_is_gone(tracker):
+    write_state("out", attempt(0, 100, grpo) + summary(100))
+    file = write("out/all_results.json", json.dumps({"test_f1": 0.8125}))
+    tracker.export("out")
+    file.unlink()
+    return "out", "test/f1"
 
 
 def digits_that_console_output_lacks(tracker):
@@ -130,11 +136,6 @@ def times_of_event_files_that_are_gone(tracker):
     write_state("out", attempt(0, 100, grpo))
     tracker.export("out")
     return write_state("copy", attempt(0, 100, grpo)), "true times from event files"
-
-
-def arguments_that_are_gone(tracker):
-    tracker.export(EXAMPLE)
-    return write("copy/trainer_state.json", (EXAMPLE / "trainer_state.json").read_text()), "training arguments"
 
 
 def someones_series(tracker):
@@ -152,11 +153,7 @@ def someones_file(tracker):
 @pytest.mark.parametrize(
     "prepare",
     [
-        summary_that_the_checkpoint_lacks,
-        summary_of_an_earlier_attempt,
         digits_that_console_output_lacks,
-        times_of_event_files_that_are_gone,
-        arguments_that_are_gone,
         someones_series,
         someones_file,
     ],
@@ -167,6 +164,150 @@ def test_a_run_with_more_than_the_source_is_kept(tensorboard, prepare):
     for [result] in (remove(tensorboard, source), tensorboard.export(source, replace=True)):
         assert result.status == "failed" and reason in result.error
     assert sorted(tensorboard.folder.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "prepare", [summary_that_the_checkpoint_lacks, score_of_a_file_that_is_gone, times_of_event_files_that_are_gone]
+)
+def test_what_we_wrote_and_cannot_carry_over_stops_a_replacement_but_no_removal(tensorboard, prepare):
+    source, reason = prepare(tensorboard)
+    before = sorted(tensorboard.folder.rglob("*"))
+    assert reason in tensorboard.export(source, replace=True)[0].error
+    assert sorted(tensorboard.folder.rglob("*")) == before
+    assert statuses(remove(tensorboard, source)) == ["removed"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_summary_of_an_earlier_job_keeps_no_run(kind, request):
+    tracker = request.getfixturevalue(kind)
+    for name in ("removed", "replaced"):
+        for source in ("sft-first-leg", "sft-resumed"):
+            tracker.export(RESUMED / source, new_run=name == "replaced" and source == "sft-first-leg")
+        take_back = partial(remove, tracker) if name == "removed" else partial(tracker.export, replace=True)
+        assert statuses(take_back(RESUMED / "sft-resumed")) == [name]
+
+
+@pytest.mark.parametrize("option", ["include", "exclude"])
+def test_a_filter_that_matches_nothing_replaces_nothing(tensorboard, option):
+    [old] = tensorboard.export(save("run", history(6)))
+    [result] = tensorboard.export("run", replace=True, **{option: "los"})
+    assert result.error == "no metric matches los, so nothing was replaced"
+    assert [(each.status, each.run_id) for each in tensorboard.verify("run")] == [("verified", old.run_id)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_params_of_files_that_are_gone_and_tags_are_carried_over(kind, request):
+    tracker = request.getfixturevalue(kind)
+    tracker.export(EXAMPLE, tags={"team": "nlp", "stage": "typo"})
+    before = tracker.only_run().params
+    source = write("copy/trainer_state.json", (EXAMPLE / "trainer_state.json").read_text())
+    [new] = tracker.export(source, replace=True, tags={"stage": "sft"})
+    assert new.status == "replaced" and noticed(new, "team") and noticed(new, "had other values of: stage")
+    run = tracker.only_run()
+    tags = run.params.get("trainer_replay_tags", run.tags)
+    assert (run.params["learning_rate"], tags["team"], tags["stage"]) == (before["learning_rate"], "nlp", "sft")
+    assert statuses(tracker.export(EXAMPLE, verify=True)) == ["unchanged"]
+    assert statuses(remove(tracker, source)) == ["removed"]
+
+
+def test_final_values_of_files_that_are_gone_are_carried_over(mlflow):
+    write_state("out", attempt(0, 60), max_steps=1000)
+    file = write("out/all_results.json", json.dumps({"test_f1": 0.8125}))
+    mlflow.export("out")
+    file.unlink()
+    assert statuses(mlflow.export("out", replace=True)) == ["replaced"]
+    assert mlflow.only_run().tags["outcome.test_f1"] == "0.8125"
+
+
+def test_copies_whose_tags_disagree_are_kept(tensorboard):
+    for verdict in ("good", "bad"):
+        tensorboard.export(save("run", history(4)), tags={"verdict": verdict}, new_run=True)
+    assert "another verdict than its other copy" in tensorboard.export("run", replace=True)[0].error
+    assert statuses(tensorboard.export("run", replace=True, tags={"verdict": "good"})) == ["replaced"]
+
+
+@pytest.mark.parametrize(
+    ("first_time", "options", "copy_time", "end"),
+    [
+        (1.7e9, {}, 1.71e9, 1.7e9),  # as after `cp -r`
+        (1.71e9, {}, 1.7e9, 1.7e9),  # the original, after its copy
+        (1.7e9, {"end_time": "2025-03-01T00:00:00Z"}, 1.7e9, 1740787200),
+    ],
+)
+def test_a_replacement_has_the_better_dates(tmp_path, first_time, options, copy_time, end):
+    to, runs = f"memory={tmp_path}", InMemoryBackend(Target(str(tmp_path))).runs
+    write_state("out", attempt(0, 100) + summary(100))
+    shutil.copytree("out", "copy")
+    for folder, seconds in (("out", first_time), ("copy", copy_time)):
+        os.utime(f"{folder}/trainer_state.json", (seconds, seconds))
+    [old] = exporters.export("out", to, **options)
+    times = [entry.time_ms for entry in runs[old.run_id].entries]
+    [new] = exporters.export("copy", to, replace=True)
+    assert [entry.time_ms for entry in runs[new.run_id].entries] == [each - times[-1] + end * 1000 for each in times]
+    assert noticed(new, "its dates") == (copy_time >= first_time)
+
+
+def test_mlflow_moves_notes_to_the_replacement_and_keeps_models_and_parents(mlflow):
+    sources = [save(name, history(4, parts_at=1) if name == "model" else history(4)) for name in ("noted", "model")]
+    sources.append(write_state("parent", attempt(0, 50)))
+    client, ids = mlflow.client, {each.run: each.run_id for each in mlflow.export(sources)}
+    client.set_tag(ids["noted"], "approved", "yes")
+    client.set_tag(ids["noted"], "mlflow.note.content", "Shipped")
+    client.create_registered_model(ids["model"])
+    client.create_model_version(ids["model"], f"runs:/{ids['model']}/model", run_id=ids["model"])
+    client.create_run(client.get_run(ids["parent"]).info.experiment_id, tags={"mlflow.parentRunId": ids["parent"]})
+    replaced = {each.run: each for each in mlflow.export(sources, replace=True)}
+    tags = client.get_run(replaced["noted"].run_id).data.tags
+    assert (replaced["noted"].status, tags["approved"], tags["mlflow.note.content"]) == ("replaced", "yes", "Shipped")
+    for results in (replaced, {each.run: each for each in remove(mlflow, sources)}):
+        assert "a registered model" in results["model"].error and "the child run" in results["parent"].error
+
+
+def test_wandb_moves_scores_and_notes_to_the_replacement_and_does_not_remove_them(wandb):
+    wandb.export(save("run", [each | {"noise": 1.0} for each in history(4)]))
+    old = wandb.only_run().raw
+    old.summary_text, old.fields["notes"] = json.dumps(old.summary | {"gsm8k": 0.81}), "Shipped"
+    wandb.server.archive(old)
+    assert "gsm8k in its summary" in remove(wandb, "run")[0].error
+    assert statuses(wandb.export("run", replace=True, exclude="noise")) == ["replaced"]
+    new = wandb.only_run().raw
+    assert (new.summary["gsm8k"], new.fields["notes"], new.fields.get("tags") or []) == (0.81, "Shipped", [])
+    assert "train/noise" not in new.summary
+
+
+@pytest.mark.parametrize("added", ["mmlu", "samples", "an artifact"])
+def test_wandb_keeps_a_run_with_rows_or_artifacts_of_others(wandb, added):
+    wandb.export(save("run", history(4)))
+    run = wandb.only_run().raw
+    rows = {"mmlu": {"mmlu": 0.61}, "samples": {"train/global_step": 4, "samples": {"_type": "table-file"}}}
+    if added in rows:
+        run.lines.append((0, len(run.lines), json.dumps({"_step": len(run.lines), **rows[added]})))
+    else:
+        run.artifact_types.append("model")
+    for [result] in (remove(wandb, "run"), wandb.export("run", replace=True)):
+        assert f"{added}, which someone else added" in result.error
+    assert wandb.server.runs_in(wandb.project) == [run]
+
+
+@pytest.mark.parametrize("method", ["read", "other_content", "children", "lasting_details"])
+def test_a_run_that_cannot_be_checked_is_kept(monkeypatch, tmp_path, method):
+    def fail(*arguments):
+        raise TrackerError("cut")
+
+    to = f"memory={tmp_path}"
+    [old] = exporters.export(save("run", history(4)), to)
+    monkeypatch.setattr(InMemoryBackend, method, fail)
+    assert statuses(exporters.remove("run", to) + exporters.export("run", to, replace=True)) == ["failed: cut"] * 2
+    assert list(InMemoryBackend(Target(str(tmp_path))).runs) == [old.run_id]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_removed_run_is_created_again_by_a_replacement(kind, request):
+    tracker = request.getfixturevalue(kind)
+    tracker.export(save("run", history(4)))
+    remove(tracker, "run")
+    [new] = tracker.export("run", replace=True, verify=True)
+    assert (new.status, new.run, noticed(new, "was deleted")) == ("created", "run", False)
 
 
 def test_a_repeat_from_another_output_dir_is_no_copy(tensorboard):
@@ -194,17 +335,15 @@ def test_a_live_run_is_never_replaced(tensorboard):
     assert list(tensorboard.runs()) == ["live"]
 
 
-def test_mlflow_keeps_others_files_shows_the_children_again_and_can_restore(mlflow, monkeypatch):
+def test_mlflow_keeps_others_files_and_can_restore(mlflow, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow.uri)  # where the client looks for artifacts
     source, client = save("run", history(4)).parent, mlflow.client
     write(source / "notes/ours.txt", "text")
     [ours, theirs] = mlflow.export([source, save("taken", history(4, parts_at=1))], attach="notes/*")
     client.log_text(theirs.run_id, "text", "plots/theirs.txt")
-    child = client.create_run(client.get_run(ours.run_id).info.experiment_id, tags={"mlflow.parentRunId": ours.run_id})
     gone, kept = remove(mlflow, [source, "taken"])
     assert "plots/theirs.txt, which someone else added" in kept.error
     assert gone.status == "removed" and noticed(gone, "notes/ours.txt") and noticed(gone, "restored")
-    assert "mlflow.parentRunId" not in client.get_run(child.info.run_id).data.tags
     client.restore_run(ours.run_id)
     assert statuses(mlflow.verify(source)) == ["verified"]
 
@@ -217,7 +356,7 @@ def test_offline_wandb_folders_are_replaced_and_removed_until_they_are_synced(mo
     assert (new.status, new.run) == ("replaced", "right") and len(list(Path("wandb").glob("offline-run-*"))) == 1
     marker = write(f"{new.location}/run-{new.run_id}.wandb.synced", "")
     assert "was uploaded" in exporters.remove("run", "wandb")[0].error
-    marker.unlink()
+    marker.rename(marker.with_suffix(".syncstate"))  # what a refused sync leaves
     assert statuses(exporters.remove("run", "wandb")) == ["removed"] and not list(Path("wandb").rglob("*.wandb"))
 
 

@@ -39,6 +39,7 @@ class StoredRun:
     parquet: bytes = b""
     never_readable: int = 0  # rows that are counted all the same
     read_only: bool = False
+    artifact_types: list = field(default_factory=list)  # of those that were logged to it
     created: float = field(default_factory=time.time)
 
     @property
@@ -247,6 +248,10 @@ class WandbServer(Loopback):
             data = {"model": {**self._project(project), "bucket": run and self._describe(run)}}
         elif operation in ("CreateRunFiles", "MarkRunFilesUploaded", "RunFiles"):
             data = self._files_query(operation, run, variables)
+        elif operation == "RunOutputArtifacts":
+            types = [*run.artifact_types, *(["wandb-history"] if run.archived else [])]
+            edges = [{"node": {"artifactType": {"name": name}}} for name in types]
+            data = {"project": {"run": {"artifacts": {"totalCount": len(edges), "edges": edges}}}}
         elif operation == "Runs":
             data = {"project": self._search(project, variables)}
         elif operation == "RunParquetHistory":

@@ -32,6 +32,7 @@ from exporters.backends import (
     shell_quote,
     short_list,
 )
+from exporters.backends.common import without_our_sentences
 from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.artifacts import MlflowFiles
 from exporters.backends.mlflow.connection import Connection, Lag
@@ -221,13 +222,27 @@ class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, WithRemoval, Backend
         return "MLflow keeps it among the deleted runs, where it can be restored until `mlflow gc` purges it"
 
     def other_content(self, run: StoredRun) -> list[str]:
-        outputs = getattr(self._experiment.run(run.id), "outputs", None)  # MLflow 2 has none
-        return [*self.every_file(run.id), *(["a logged model"] if outputs and outputs.model_outputs else [])]
+        held = self._experiment.run(run.id)
+        outputs = getattr(held, "outputs", None)  # MLflow 2 has none
+        kinds = {
+            "a logged model": outputs and outputs.model_outputs,
+            "a registered model": self._call(lambda client: client.search_model_versions(f"run_id = '{run.id}'", 1)),
+            "a dataset": held.inputs and held.inputs.dataset_inputs,
+        }
+        return [*self.every_file(run.id), *(kind for kind, found in kinds.items() if found)]
+
+    def children(self, run: StoredRun) -> list[str]:
+        return [child.info.run_id for child in self._experiment.children_of(run.id)]
+
+    def lasting_details(self, run: StoredRun) -> Details:
+        tags = {key: text for key, text in run.details.tags.items() if key != "mlflow.runName"}
+        words = without_our_sentences(tags.pop(_DESCRIPTION, ""))
+        return replace(run.details, tags=tags | ({_DESCRIPTION: words} if words else {}))
 
     def remove(self, run: StoredRun) -> None:
         """MLflow's page does not show the children of a deleted run."""
-        for child in self._experiment.children_of(run.id):
-            self._call(partial(_take_out_of_parent, run_id=child.info.run_id))
+        for child in self.children(run):
+            self._call(partial(_take_out_of_parent, run_id=child))
         self._call(partial(_delete, run_id=run.id))
 
     def metric_name(self, key: str, taken: Collection[str]) -> str:

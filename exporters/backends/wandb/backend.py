@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote
 
 from exporters.backends import (
@@ -22,6 +22,7 @@ from exporters.backends import (
     WithLookAhead,
     WithRemoval,
 )
+from exporters.backends.common import without_our_sentences
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.adoption import AdoptedUpload
 from exporters.backends.wandb.files import WandbFiles
@@ -29,13 +30,16 @@ from exporters.backends.wandb.live import WandbLiveRun, files_it_under, is_someo
 from exporters.backends.wandb.mapping import (
     ADOPTED,
     FAMILY,
+    NOTES,
     RECORD,
     WandbMapping,
     details_of,
     last_step_of,
     record_of,
+    repeats,
     to_points,
     to_times,
+    without_points,
 )
 from exporters.backends.wandb.offline import OfflineWandb
 from exporters.backends.wandb.project import Project, Rows
@@ -43,6 +47,11 @@ from exporters.backends.wandb.retry_policy import Logs, RetryPolicy
 from exporters.backends.wandb.upload import Before, Upload
 
 _DISABLED = "W&B is disabled (WANDB_MODE=disabled, or `wandb disabled`), so nothing would be stored"
+
+
+class _BesidePoints(NamedTuple):
+    other_values: set[str]  # the names of those in the rows that are no points
+    details: Details  # without the summary values that repeat a row's
 
 
 class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRemoval, WandbMapping):
@@ -78,6 +87,7 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
         self._project = Project(api, self._entity, self._project_name, retry_policy)
         self._uploads: dict[str, Upload] = {}  # between `create` or `save`, and `commit`
         self._states: dict[str, Before] = {}  # what the next `save` of each run goes on from
+        self._beside_points: dict[str, _BesidePoints] = {}  # as the last `read` of each run found it
         self._new_names: set[str] = set()  # which a look-up that was made ahead cannot know
 
     @property
@@ -169,7 +179,14 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
         self._uploads.pop(run.id).finish(record, end_ms)
 
     def other_content(self, run: StoredRun) -> list[str]:
-        return self.every_file(run)
+        artifacts = ["an artifact"] if self._project.has_artifacts(run.id) else []
+        return [*self.every_file(run), *self._beside_points[run.id].other_values, *artifacts]
+
+    def lasting_details(self, run: StoredRun) -> Details:
+        return self._beside_points.pop(run.id).details
+
+    def takes_added_results(self) -> bool:
+        return True
 
     def restore_advice(self) -> str:
         return "choose 'Undelete recently deleted runs' in the menu of the project's overview, within seven days"
@@ -185,11 +202,19 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
     def read(self, run: StoredRun) -> Iterator[Point]:
         remote, rows = self._project.fetch(run.id), Rows()
         last_values: dict[str, Any] = {}
+        details, other_values = details_of(remote), set()
+        results = dict(details.results)
         for row in self._project.rows(remote):
+            other_values.update(without_points(row))
+            for name in [name for name in results.keys() & row.keys() if repeats(results[name], row[name])]:
+                del results[name]
             rows = rows.with_step(row["_step"])
             last_values |= {name: value for name, value in row.items() if value is not None}
             yield from to_points(row)
         self._states[run.id] = _before(remote, rows)._replace(last_values=last_values)
+        notes = {NOTES: words} if (words := without_our_sentences(remote.notes or "")) else {}
+        tags = {**details.tags, **notes}
+        self._beside_points[run.id] = _BesidePoints(other_values, Details(details.params, tags, results))
 
 
 def _before(remote: Any, rows: Rows) -> Before:

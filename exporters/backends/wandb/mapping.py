@@ -27,6 +27,7 @@ RECORD, FAMILY = "trainer_replay", "trainer_replay_family"  # config keys
 ADOPTED, PUT_ASIDE = "trainer_replay_live", "trainer_replay_put_aside"  # those of a run that someone else created
 _OUR_KEYS = (RECORD, FAMILY, ADOPTED, PUT_ASIDE)
 GROUP = "W&B group"  # among the tags of `Details`, it stands for the run's group
+NOTES = "W&B notes"  # the same for the notes that a replacement takes over
 STEP = "train/global_step"
 SECTIONS = ("train/", "eval/", "test/")
 # The live callback puts these in the summary only. A summary has room for one attempt, and drops NaN, so each also
@@ -155,8 +156,20 @@ def to_points(row: Mapping[str, Any]) -> Iterator[Point]:
                 yield Point(_OPENED.get(name, name), int(step), float(value) if value in NON_FINITE else value)
 
 
+def without_points(row: Mapping[str, Any]) -> list[str]:
+    """The names of the values that `to_points` leaves out: media, and all in a row that lacks the Trainer's step."""
+    points = {point.name for point in to_points(row)}
+    names = (name for name, value in row.items() if value is not None and name != STEP and not name.startswith("_"))
+    return [name for name in names if _OPENED.get(name, name) not in points]
+
+
+def repeats(summary_value: Any, row_value: Any) -> bool:
+    """Whether a value of the summary is just this one of a row. A summary may drop NaN, or spell it as text."""
+    return summary_value in (None, *NON_FINITE) or summary_value == row_value
+
+
 def to_tags(tags: Mapping[str, str]) -> list[str]:
-    return [f"{key}={value}" if value else key for key, value in tags.items() if key != GROUP]
+    return [f"{key}={value}" if value else key for key, value in tags.items() if key not in (GROUP, NOTES)]
 
 
 def _from_tags(tags: Iterable[str]) -> dict[str, str]:

@@ -179,10 +179,10 @@ class OfflineWandb(WithRemoval, WandbMapping):
 
     def other_content(self, run: StoredRun) -> Iterator[str]:
         for part in self._parts[run.id].values():
-            names = {each.name for each in part.path.parent.rglob("*") if not each.is_dir()} - {_NOTE, part.path.name}
+            names = {each.name for each in part.path.parent.rglob("*") if not each.is_dir()}
             if f"{part.path.name}.synced" in names:
                 raise TrackerError(f"run {run.name} was uploaded by `wandb sync`; give the same command online")
-            yield from names
+            yield from names - {_NOTE, part.path.name, f"{part.path.name}.syncstate"}  # a refused sync leaves that
 
     def remove(self, run: StoredRun) -> None:
         """The last part first, so that what an interruption leaves is the run as it once was."""

@@ -40,6 +40,12 @@ _SET_SUMMARY = """mutation SetSummary($id: String!, $summaryMetrics: JSONString)
 _SET_TAGS = """mutation SetTags($id: String!, $tags: [String!]) {
     upsertBucket(input: {id: $id, tags: $tags}) { bucket { id } }
 }"""
+# As the SDK's `Run.logged_artifacts`, with fewer fields.
+_ARTIFACTS = """query RunOutputArtifacts($entity: String!, $project: String!, $run: String!) {
+    project(entityName: $entity, name: $project) { run(name: $run) { artifacts: outputArtifacts(first: 100) {
+        totalCount edges { node { artifactType { name } } }
+    } } }
+}"""
 # As the SDK's `Run.delete`, which needs the whole run first. The run's artifacts stay.
 _DELETE = "mutation DeleteRun($id: ID!) { deleteRun(input: {id: $id}) { clientMutationId } }"
 
@@ -118,6 +124,12 @@ class Project:
     def delete(self, run_id: str) -> None:
         if run := self._stored(run_id):
             self._ask(_DELETE, id=run["id"])
+
+    def has_artifacts(self, run_id: str) -> bool:
+        """Apart from those in which W&B archives a run, whose types begin with its name."""
+        found = self._ask(_ARTIFACTS, **self.scope, run=run_id)["project"]["run"]["artifacts"]
+        archives = sum(edge["node"]["artifactType"]["name"].startswith("wandb-") for edge in found["edges"])
+        return bool(found["totalCount"] > archives)
 
     def whole_config(self, run_id: str) -> dict[str, Any]:
         """As it is stored now: with `_wandb`, and each value under the key "value"."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from exporters.backends import Details, Entry, Record, StoredRun, new_description
-from exporters.backends.wandb.mapping import GROUP, RECORD, inexact, record_of, runtime_of, start_ms_of, to_tags
+from exporters.backends.wandb.mapping import GROUP, NOTES, RECORD, inexact, record_of, runtime_of, start_ms_of, to_tags
 from exporters.backends.wandb.project import Project, Rows, row_count
 from exporters.backends.wandb.retry_policy import RetryPolicy
 from exporters.backends.wandb.run_file import RunFile, summary_of
@@ -68,14 +68,14 @@ class Upload:
         self.polled_record = record_of(self._remote)
 
     def _new_file(self, held: Details, details: Details, x_axis: str) -> RunFile:
-        before = self._before
+        before, carried = self._before, details.tags.get(NOTES)
         run = {
             **self._project.scope,
             "run_id": self._run.id,
             "resume": not before.is_new,
             "tags": to_tags(details.tags) if details.tags != held.tags else [],
             "run_group": details.tags.get(GROUP),
-            "notes": new_description(before.notes, details.results),
+            "notes": new_description(carried or before.notes, details.results) or carried,
         }
         # An upload that was cut off has left rows that the summary does not show.
         is_outdated = before.last_values.get("_step", -1) > before.summary.get("_step", -1)

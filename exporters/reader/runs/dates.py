@@ -10,7 +10,7 @@ from typing import Any
 from exporters.entries.streams import Stream, history_stats
 from exporters.matching.compare import entries_agree
 from exporters.matching.points import by_step
-from exporters.model import NO_CLOCK, TRUE_CLOCK, Dating, Entry, HistoryStats, Run
+from exporters.model import GIVEN_CLOCK, NO_CLOCK, TRUE_CLOCK, Dating, Entry, HistoryStats, Run
 from exporters.precision import FLOAT32, Precision
 from exporters.reader.formats import timed_files_called
 from exporters.reader.formats.contract import BEGAN_MS
@@ -42,7 +42,7 @@ class Dates:
         if self.dating == "true":
             return f"{TRUE_CLOCK}{self.evidence}"
         estimate = f"estimated from {self.evidence}" if self.evidence else NO_CLOCK
-        return f"{estimate}, and moved to the time that was given" if self.dating == "given" else estimate
+        return estimate + GIVEN_CLOCK if self.dating == "given" else estimate
 
 
 def date_entries(

@@ -17,15 +17,16 @@ def apply_filters(run: Run, include: Sequence[str], exclude: Sequence[str]) -> R
     omitted = tuple(key for key in run.metrics if key not in kept)
     idle_patterns = [pattern for pattern in dict.fromkeys((*include, *exclude)) if not _matching(run, pattern)]
     notices = [f"no metric matches {pattern}" for pattern in idle_patterns] if run.metrics else []
+    run = replace(run, idle_filters=tuple(idle_patterns), notices=(*run.notices, *notices))
     if not omitted:
-        return replace(run, notices=(*run.notices, *notices))
+        return run
     return replace(
         run,
         entries=Stream(lambda: only(run.entries, kept)),
         metrics={key: origin for key, origin in run.metrics.items() if key in kept},
         omitted=(*run.omitted, *omitted),
         unfiltered=run.unfiltered or run.entries,
-        notices=(*run.notices, *notices, f"left out {short_list(omitted)}, as asked"),
+        notices=(*run.notices, f"left out {short_list(omitted)}, as asked"),
     )
 
 

@@ -1,6 +1,7 @@
 """What a tracker must hold, judged by what the simulated Trainer did. It uses none of the product's code."""
 
 from collections import Counter
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from model.trainer import TOKENS_PER_STEP, Log, State, begins, rounded
@@ -115,16 +116,26 @@ class Oracle:
 
 
 def check_nothing_is_lost(before, after, files, exclude):
-    """A run that is gone was ours. What it held is in the files and, unless it was excluded, in one other run."""
+    """A run that is gone was ours. What it held is in the files and, unless it was excluded, in one other run.
+
+    Excepted are an earlier job's summary and, if the run is removed, all that we wrote of a job's ending.
+    """
     in_files = {point(n, e.step, v) for f in files for e in f.entries for n, v in series_in(f, e, None).items()}
     for run in (run for run_id, run in before.items() if run_id not in after):
-        held = held_points(run).keys()
+        may_go = [e for e in run.entries if (e.closing if exclude == "*" else e.summary and _is_outdone(run, e, files))]
+        held = held_points(run).keys() - (held_points(replace(run, entries=may_go)).keys() - in_files)
         assert run.created_by_us, f"{run.name} was logged live, and is gone"
         assert held <= in_files, f"{run.name} is gone, with points that the source lacks: {sorted(held - in_files)}"
         if exclude != "*" and not is_companion(run):
             due = {each for each in held if not (exclude and fnmatchcase(each[0], exclude))}
             assert any(due <= held_points(other).keys() for other in after.values()), f"no whole copy of {run.name}"
     assert all(run.leg_of in (None, *after) for run in after.values()), "a run is filed under one that is gone"
+
+
+def _is_outdone(run, summary, files):
+    """Whether the files go on after this summary, or end a job at its step."""
+    step = summary.step / (TOKENS_PER_STEP if is_companion(run) else 1)
+    return any(e.step > step or (e.step == step and "train_runtime" in e.metrics) for f in files for e in f.entries)
 
 
 def _missing(run, due):
