@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from exporters.backends.abilities import WithRemoval
 from exporters.backends.contract import Details
+from exporters.entries.streams import Stream
 from exporters.errors import TrackerError
 from exporters.matching.values import agree
 from exporters.model import GIVEN_CLOCK, TRUE_CLOCK, Entry, Run, Value
@@ -19,7 +20,6 @@ from exporters.replay.identify import Match
 from exporters.replay.live import LiveSearch
 from exporters.replay.record.fields import TrainingProgress, point_checksum
 from exporters.support.redact import HIDDEN, without_secrets
-from exporters.support.streams import Stream
 from exporters.support.wording import short_list
 from exporters.trainer import EPOCH, SUMMARY_KEYS, TOKENS
 

@@ -310,6 +310,12 @@ def test_a_removed_run_is_created_again_by_a_replacement(kind, request):
     assert (new.status, new.run, noticed(new, "was deleted")) == ("created", "run", False)
 
 
+def test_the_summary_of_rows_that_wandb_lost_is_no_score(wandb):
+    wandb.export(save("run", history(4)))
+    del wandb.only_run().raw.lines[-1]
+    assert statuses(remove(wandb, "run")) == ["removed"]
+
+
 def test_a_repeat_from_another_output_dir_is_no_copy(tensorboard):
     for name, steps in (("long", 8), ("repeat", 5)):
         tensorboard.export(save(name, history(steps)), params={"output_dir": name}, new_run=True)

@@ -184,6 +184,10 @@ class WandbServer(Loopback):
         if operation == "CreateRunFiles":
             files = [{"name": name, "uploadUrl": self._file_url(run, name)} for name in variables["files"]]
             return {"createRunFiles": {"runID": run.id, "uploadHeaders": ["X-Signed:yes"], "files": files}}
+        if operation == "RunOutputArtifacts":
+            types = [*run.artifact_types, *(["wandb-history"] if run.archived else [])]
+            edges = [{"node": {"artifactType": {"name": name}}} for name in types]
+            return {"project": {"run": {"artifacts": {"totalCount": len(edges), "edges": edges}}}}
         if operation == "MarkRunFilesUploaded":
             run.unregistered -= set(variables["files"])
             return {"markRunFilesUploaded": {"success": True}}
@@ -246,12 +250,8 @@ class WandbServer(Loopback):
             return self._upsert(project, run_id, variables)
         elif operation == "RunResumeStatus":
             data = {"model": {**self._project(project), "bucket": run and self._describe(run)}}
-        elif operation in ("CreateRunFiles", "MarkRunFilesUploaded", "RunFiles"):
+        elif operation in ("CreateRunFiles", "MarkRunFilesUploaded", "RunFiles", "RunOutputArtifacts"):
             data = self._files_query(operation, run, variables)
-        elif operation == "RunOutputArtifacts":
-            types = [*run.artifact_types, *(["wandb-history"] if run.archived else [])]
-            edges = [{"node": {"artifactType": {"name": name}}} for name in types]
-            data = {"project": {"run": {"artifacts": {"totalCount": len(edges), "edges": edges}}}}
         elif operation == "Runs":
             data = {"project": self._search(project, variables)}
         elif operation == "RunParquetHistory":

@@ -32,6 +32,7 @@ from exporters.backends.wandb.mapping import (
     FAMILY,
     NOTES,
     RECORD,
+    SECTIONS,
     WandbMapping,
     details_of,
     last_step_of,
@@ -212,6 +213,8 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
             last_values |= {name: value for name, value in row.items() if value is not None}
             yield from to_points(row)
         self._states[run.id] = _before(remote, rows)._replace(last_values=last_values)
+        if remote.summary_metrics.get("_step", -1) >= rows.next_step:  # it repeats rows that never arrived
+            results = {name: value for name, value in results.items() if not name.startswith(SECTIONS)}
         notes = {NOTES: words} if (words := without_our_sentences(remote.notes or "")) else {}
         tags = {**details.tags, **notes}
         self._beside_points[run.id] = _BesidePoints(other_values, Details(details.params, tags, results))
