@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -41,6 +41,31 @@ make_entry: Callable[[tuple[Any, ...]], Entry] = partial(tuple.__new__, Entry)
 
 
 @dataclass(frozen=True)
+class Arguments:
+    """Checksums of those training arguments that tell one training from another, as far as they are known."""
+
+    traits: Mapping[str, int] = field(default_factory=dict)  # by name; a run's id rests on these
+    deciding: Mapping[str, int] = field(default_factory=dict)
+    output_dir: str = ""  # of the furthest file that has one
+    ends_in_output_dir: bool = True  # False if a file without one, such as console output, goes further
+
+    def differing(self, other: "Arguments") -> list[str]:
+        """The names of those that both know, and that differ."""
+        pairs = (self.deciding, other.deciding), (self.traits, other.traits)
+        names = (name for ours, theirs in pairs for name, value in ours.items() if theirs.get(name, value) != value)
+        return list(dict.fromkeys(names))
+
+    def filled_from(self, other: "Arguments") -> "Arguments":
+        traits, deciding = {**other.traits, **self.traits}, {**other.deciding, **self.deciding}
+        return replace(self, traits=traits, deciding=deciding, output_dir=self.output_dir or other.output_dir)
+
+    def continued_by(self, later: "Arguments") -> "Arguments":
+        """These, with the output_dir of a history that goes further."""
+        ends_there = later.ends_in_output_dir and bool(later.output_dir)
+        return replace(self, output_dir=later.output_dir or self.output_dir, ends_in_output_dir=ends_there)
+
+
+@dataclass(frozen=True)
 class Fingerprint:
     """What tells this run from others. docs/internals/stored-format.md defines each part."""
 
@@ -48,7 +73,8 @@ class Fingerprint:
     entry_checksums: Checksums  # of the entries that are not closing ones
     loss_checksums: Checksums  # of step, loss and learning rate, on which logs and state files agree
     closing_checksums: tuple[int, ...]  # one for each closing entry
-    traits: Mapping[str, int]  # checksums of the hyper-parameters that make another run
+    arguments: Arguments  # as the files give them
+    timings_vary: bool = False  # its timings may be those of another rank than the first
 
 
 @dataclass

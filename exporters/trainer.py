@@ -40,14 +40,14 @@ AXIS_KEYS = {name: axis.key for name, axis in AXES.items()}
 
 MODEL_NAMES = ("_name_or_path", "base_model_name_or_path")
 _MODEL_SHAPE = ("hidden_size", "n_embd", "d_model", "num_hidden_layers", "n_layer")
-# Compared by value: those that sweeps vary, that can leave the first steps alike, and that a resume keeps. A job may
-# change the batch size, the number of steps and the paths.
+# Those that sweeps vary, that can leave the first steps alike, and that a resume keeps. A job may change the batch
+# size, the number of steps and the paths. Records store their checksums in this order, so a new one goes at the end.
 DECIDING_ARGUMENTS = (
     *("learning_rate", "lr_scheduler_type", "warmup_steps", "warmup_ratio", "seed", "data_seed", "weight_decay"),
     *("max_grad_norm", "adam_beta1", "adam_beta2", "adam_epsilon", "label_smoothing_factor", "neftune_noise_alpha"),
     *("beta", "epsilon", "epsilon_high", "num_iterations", "lora_alpha", "lora_dropout", "model_type", *_MODEL_SHAPE),
 )
-# Compared by checksum, as a fingerprint's `traits`. Stored records and run ids rest on these names and their order.
+# A fingerprint's `traits`. Stored records and run ids rest on these names and their order.
 CHECKSUMMED_ARGUMENTS = ("learning_rate", "seed", "model_type", *MODEL_NAMES, *_MODEL_SHAPE)
 
 

@@ -1,4 +1,5 @@
 """Whether two histories are one training. The reader asks it of files, and the replay of a tracker's runs.
 
-`index` finds the few candidates, `compare` says how two histories agree, and `rules` turns that into a verdict.
+`match` is the way in: it takes two `Side`s, gathers the `evidence`, and finds the first of the `rules` that applies.
+`index` finds the few candidates that are worth matching.
 """

@@ -40,6 +40,9 @@ class Agreement:
     timing: Timing = Timing.UNKNOWN  # at the first step where both have one
     timing_differs_at: int | None = None
     summaries_differ: bool = False  # both have the Trainer's summary at one step, with another train_runtime
+    shares_summary: bool = False  # the same, with one train_runtime
+    is_superseded: bool = False  # theirs has our values, but trained some of those steps again with other ones
+    is_last_loss_unchecked: bool = False
 
     @property
     def is_beyond_chance(self) -> bool:
@@ -52,10 +55,10 @@ class Agreement:
 
 
 def compare(ours: Points, theirs: Points) -> Agreement:
-    """An evaluation before an attempt's first training entry is left aside, since a resume may repeat it."""
+    """Begins at the later first training entry, since a resume may repeat an evaluation before that."""
     precision = ours.precision.least_exact(theirs.precision)
     start = max(ours.outline.first_step, theirs.outline.first_step)
-    found = Agreement()
+    found = Agreement(is_last_loss_unchecked=theirs.lacks_last_loss)
     seen: set[tuple[str, Value]] = set()
     sides = _Side(ours), _Side(theirs)
     for step, mine, other in _aligned(by_step(ours.since(start), start), by_step(theirs.since(start), start)):
@@ -67,6 +70,10 @@ def compare(ours: Points, theirs: Points) -> Agreement:
             _compare_step(found, step, mine, other, precision.at(step), seen)
         if found.diverges_at is not None:
             break
+    if found.diverges_at is None:
+        found.diverges_at = theirs.conflict_step
+    if theirs.latest and found.differs_at is None:
+        found.is_superseded = compare(ours, theirs.latest).diverges_at is not None
     return found
 
 
@@ -111,6 +118,8 @@ def _adds_nothing(found: Agreement, mine: list[Entry], other: list[Entry], preci
     if found.informative_steps < ENOUGH_STEPS or len(mine) != len(other):
         return False
     for one, two in zip(mine, other):
+        if one.summary:
+            return False
         if found.timing is Timing.UNKNOWN and SeriesKind.TIMING in _shared(one.keys, two.keys).kinds:
             return False
         if not entries_agree(one, two, precision):
@@ -148,6 +157,7 @@ def _compare_step(
             found.has_exact_pair |= step > 1 and len(values) > 1 and any(map(has_many_digits, values))
     runtimes = [agree("", one, two, precision) for one in _runtimes(mine) for two in _runtimes(other)]
     found.summaries_differ |= bool(runtimes) and not any(runtimes)
+    found.shares_summary |= any(runtimes)
     if SeriesKind.TIMING in differing and found.timing_differs_at is None:
         found.timing_differs_at = step
     if found.timing is Timing.UNKNOWN and found.timing_differs_at is not None:

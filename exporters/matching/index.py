@@ -12,6 +12,7 @@ from exporters.matching.values import margin
 from exporters.model import Entry
 from exporters.precision import EXACT, Precision
 
+MOST_CANDIDATES = 4  # of those that the index finds for one history, so many are worth matching
 Owner = TypeVar("Owner", bound=Hashable)
 _value = itemgetter(0)
 

@@ -75,6 +75,10 @@ class Points:
     precision: Precision
     outline: Outline
     has_every_entry: bool = False  # between its first step and its last, as a state file does
+    # What only a tracker's run can show.
+    conflict_step: int | None = None  # the first at which it differs in a text, or at a step that was trained again
+    latest: Points | None = None  # the last value of each step that it has several times
+    lacks_last_loss: bool = False  # it went on without the other side's last loss, which no checksum covers
 
     @classmethod
     def of(cls, entries: Iterable[Entry], precision: Precision, has_every_entry: bool = False) -> Points:

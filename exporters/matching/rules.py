@@ -1,67 +1,26 @@
 """The table that says whether two histories are one training. The first rule that applies decides.
 
 An attempt is one call of `train()`. It starts at step 0 or at a checkpoint, and a training is a chain of attempts.
-A wrong match is worse than none, so what is not certain is only "probably the same", and the user is told.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
+from collections.abc import Callable
+from enum import IntEnum, auto
 from typing import NamedTuple
 
-from exporters.matching.arguments import Folder
-from exporters.matching.compare import Agreement, Timing
-from exporters.matching.points import Outline
-from exporters.support.log import logger
-from exporters.support.wording import short_list
+from exporters.matching.compare import Timing
+from exporters.matching.evidence import Checkpoint, Evidence, Folder
+from exporters.trainer import SeriesKind
 
 
 class Verdict(IntEnum):
     """Of several candidates, the one with the highest wins."""
 
     OTHER = auto()  # another training
-    PROBABLY_SAME = auto()  # nothing shows another training, but too little shows this one
+    DOUBTFUL = auto()  # nothing shows which, so the two stay apart
+    UNCHECKED = auto()  # nothing differs, but the run lacks the very values that would show another branch
+    COMPATIBLE = auto()  # enough to merge the user's sources; not to delete, or to touch a run or file of others
     ATTEMPT = auto()  # another attempt of this training; where the two differ, one of them was abandoned
     SAME = auto()
-
-
-class Checkpoint(Enum):
-    """Whether our training had a checkpoint just before their first step."""
-
-    NONE = auto()
-    POSSIBLE = auto()
-    KNOWN = auto()
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """`ours` is the training as far as it is known, and `theirs` the file or tracker's run in question."""
-
-    agreement: Agreement
-    ours: Outline
-    theirs: Outline
-    other_arguments: Sequence[str] = ()
-    folder: Folder = Folder.UNKNOWN
-    saved_step: float = float("inf")  # up to here, ours is the chain that survived
-    checkpoint: Checkpoint = Checkpoint.NONE
-    resumed_steps: Sequence[int] = ()  # the first steps of our attempts, where they are known
-    is_superseded: bool = False  # theirs has our values, but trained some of those steps again with other ones
-
-    @property
-    def differs(self) -> bool:
-        return self.agreement.differs_at is not None
-
-    @property
-    def differs_from_saved(self) -> bool:
-        return self.agreement.differs_at is not None and self.agreement.differs_at <= self.saved_step
-
-    @property
-    def shares_nothing(self) -> bool:
-        return self.agreement.last_step is None and self.agreement.timing is not Timing.SAME
-
-    @property
-    def theirs_was_resumed(self) -> bool:
-        return self.theirs.begins_late or self.theirs.first_step > self.ours.first_step
 
 
 class Rule(NamedTuple):
@@ -71,19 +30,38 @@ class Rule(NamedTuple):
     reason: str  # may name {step}, where the two first differ, and {arguments}
 
 
+def _has_other_arguments(e: Evidence) -> bool:
+    """True if a deciding argument differs. Sides have them from different files, so one process outweighs that."""
+    return bool(e.other_arguments) and (e.folder is Folder.DIFFERENT or not e.is_same_process)
+
+
+def _finished_in_another_folder(e: Evidence) -> bool:
+    if e.last_folder is not Folder.DIFFERENT:
+        return False
+    if (e.ours.is_finished or e.theirs.is_finished) and e.ours.last_step == e.theirs.last_step:
+        return e.agreement.summaries_differ or not e.is_same_process
+    return e.one_finished_sooner
+
+
+def _has_the_same_values_again(e: Evidence) -> bool:
+    """True if one process logged the start of both, and from some step on only their timings differ."""
+    is_one_unfinished = not (e.ours.is_finished and e.theirs.is_finished)
+    return e.differs and e.only_timings_differ and e.is_same_process and is_one_unfinished and e.folder is Folder.SAME
+
+
 def _finished_on_other_values(e: Evidence) -> bool:
-    """What a finished attempt logged was not trained again, so it cannot be an abandoned one."""
-    return e.theirs.finished_at is not None and (e.differs_from_saved or (e.differs and e.ours.finished_at is not None))
+    """True if theirs finished and differs. What a finished attempt logged was not trained again."""
+    ours, theirs = e.outlines
+    return theirs.finished_at is not None and (e.differs_from_saved or (e.differs and ours.finished_at is not None))
 
 
 def _may_resume(e: Evidence) -> bool:
-    shares_no_informative_value = not e.agreement.informative_steps and e.agreement.timing is not Timing.SAME
-    return shares_no_informative_value and not e.agreement.schedule_differs and e.folder is not Folder.DIFFERENT
+    return not (e.shares_informative_values or e.agreement.schedule_differs) and e.folder is not Folder.DIFFERENT
 
 
 def _was_trained_again(e: Evidence) -> bool:
-    step = e.agreement.differs_at
-    is_taken_over = step is not None and any(e.theirs.first_step < each <= step for each in e.resumed_steps)
+    step = e.differs_at
+    is_taken_over = step is not None and any(e.outlines[1].first_step < each <= step for each in e.ours.resumed_steps())
     return is_taken_over and e.agreement.informative_steps > 0 and e.folder is not Folder.DIFFERENT
 
 
@@ -93,32 +71,64 @@ def _resumed_and_differs(e: Evidence) -> bool:
 
 
 def _diverges_in_our_folder(e: Evidence) -> bool:
-    """A repeat with the same seed differs in its timings first."""
+    """True if they agree at first, in one folder. A repeat with the same seed would differ in its timings first."""
     is_no_repeat = e.agreement.timing is not Timing.DIFFERENT
     return e.differs_from_saved and is_no_repeat and e.agreement.is_beyond_chance and e.folder is Folder.SAME
 
 
+def _has_other_entries(e: Evidence) -> bool:
+    """True if the entry checksums differ. Values outweigh them, since files and releases spell an entry differently."""
+    are_exact = e.ours.precision.is_exact and e.theirs.precision.is_exact
+    return are_exact and e.entries.differs_by is not None and not e.shares_informative_values
+
+
+def _finished_twice(e: Evidence) -> bool:
+    """True if only their summaries differ, unless they are states: a resume at the last step rewrites it."""
+    if not e.agreement.summaries_differ or e.folder is Folder.SAME or e.is_same_process:
+        return False
+    return e.has_few_digits or not e.ours.has_informative_value(SeriesKind.MEASURED)
+
+
 def _one_finished_sooner(e: Evidence) -> bool:
-    """As in a sweep over the number of epochs."""
-    shorter, longer = sorted((e.ours, e.theirs), key=lambda outline: outline.last_step)
-    return shorter.finished_at is not None and shorter.last_step < longer.last_step and e.folder is not Folder.SAME
+    return e.one_finished_sooner and e.last_folder is not Folder.SAME
+
+
+def _one_attempt_finished_sooner(e: Evidence) -> bool:
+    """True if console output or a timed file is among them. Only states show what was trained further."""
+    return _one_finished_sooner(e) and e.has_few_digits
+
+
+def _shares_only_zeros(e: Evidence) -> bool:
+    return not (e.shares_informative_values or e.starts_alike or e.is_identical or e.folder is Folder.SAME)
 
 
 def _agrees_in_our_folder(e: Evidence) -> bool:
-    """The runs of a sweep share their first step."""
+    """True if they agree past the first step, which the runs of a sweep share."""
     return e.folder is Folder.SAME and e.agreement.informative_steps > 0 and (e.agreement.last_step or 0) > 1
 
 
 RULES = (
-    Rule("other-arguments", Verdict.OTHER, lambda e: bool(e.other_arguments), "it has another {arguments}"),
-    Rule("superseded", Verdict.OTHER, lambda e: e.is_superseded, "it trained these steps again, with other values"),
-    Rule("finished-on-other-values", Verdict.OTHER, _finished_on_other_values, "they diverge at step {step}"),
+    Rule("other-arguments", Verdict.OTHER, _has_other_arguments, "it has another {arguments}"),
+    Rule("finished-elsewhere", Verdict.OTHER, _finished_in_another_folder, "one finished in another output_dir"),
     Rule(
-        "finished-in-two-folders",
+        "superseded",
         Verdict.OTHER,
-        lambda e: e.agreement.summaries_differ and e.folder is Folder.DIFFERENT,
-        "each finished in an output_dir of its own, with another train_runtime",
+        lambda e: e.agreement.is_superseded,
+        "it trained these steps again, with other values",
     ),
+    Rule(
+        "unsaved-steps-trained-again",
+        Verdict.ATTEMPT,
+        lambda e: e.differs_past_checkpoint_of(e.ours) or e.differs_past_checkpoint_of(e.theirs),
+        "one went on past its last checkpoint, and from step {step} it was trained again",
+    ),
+    Rule(
+        "same-values-again",
+        Verdict.ATTEMPT,
+        _has_the_same_values_again,
+        "from step {step} it was trained again, with the same values",
+    ),
+    Rule("finished-on-other-values", Verdict.OTHER, _finished_on_other_values, "they diverge at step {step}"),
     # Nothing informative is shared.
     Rule(
         "resumed-at-checkpoint",
@@ -128,7 +138,7 @@ RULES = (
     ),
     Rule(
         "may-have-resumed",
-        Verdict.PROBABLY_SAME,
+        Verdict.DOUBTFUL,
         lambda e: e.checkpoint is Checkpoint.POSSIBLE and _may_resume(e),
         "it begins at a step that the other reached, but they share no value",
     ),
@@ -137,7 +147,7 @@ RULES = (
     Rule(
         "same-process-then-abandoned",
         Verdict.ATTEMPT,
-        lambda e: e.differs and e.agreement.timing is Timing.SAME and e.agreement.informative_steps > 0,
+        lambda e: e.differs and e.is_same_process and e.agreement.informative_steps > 0,
         "they share timings, and from step {step} it was trained again",
     ),
     Rule("trained-again", Verdict.ATTEMPT, _was_trained_again, "they agree until a later attempt begins"),
@@ -146,50 +156,43 @@ RULES = (
         "abandoned-in-folder", Verdict.ATTEMPT, _diverges_in_our_folder, "in one folder, they agree before step {step}"
     ),
     Rule("diverges", Verdict.OTHER, lambda e: e.differs, "they diverge at step {step}"),
+    Rule("other-entries", Verdict.OTHER, _has_other_entries, "they logged other values"),
     # No entry differs.
+    Rule("finished-twice", Verdict.DOUBTFUL, _finished_twice, "they finished with another train_runtime"),
     Rule(
-        "finished-twice",
-        Verdict.PROBABLY_SAME,
-        lambda e: e.agreement.summaries_differ,
+        "last-loss-unchecked",
+        Verdict.UNCHECKED,
+        lambda e: e.agreement.is_last_loss_unchecked,
+        "is without its losses at these steps, so this may be an earlier checkpoint of it or another branch",
+    ),
+    Rule(
+        "finished-again",
+        Verdict.COMPATIBLE,
+        lambda e: e.agreement.summaries_differ and not e.timings_vary,
         "their values agree, but they finished with another train_runtime",
     ),
-    Rule("same-process", Verdict.SAME, lambda e: e.agreement.timing is Timing.SAME, "their values and timings agree"),
+    Rule("same-process", Verdict.SAME, lambda e: e.is_same_process, "their values and timings agree"),
+    Rule(
+        "attempt-finished-sooner",
+        Verdict.DOUBTFUL,
+        _one_attempt_finished_sooner,
+        "their values agree, but one finished at a step that the other went past",
+    ),
+    Rule("only-zeros", Verdict.DOUBTFUL, _shares_only_zeros, "they share only values that any training may have"),
     Rule(
         "other-folder",
-        Verdict.PROBABLY_SAME,
+        Verdict.COMPATIBLE,
         lambda e: e.folder is Folder.DIFFERENT,
         "their values agree, but they have another output_dir and no timing in common",
     ),
     Rule(
-        "one-finished-sooner",
-        Verdict.PROBABLY_SAME,
+        "trained-further",
+        Verdict.COMPATIBLE,
         _one_finished_sooner,
         "their values agree, but one finished at a step that the other went past",
     ),
+    Rule("same-entries", Verdict.SAME, lambda e: e.is_identical, "the checksums of their entries agree"),
     Rule("same-values", Verdict.SAME, lambda e: e.agreement.is_beyond_chance, "too many values agree for chance"),
     Rule("same-folder", Verdict.SAME, _agrees_in_our_folder, "they have one output folder, and their values agree"),
-    Rule("too-few-values", Verdict.PROBABLY_SAME, lambda e: True, "nothing differs, but too few values agree"),
+    Rule("too-few-values", Verdict.COMPATIBLE, lambda e: True, "nothing differs, but too few values agree"),
 )
-
-
-class Judgement(NamedTuple):
-    rule: Rule
-    evidence: Evidence
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.rule.verdict
-
-    @property
-    def reason(self) -> str:
-        """Part of a sentence, for a notice."""
-        step, arguments = self.evidence.agreement.differs_at, short_list(self.evidence.other_arguments)
-        return self.rule.reason.format(step=step, arguments=arguments)
-
-
-def judge(evidence: Evidence, ours: str, theirs: str) -> Judgement:
-    """`ours` and `theirs` name the two for --debug."""
-    judgement = Judgement(next(rule for rule in RULES if rule.applies(evidence)), evidence)
-    verdict = judgement.verdict.name.lower().replace("_", " ")
-    logger.debug("%s against %s: %s, by the rule %s: %s", theirs, ours, verdict, judgement.rule.name, judgement.reason)
-    return judgement

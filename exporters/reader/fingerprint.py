@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from exporters.model import Fingerprint, Value
+from exporters.model import Value
 from exporters.support.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
 
 
@@ -66,9 +66,6 @@ class RunningChecksums:
         earlier._losses += self._losses[len(earlier._losses) :]
         self._entries, self._losses = earlier._entries, earlier._losses
 
-    def begins(self, other: RunningChecksums) -> bool:
-        return other._entries.startswith(self._own_entries, 0, other._sizes[0])
-
     def key_of_first(self, count: int) -> tuple[str, int, bytes]:
         """A key that is equal for histories whose first `count` entries are, and for hardly any others."""
         end = count * ENTRY_CHECKSUM_BYTES
@@ -78,14 +75,13 @@ class RunningChecksums:
         """Tells apart runs that would have the same name."""
         return _digest(bytes(self._own_entries) + repr(traits).encode())[:6]
 
-    def fingerprint(self, closing_checksums: Sequence[int], traits: Mapping[str, int]) -> Fingerprint:
-        return Fingerprint(
-            family=self.family,
-            entry_checksums=Checksums(bytes(self._own_entries), ENTRY_CHECKSUM_BYTES),
-            loss_checksums=Checksums(bytes(self._own_losses), LOSS_CHECKSUM_BYTES),
-            closing_checksums=tuple(closing_checksums),
-            traits=traits,
-        )
+    @property
+    def of_entries(self) -> Checksums:
+        return Checksums(bytes(self._own_entries), ENTRY_CHECKSUM_BYTES)
+
+    @property
+    def of_losses(self) -> Checksums:
+        return Checksums(bytes(self._own_losses), LOSS_CHECKSUM_BYTES)
 
 
 def closing_checksum(packed: bytes, previous: int = 0) -> int:

@@ -64,6 +64,31 @@ class History:
     def __len__(self) -> int:
         return self.checksums.entry_count
 
+    @property
+    def final_step(self) -> int:
+        """How far training is known to have come, which may be past the last entry."""
+        stated = None if self.cut_short else self.fields.get("global_step")
+        steps = [closing.entry.step for closing in self.closings]
+        return max(self.last_step, *steps, stated if isinstance(stated, int) and stated < 2**63 else 0)
+
+    @property
+    def last_summary(self) -> dict[str, Any]:
+        """The closing summary with its step, unless training went on after it."""
+        ending = [closing.entry for closing in self.closings if closing.position == len(self)]
+        if self.only_closings:
+            ending = [*self.entries, *ending]
+        return next(({**entry.metrics, "step": entry.step} for entry in reversed(ending) if entry.summary), {})
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self) and (bool(self.last_summary) or _reached_its_end(self.fields, self.final_step))
+
+    @property
+    def timings_vary(self) -> bool:
+        """True if another rank than the first may have written it, as any may write a log's line."""
+        is_log = self.format.is_appended and not self.format.is_secondary
+        return is_log or self.fields.get("is_world_process_zero") is False
+
     def add(self, step: int, metrics: Mapping[str, Value], packed: bytes, has_few_digits: bool) -> None:
         self.checksums.add(step, metrics, packed, has_few_digits)
         self.last_step = step
@@ -177,6 +202,16 @@ def part_of(whole: History, entries: Iterable[Entry], spool: Spool, **changes: A
     if part.closings and not part:
         promote_closings(part)
     return part
+
+
+def _reached_its_end(state: Mapping[str, Any], step: int) -> bool:
+    planned = state.get("max_steps")
+    if isinstance(planned, int | float) and 0 < planned <= step:
+        return True
+    match state:
+        case {"stateful_callbacks": {"TrainerControl": {"args": {"should_training_stop": True}}}}:
+            return state.get("global_step") == step  # unless a log shows that it was trained further
+    return False
 
 
 def promote_closings(history: History) -> None:

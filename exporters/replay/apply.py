@@ -15,7 +15,7 @@ from exporters.backends.contract import LiveRun, NewRun, Record
 from exporters.errors import TrackerError
 from exporters.model import Entry
 from exporters.replay.difference import Differences, Fault, describe
-from exporters.replay.identify import Match
+from exporters.replay.identify import Pair
 from exporters.replay.plan import Plan
 from exporters.replay.record import codec
 from exporters.replay.record.fields import RunRecord
@@ -31,7 +31,7 @@ class RecordChanged(Exception):
 class Delivery:
     """One plan on its way to one run."""
 
-    def __init__(self, match: Match, plan: Plan, advance: Callable[[int], None]) -> None:
+    def __init__(self, match: Pair, plan: Plan, advance: Callable[[int], None]) -> None:
         self._source, self._target, self._plan, self._advance = match.source, match.target, plan, advance
         self._backend, self._family = match.source.backend, match.target.family
         self._record = replace(plan.record, writer=secrets.token_hex(4))

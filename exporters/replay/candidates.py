@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 from exporters.backends.abilities import WithListing, WithQuickVerify
 from exporters.backends.contract import Backend, Point, StoredRun
@@ -16,8 +18,10 @@ from exporters.model import Entry, Run
 from exporters.replay.record import claim, codec
 from exporters.replay.record.fields import ID_PREFIX_DIGITS, RunRecord, sampled, was_named_as
 from exporters.support.checksums import Checksums
+from exporters.support.log import logger
 
 _MOST_GUESSES = 6  # other families that are read although their records show nothing either way
+_MOST_LOGGED = 10  # of the runs that are not compared with one source
 
 
 @dataclass(eq=False)
@@ -87,7 +91,7 @@ class _LossTree:
         self._paths[run] = path
 
     def remove(self, run: TrackerRun) -> None:
-        for node in self._paths.pop(run):
+        for node in self._paths.pop(run, ()):
             del node.runs[run]
             node.ending.pop(run, None)
 
@@ -119,6 +123,7 @@ class Family:
     def __init__(self, runs: Iterable[TrackerRun] = ()) -> None:
         self._lock = threading.RLock()
         self._tree = _LossTree()
+        self._unsaved = _LossTree()  # of those runs alone that go past their last checkpoint
         self._filed: dict[TrackerRun, tuple[str, str | None]] = {}  # its id's prefix, and its name unless deleted
         self._id_prefixes: Counter[str] = Counter()
         self._living_names: Counter[str | None] = Counter()
@@ -140,6 +145,8 @@ class Family:
             self._id_prefixes[id_prefix] += 1
             self._living_names[name] += 1
             self._tree.add(run, run.record.loss_checksums)
+            if run.record.has_unsaved_steps and not run.stored.deleted:
+                self._unsaved.add(run, run.record.loss_checksums)
 
     def remove(self, run: TrackerRun) -> None:
         with self._lock:
@@ -147,6 +154,7 @@ class Family:
             self._id_prefixes[id_prefix] -= 1
             self._living_names[name] -= 1
             self._tree.remove(run)
+            self._unsaved.remove(run)
 
     def has_id(self, run_id: str) -> bool:
         with self._lock:
@@ -164,7 +172,31 @@ class Family:
         runs = [each for each in agreeing if not _have_diverged(ours, each.seen_losses)]
         unsure = {each: each.record for each in runs if not claim.shares_its_entries(source, each.record)}
         samples = claim.SampleCheck(source, unsure.values())
-        return [each for each in runs if each not in unsure or samples.first_difference(unsure[each]) is None]
+        found = [each for each in runs if each not in unsure or samples.first_difference(unsure[each]) is None]
+        if logger.isEnabledFor(logging.DEBUG):
+            self._log_passed_over(source, found, runs)
+        return found
+
+    def _log_passed_over(self, source: Run, found: list[TrackerRun], with_its_losses: list[TrackerRun]) -> None:
+        with self._lock:
+            others = list(islice((each for each in self._filed if each not in found), _MOST_LOGGED))
+        for each in others:
+            reason = "a value that its record keeps differs" if each in with_its_losses else "a loss checksum differs"
+            logger.debug("run %s is not compared with %s: %s", each.stored.name, source.name, reason)
+        if not (others or found):
+            logger.debug(
+                "no exported run is compared with %s as a copy of its kind: none has its first entry", source.name
+            )
+
+    def with_unsaved_steps(self, source: Run) -> list[TrackerRun]:
+        """The few nearest runs that go past their last checkpoint, and are not known to differ before it."""
+        with self._lock:
+            nearest = dict.fromkeys(
+                islice(self._unsaved.nearest_first(source.fingerprint.loss_checksums), _MOST_GUESSES)
+            )
+        samples = claim.SampleCheck(source, (each.record for each in nearest))
+        differing = {each: samples.first_difference(each.record) for each in nearest}
+        return [each for each, step in differing.items() if step is None or step >= each.record.precision.from_step]
 
     def closest(self, source: Run) -> TrackerRun | None:
         """The living run that is known to share the most losses."""
@@ -227,7 +259,7 @@ class RecordListing:
         with self._lock:
             listed = self._records if run.precision.has_few_digits_throughout else self._rounded_records
         others = [(family, record) for family, record in listed if family != run.fingerprint.family]
-        others = [(family, record) for family, record in others if not claim.checksums_differ(run, record)]
+        others = [(family, record) for family, record in others if not claim.common_losses(run, record).differs_by]
         others.sort(key=lambda pair: not was_named_as(pair[1], run))
         samples = claim.SampleCheck(run, (record for _, record in others))
         likely: dict[str, None] = {}
@@ -256,9 +288,9 @@ class RecordListing:
 
 
 def _may_overlap(run: Run, record: RunRecord) -> bool:
-    """A value that the record has within the source's steps, where the source has none, shows another training."""
+    """True if a run is worth reading, though its record keeps no value at a step that the source has."""
     stats = run.stats
-    if not stats.steps:
+    if not stats.steps or run.fingerprint.arguments.differing(record.arguments):
         return False
     first_step = stats.first_trained.step if stats.first_trained else stats.steps[0]
     steps = [step for step, _, _ in claim.kept_values(record)]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from exporters.backends.contract import Backend, Details, LiveRun, StoredRun
 from exporters.errors import TrackerError
+from exporters.matching.rules import Verdict
 from exporters.model import Run, Status
 from exporters.replay.candidates import Family, TrackerRun
 from exporters.replay.difference import Fault, describe
-from exporters.replay.identify import Identity, Match, cannot_change, why_another
+from exporters.replay.identify import ExportedSearch, Match, Pair, cannot_change
 from exporters.replay.live import STILL_WRITTEN, LiveMatch, LiveSearch, is_being_written
 from exporters.replay.plan import KEEPS_ITS_TIMES, Plan, make_plan
 from exporters.replay.projection import ProjectedRun
-from exporters.replay.record import claim
 from exporters.replay.record.fields import ID_PREFIX_DIGITS, RunRecord, name_digest
 from exporters.support import wording
 
@@ -58,17 +58,17 @@ class Job:
 class Decision(NamedTuple):
     """Something is to be written."""
 
-    match: Match
+    match: Pair
     plan: Plan
     new_id: str | None = None
     adopted: LiveRun | None = None
 
 
-def decide(job: Job, identity: Identity, family: Family, backend: Backend) -> Decision | Outcome:
-    run, match = job.run, identity.match
-    job.notices.extend(identity.notices)
+def decide(job: Job, search: ExportedSearch, family: Family, backend: Backend) -> Decision | Outcome:
+    run = job.run
     if job.replaces:
         return _create(job, max(_next_copy(run, family), job.lowest_copy), family, backend)
+    match = search.best
     if (
         job.live
         and not job.new_run
@@ -77,11 +77,11 @@ def decide(job: Job, identity: Identity, family: Family, backend: Backend) -> De
     ):
         return decision
     if match is None:
-        if not (job.lowest_copy or job.is_companion) and (other := family.closest(run)):
-            job.notices.append(f"a separate run: {why_another(run, other, identity.findings.get(other))}")
+        job.notices.extend(() if job.lowest_copy or job.is_companion else search.why_separate())
         return _create(job, job.lowest_copy, family, backend)
     stored, record = match.target.stored, match.record
-    if job.new_run and (stored.deleted or record.complete or match.is_doubtful or _doubles_left(match)):
+    is_unchecked = match.judgement.verdict is Verdict.UNCHECKED
+    if job.new_run and (stored.deleted or record.complete or is_unchecked or _doubles_left(match)):
         return _create(job, max(_next_copy(run, family), record.copy + 1, job.lowest_copy), family, backend)
     if stored.deleted:
         job.notices.append(DELETED)
@@ -90,8 +90,7 @@ def decide(job: Job, identity: Identity, family: Family, backend: Backend) -> De
 
 
 def _next_copy(run: Run, family: Family) -> int:
-    records = (each.record for each in family.candidates(run))
-    return max((record.copy + 1 for record in records if not claim.checksums_differ(run, record)), default=0)
+    return max((each.record.copy + 1 for each in family.candidates(run)), default=0)
 
 
 def leaves_room_for_live(ours: Match | None) -> bool:
@@ -101,11 +100,9 @@ def leaves_room_for_live(ours: Match | None) -> bool:
 
 def _append(job: Job, match: Match, backend: Backend) -> Decision | Outcome:
     name = match.target.stored.name
-    if match.is_doubtful:
-        raise TrackerError(
-            f"run {name} is without its losses at these steps, so this may be an earlier checkpoint of it "
-            "or another branch; export that run's furthest source with its losses first, or give --new-run"
-        )
+    if match.judgement.verdict is Verdict.UNCHECKED:
+        remedy = "export that run's furthest source with its losses first, or give --new-run"
+        raise TrackerError(f"run {name} {match.judgement.reason}; {remedy}")
     if doubles := _doubles_left(match):
         raise TrackerError(f"an earlier export left {doubles} in run {name}; --new-run makes a clean copy")
     plan = make_plan(match, job.details_for(match.target), job.x_axis, creates=False)
@@ -181,7 +178,7 @@ def _adopt(job: Job, found: LiveMatch, family: Family) -> Decision:
     run_id, differences = _new_id(job.run, 0, family), found.differences
     record = replace(_first_record(job.run, run_id, 0), complete=True, live=True, pieced=True)
     record = replace(record, last_step=differences.last_held_step, end_ms=found.live.last_point_ms())
-    match = Match(replace(found.as_it_is(), record=record), record, differences.source, differences)
+    match = Pair(replace(found.as_it_is(), record=record), record, differences.source, differences)
     return Decision(
         match, make_plan(match, job.details_for(match.target), job.x_axis, creates=True), run_id, found.live
     )
@@ -193,14 +190,14 @@ def _create(job: Job, copy: int, family: Family, backend: Backend) -> Decision:
     free = (name for name in names if name in job.replaces or not (family.has_name(name) or backend.has_name(name)))
     stored, record = StoredRun("", next(free, f"{run.name}-{run_id[:6]}"), {}), _first_record(run, run_id, copy)
     source = ProjectedRun(run, backend, {}, record.series_prefix)
-    match = Match(TrackerRun(run.fingerprint.family, stored, record), record, source)
+    match = Pair(TrackerRun(run.fingerprint.family, stored, record), record, source)
     return Decision(match, make_plan(match, job.details_for(match.target), job.x_axis, creates=True), run_id)
 
 
 def _new_id(run: Run, copy: int, family: Family) -> str:
     """A digest of the whole history, so it is the same offline and after a kill, and differs within a sweep."""
     fingerprint = run.fingerprint
-    rest = f"{fingerprint.family} {sorted(fingerprint.traits.items())} {copy}"
+    rest = f"{fingerprint.family} {sorted(fingerprint.arguments.traits.items())} {copy}"
     # A run that this very source began can have been continued by another branch.
     ids = (hashlib.sha256(fingerprint.entry_checksums.packed + rest.encode() + b"+" * turn) for turn in count())
     return next(each.hexdigest()[:20] for each in ids if not family.has_id(each.hexdigest()))

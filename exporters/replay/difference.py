@@ -20,7 +20,7 @@ from exporters.replay.projection import ProjectedRun
 from exporters.replay.record.fields import RunRecord, point_checksum
 from exporters.support import wording
 from exporters.support.redact import HIDDEN
-from exporters.trainer import EPOCH
+from exporters.trainer import EPOCH, is_timing
 
 LOGGED_LIVE = Precision(from_step=0)  # within float32: a callback rounds token counts that we keep exact
 _FAULTS_SHOWN = 5
@@ -44,7 +44,8 @@ class Differences:
     """What a tracker's run lacks of a source, and has beyond it. Append, resume, a wider filter and `verify` use it."""
 
     def __init__(self, wanted: SourceHistory, held: TrackerHistory, record: RunRecord) -> None:
-        self.source, self.last_held_step = wanted.source, held.last_step
+        self.wanted, self.held, self.source, self.last_held_step = wanted, held, wanted.source, held.last_step
+        self._timings_vary = record.timings_vary and record.pieced
         self._wanted, self._closing_positions, self._held = wanted.series, wanted.closing_positions, held.series
         self._precision = self.source.run.precision.least_exact(record.precision)
         self._under_earlier_names = {name: each.by_step() for name, each in held.under_earlier_names.items()}
@@ -69,9 +70,9 @@ class Differences:
         own = self.source.wanted - self.source.derived
         return self.compared - sum(sum(each.missing) for (name, _), each in self.by_series.items() if name in own)
 
-    @property
-    def first_conflict(self) -> int | None:
-        return min((step for each in self.by_series.values() for step in each.conflicts), default=None)
+    def first_conflict(self, with_timings: bool = True) -> int | None:
+        series = (each for (name, _), each in self.by_series.items() if with_timings or not is_timing(name))
+        return min((step for each in series for step in each.conflicts), default=None)
 
     @property
     def main_series(self) -> Difference | None:
@@ -130,7 +131,7 @@ class Differences:
                 yield from ((name, step) for step, _ in difference.doubled)
 
     def _lacks_only_newer_names(self) -> bool:
-        """Then the run is left as it is. If it gets other points too, the renamed series is sent whole."""
+        """True if every missing point is there under its old name. Otherwise the renamed series is sent whole."""
         wanted = ((name, each) for (name, _), each in self.by_series.items() if name in self.source.wanted)
         return all(
             self.has_under_earlier_name(name, *point) for name, each in wanted for point in each.missing_points()
@@ -172,6 +173,8 @@ class Differences:
         if isinstance(one, str) or isinstance(other, str):
             # Another release may withhold more of a text, or less.
             return HIDDEN in str(one) or HIDDEN in str(other)
+        if self._timings_vary and is_timing(name):
+            return True
         precision = self._precision.at(step)
         if not precision.is_exact and name in self.source.derived:  # from counters that a log may not show
             return True

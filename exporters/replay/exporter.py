@@ -12,7 +12,7 @@ from exporters.model import Run, Status
 from exporters.replay.apply import Delivery, RecordChanged
 from exporters.replay.candidates import Families, RecordListing
 from exporters.replay.decide import DELETED, Decision, Job, Outcome, decide
-from exporters.replay.identify import Identity, identify
+from exporters.replay.identify import ExportedSearch
 from exporters.support.log import logger
 
 _MOST_COPIES = 100
@@ -41,10 +41,8 @@ class Exporter:
         family = job.run.fingerprint.family
         with self._family_locks[family]:
             listing = None if job.is_companion else self._listing
-            identity = Identity(None)  # a replacement is a new copy, whatever is there
-            if not job.replaces:
-                identity = identify(job.run, self._backend, self.families, listing, job.rules_out)
-            decision = decide(job, identity, self.families[family], self._backend)
+            search = ExportedSearch(job.run, self._backend, self.families, listing, job.rules_out)
+            decision = decide(job, search, self.families[family], self._backend)
             if isinstance(decision, Outcome):
                 return decision
             target = decision.match.target

@@ -1,40 +1,38 @@
-"""Which of our runs in a tracker a source is. Gathers the evidence, and leaves each verdict to `matching.rules`."""
+"""Finds a source among the runs that we exported. `match` gives each verdict."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import groupby
-from typing import NamedTuple
 
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
-from exporters.matching.arguments import Arguments, Folder
-from exporters.matching.compare import Agreement, Timing, compare
-from exporters.matching.points import Outline, Points
-from exporters.matching.rules import Evidence, Judgement, Verdict, judge
+from exporters.matching.arguments import arguments_of
+from exporters.matching.evidence import Folder
+from exporters.matching.match import Judgement, match
+from exporters.matching.points import Points
+from exporters.matching.rules import Verdict
+from exporters.matching.side import Side, runtimes_of
 from exporters.model import Entry, Run, make_entry
 from exporters.replay.candidates import Families, RecordListing, TrackerRun
 from exporters.replay.difference import LOGGED_LIVE, Differences
 from exporters.replay.earlier_readings import earlier_names
-from exporters.replay.history import SourceHistory, TrackerHistory
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import claim
-from exporters.replay.record.fields import RunRecord, point_checksum
+from exporters.replay.record.fields import RunRecord, closings_digest, point_checksum
 from exporters.support.checksums import Checksums
 from exporters.support.log import logger
 from exporters.support.wording import count
 
-_APPENDED_TO = (Verdict.SAME, Verdict.PROBABLY_SAME)
-
 
 @dataclass(frozen=True)
-class Match:
+class Pair:
     """A source, and the tracker's run that it goes into."""
 
     target: TrackerRun
     record: RunRecord  # as it was when the two were matched
     source: ProjectedRun
-    differences: Differences | None = None  # if the record did not settle it
+    differences: Differences | None = None  # if its points were read
 
     def lacking(self) -> Iterator[Entry]:
         """One for each entry of the source, with only the values that the run lacks."""
@@ -54,21 +52,6 @@ class Match:
                 return True
         return any(entry.values for entry in self.lacking())
 
-    @property
-    def is_doubtful(self) -> bool:
-        """Whether the source may be another branch: the run went on without its last loss, which no checksum covers."""
-        differences = self.differences
-        if not (differences and (losses := differences.main_series)):
-            return False
-        went_further = self.record.complete or differences.last_held_step > losses.wanted.steps[-1]
-        if not (losses.extra or (self.record.claim.omitted and went_further)):
-            return False
-        run = self.source.run
-        is_shorter = len(run.fingerprint.loss_checksums) < self.record.loss_count
-        is_unchecked = claim.common_losses(run, self.record).agreeing < len(run.fingerprint.loss_checksums)
-        lacks_last_loss = bool(losses.missing[-1])
-        return is_shorter and is_unchecked and lacks_last_loss and self.lacks_points
-
     def _after_the_claim(self) -> Iterator[Entry]:
         record = self.record
         claimed, position = record.claim.entry_count, 0
@@ -78,235 +61,323 @@ class Match:
             yield entry if is_new else make_entry((entry.step, entry.time_ms, (), (), entry.summary, entry.closing))
 
 
-class Finding(NamedTuple):
-    """What one candidate turned out to be."""
+@dataclass(frozen=True, kw_only=True)
+class Match(Pair):
+    """A source beside a run that the tracker has, with the verdict on the two."""
 
     judgement: Judgement
-    match: Match | None = None
-    differences: Differences | None = None  # if its points were read
 
 
-@dataclass(frozen=True)
-class Identity:
-    match: Match | None
-    findings: Mapping[TrackerRun, Finding] = field(default_factory=dict)
-    notices: tuple[str, ...] = ()
+def source_side(run: Run) -> Side:
+    """A source as `match` takes it, without its points."""
+    fingerprint = run.fingerprint
+    return Side(
+        name=run.name,
+        arguments=fingerprint.arguments,
+        last_step=run.results["final_step"],
+        is_finished=run.finished,
+        precision=run.precision,
+        timings_vary=fingerprint.timings_vary,
+        family=fingerprint.family,
+        entry_checksums=fingerprint.entry_checksums,
+        loss_checksums=fingerprint.loss_checksums,
+        runtimes=runtimes_of(run.stats.closing_news),
+        entries=run.unfiltered or run.entries,
+        keys=run.stats.keys,
+    )
 
 
-def identify(
-    run: Run,
-    backend: Backend,
-    families: Families,
-    listing: RecordListing | None,
-    rules_out: Callable[[RunRecord], bool] | None = None,
-) -> Identity:
-    """Looks in the source's own family and then, given a `listing`, in those of copies at another precision."""
-    candidates = families[run.fingerprint.family].candidates(run)
-    own = best_of(run, backend, [each for each in candidates if not (rules_out and rules_out(each.record))])
-    if own.match or listing is None:
-        return own
-    others, unread = listing.other_families(run)
-    notices = []
-    for family in others:
-        found = best_of(run, backend, [each for each in families[family] if not each.unreadable])
-        if found.match:
-            return found
-        notices += [
-            f"it shares values with run {each.stored.name}, but diverges from it;"
-            " the jobs of a resumed training become one run only if their files are exported together"
-            for each, finding in found.findings.items()
-            if finding.differences and finding.judgement.evidence.agreement.is_beyond_chance
-        ]
-    missed = [f"it may be a copy of one of {count(unread, 'run')} that went unread; export the two together"]
-    return replace(own, notices=(*notices[:1], *(missed if unread else ())))
+class ExportedSearch:
+    """For one source. Looks in its own family and then, given a `listing`, in those of copies at another precision."""
+
+    def __init__(
+        self,
+        run: Run,
+        backend: Backend,
+        families: Families,
+        listing: RecordListing | None = None,
+        rules_out: Callable[[RunRecord], bool] | None = None,
+    ) -> None:
+        self._run, self._backend, self._families, self._listing = run, backend, families, listing
+        self._family, self._rules_out = families[run.fingerprint.family], rules_out
+        self._examined: dict[TrackerRun, Match | None] = {}
+
+    @cached_property
+    def best(self) -> Match | None:
+        """The run that an export would add to."""
+        candidates: list[TrackerRun] = []
+        for family in self._candidates_by_family():
+            candidates += family
+            best = best_of(candidates, self._examine)
+            if best and (self._run.precision.is_exact or not best.lacks_points):
+                break
+        return best
+
+    def copies(self) -> list[Match]:
+        """Each run that the source could be added to, deleted ones too, the newest living one first."""
+        candidates = (each for family in self._candidates_by_family() for each in family)
+        matches = map(self._examine, sorted(candidates, key=_precedence, reverse=True))
+        return [each for each in matches if each and each.judgement.may_merge]
+
+    def abandoned_attempts(self) -> list[Match]:
+        """The runs that were exported with steps past a checkpoint, which the source has trained again."""
+        matches = map(
+            self._examine, (each for each in self._family.with_unsaved_steps(self._run) if not each.record.live)
+        )
+        return [each for each in matches if each and each.judgement.is_abandoned_attempt]
+
+    def why_separate(self) -> Iterator[str]:
+        """The notices for a source that gets a run of its own, though the tracker has one like it."""
+        if attempts := self.abandoned_attempts():
+            name, step = attempts[0].target.stored.name, attempts[0].judgement.evidence.differs_at
+            yield f"a separate run: run {name} is an earlier attempt of it, and from step {step} was trained again"
+        elif other := self._family.closest(self._run):
+            yield f"a separate run: {why_another(self._examined.get(other) or _by_record(self._source(other), other))}"
+        others = (
+            each for each in self._examined.values() if each and each.target.family != self._run.fingerprint.family
+        )
+        if alike := next((each for each in others if each.differences and _is_beyond_chance(each)), None):
+            yield (
+                f"it shares values with run {alike.target.stored.name}, but {alike.judgement.reason};"
+                " the jobs of a resumed training become one run only if their files are exported together"
+            )
+        if unread := self._other_families[1]:
+            yield f"it may be a copy of one of {count(unread, 'run')} that went unread; export the two together"
+
+    def _candidates_by_family(self) -> Iterator[list[TrackerRun]]:
+        own = self._family.candidates(self._run)
+        yield [each for each in own if not (self._rules_out and self._rules_out(each.record))]
+        for family in self._other_families[0]:
+            yield [each for each in self._families[family] if not each.unreadable]
+
+    @cached_property
+    def _other_families(self) -> tuple[list[str], int]:
+        return self._listing.other_families(self._run) if self._listing else ([], 0)
+
+    def _examine(self, candidate: TrackerRun) -> Match | None:
+        if candidate not in self._examined:
+            self._examined[candidate] = examine(self._run, candidate, self._backend)
+        return self._examined[candidate]
+
+    def _source(self, target: TrackerRun) -> ProjectedRun:
+        return projected(self._run, target, self._backend)
 
 
-def every_copy(run: Run, backend: Backend, families: Families, listing: RecordListing | None = None) -> list[Match]:
-    """Each of our runs that the source could be appended to, deleted ones too, the newest living copy first."""
-    other_families = listing.other_families(run)[0] if listing else []
-    others = [each for family in other_families for each in families[family] if not each.unreadable]
-    candidates = sorted([*families[run.fingerprint.family].candidates(run), *others], key=_precedence, reverse=True)
-    return [finding.match for each in candidates if (finding := _examine(run, each, backend)).match]
+def projected(run: Run, target: TrackerRun, backend: Backend) -> ProjectedRun:
+    """The source under the names that a run has."""
+    return ProjectedRun(run, backend, target.record.names, target.record.series_prefix, target.stored.series)
 
 
-def best_of(run: Run, backend: Backend, candidates: Iterable[TrackerRun]) -> Identity:
-    """Living runs come before deleted ones, and the newest copy before earlier ones."""
-    findings: dict[TrackerRun, Finding] = {}
+def best_of(candidates: Iterable[TrackerRun], examine: Callable[[TrackerRun], Match | None]) -> Match | None:
+    """Living runs come before deleted ones, and newer copies before older. One with another summary comes last."""
+    ended_otherwise = None
     for _, equals in groupby(sorted(candidates, key=_precedence, reverse=True), _precedence):
         matches = []
-        for candidate in equals:
-            findings[candidate] = _examine(run, candidate, backend)
-            if match := findings[candidate].match:
-                if match.record.complete and claim.is_the_claim(run, match.record) and not match.lacks_points:
-                    return Identity(match, findings)  # nothing can be closer, so the others go unread
-                matches.append(match)
+        for found in map(examine, equals):
+            if found and found.judgement.may_merge:
+                is_whole = found.record.complete and claim.is_the_claim(found.source.run, found.record)
+                if is_whole and found.judgement.verdict is Verdict.SAME and not found.lacks_points:
+                    return found  # nothing can be closer, so the others go unread
+                matches.append(found)
         if matches:
             best = matches[0] if len(matches) == 1 else max(matches, key=_closeness)
             if best.target.unreadable:
                 raise _damaged(best.target)
-            return Identity(best, findings)
-    return Identity(None, findings)
+            if not best.judgement.evidence.agreement.summaries_differ:
+                return best
+            ended_otherwise = ended_otherwise or best
+    return ended_otherwise
 
 
-def why_another(run: Run, other: TrackerRun, finding: Finding | None) -> str:
-    """Part of a sentence on how a source differs from a run that starts like it. Reads no points."""
-    name = other.stored.name
-    if finding:
-        judgement = finding.judgement
+def why_another(other: Match) -> str:
+    """Part of a sentence on how a source differs from a run that starts like it."""
+    run, record, name = other.source.run, other.record, other.target.stored.name
+    evidence = other.judgement.evidence
+    if other.differences:
+        earliest = step = evidence.differs_at
     else:
-        agreement = _agreement_of_checksums(run, other)
-        steps = (agreement.diverges_at, claim.SampleCheck(run, [other.record]).first_difference(other.record))
-        first = min((step for step in steps if step is not None), default=None)
-        judgement = _judge(run, other, replace(agreement, diverges_at=first))
-    step = judgement.evidence.agreement.differs_at
-    if step is None:
-        return f"it starts like run {name}, but {judgement.reason}"
-    earliest = step if finding and finding.differences else _earliest_divergence(run, other, step)
+        ours, losses = evidence.ours, evidence.losses
+        by_losses = losses.differs_by and ours.step_of_entry(losses.differs_by, with_loss=True)
+        step = min(filter(None, (by_losses, claim.SampleCheck(run, [record]).first_difference(record))), default=None)
+        # Losses that agree show how far two runs are alike, unless they begin with 0 or another value differs sooner.
+        earliest = ours.step_of_entry(losses.agreeing + 1, with_loss=True) if by_losses else None
+        if not (step and earliest and earliest <= step and all(loss for _, loss in record.end_losses[:1])):
+            earliest = min(run.stats.steps, default=step)
+    if step is None or earliest is None:
+        return f"it starts like run {name}, but {other.judgement.reason}"
     where = f"at step {step}" if earliest >= step else f"between steps {earliest} and {step}"
     return f"it diverges from run {name} {where}"
 
 
-def _earliest_divergence(run: Run, other: TrackerRun, latest: int) -> int:
-    """Losses that agree show how far two runs are alike, unless they begin with 0 or another value differs sooner."""
-    agreeing, differs_by = claim.common_start(run.fingerprint.loss_checksums, other.loss_checksums)
-    earliest = claim.step_of_loss(run, agreeing + 1)
-    is_shown = differs_by and earliest <= latest and all(loss for _, loss in other.record.end_losses[:1])
-    return earliest if is_shown else min(run.stats.steps, default=latest)
+def _is_beyond_chance(found: Match) -> bool:
+    return found.judgement.evidence.agreement.is_beyond_chance
 
 
 def _precedence(candidate: TrackerRun) -> tuple[bool, bool, int]:
     return not candidate.unreadable, not candidate.stored.deleted, candidate.record.copy
 
 
-def _closeness(match: Match) -> tuple[bool, int, bool, bool]:
-    lacking = sum(len(entry.values) for entry in match.lacking())
-    return not match.is_doubtful, -lacking, claim.is_the_claim(match.source.run, match.record), match.record.complete
+def _closeness(found: Match) -> tuple[object, ...]:
+    judgement, lacking = found.judgement, sum(len(entry.values) for entry in found.lacking())
+    evidence = judgement.evidence
+    doubts = (
+        judgement.verdict is Verdict.UNCHECKED,
+        evidence.agreement.summaries_differ,
+        evidence.folder is Folder.DIFFERENT,
+    )
+    return (
+        [not each for each in doubts],
+        -lacking,
+        claim.is_the_claim(found.source.run, found.record),
+        found.record.complete,
+    )
 
 
-def _examine(run: Run, candidate: TrackerRun, backend: Backend) -> Finding:
-    if claim.checksums_differ(run, candidate.record):
-        return Finding(_judge(run, candidate, _agreement_of_checksums(run, candidate)))
+def examine(run: Run, candidate: TrackerRun, backend: Backend) -> Match | None:
+    """Reads the run's points only if its record leaves a doubt. None if the run has just been deleted."""
+    if claim.common_losses(run, candidate.record).differs_by and not candidate.record.has_unsaved_steps:
+        return _by_record(projected(run, candidate, backend), candidate)
     with candidate.busy:  # waits for a thread that is writing to it
         if candidate.is_gone:
-            return Finding(_judge(run, candidate, Agreement()))
+            return None
         if candidate.failed:
             raise TrackerError(f"an export to a run with the same history, {candidate.stored.name}, has just failed")
-        record = candidate.record
-        # A damaged record does not say whether the series have a prefix.
-        for prefix in {run.series_prefix, ""} if candidate.unreadable else {record.series_prefix}:
-            finding = _examine_as(ProjectedRun(run, backend, record.names, prefix, candidate.stored.series), candidate)
-            if finding.match:
-                break
-        return finding
+        found = _examine_as(projected(run, candidate, backend), candidate)
+        if candidate.unreadable and run.series_prefix and not found.judgement.may_merge:
+            # A damaged record does not say whether the series have a prefix.
+            return _examine_as(ProjectedRun(run, backend, {}, run.series_prefix, candidate.stored.series), candidate)
+        return found
 
 
-def _examine_as(source: ProjectedRun, candidate: TrackerRun) -> Finding:
+def _examine_as(source: ProjectedRun, candidate: TrackerRun) -> Match:
     run, refusal = source.run, source.backend.capabilities.append_refusal
     reason = claim.reason_to_read(run, candidate.record, candidate.stored)
-    if reason and not (candidate.stored.deleted or refusal):
-        logger.debug("%s: reading the points of run %s, since %s", run.name, candidate.stored.name, reason)
-        return examine_points(source, candidate)
-    cannot_be_read = bool(reason and not candidate.stored.deleted)
-    if cannot_be_read and candidate.unreadable:
+    if not reason or candidate.stored.deleted:
+        return _by_record(source, candidate)
+    if not refusal:
+        return by_points(source, candidate, reason)
+    if candidate.unreadable:
         raise _damaged(candidate)
-    judgement = _judge(run, candidate, _agreement_of_checksums(run, candidate, compares_entries=cannot_be_read))
-    if judgement.verdict not in _APPENDED_TO:
-        return Finding(judgement)
-    if refusal and cannot_be_read and not _is_earlier_checkpoint(source, candidate.record):
+    found = _by_record(source, candidate)
+    if found.judgement.may_merge and not _is_earlier_checkpoint(source, candidate.record):
         raise cannot_change(refusal)
-    return Finding(judgement, Match(candidate, candidate.record, source))
+    return found
 
 
-def examine_points(source: ProjectedRun, candidate: TrackerRun) -> Finding:
-    run, record = source.run, candidate.record
+def _by_record(source: ProjectedRun, candidate: TrackerRun) -> Match:
+    record, ours = _with_output_dir(candidate), source_side(source.run)
+    theirs = _run_side(source.run, candidate, record)
+    if closings_digest(source.run, record.last_step) == record.claim.closings:
+        theirs = replace(
+            theirs, runtimes={step: each for step, each in ours.runtimes.items() if step <= record.last_step}
+        )
+    return Match(candidate, record, source, judgement=match(ours, theirs))
+
+
+def by_points(source: ProjectedRun, candidate: TrackerRun, reason: str) -> Match:
+    """The points are read when a rule first asks for them."""
+    run, record = source.run, _with_output_dir(candidate)
     if record.complete and not record.live and claim.was_extended_by_others(record, candidate.stored):
         logged_live = replace(LOGGED_LIVE, from_step=record.last_step + 1)
         record = replace(record, precision=record.precision.least_exact(logged_live), pieced=True)
-    wanted, held = SourceHistory(source, record.closing_steps), TrackerHistory(source, candidate.points(source.backend))
-    differences = Differences(wanted, held, record)
-    for old, new in run.renamed.items() if claim.shares_its_entries(run, record) else ():
+
+    @cache
+    def read() -> tuple[Points, Points, Differences]:
+        logger.debug("%s: reading the points of run %s, since %s", run.name, candidate.stored.name, reason)
+        differences = Differences.of(source, record, candidate.points(source.backend))
+        return *_as_whole_histories(differences, record, candidate.stored.damaged), differences
+
+    ours = replace(source_side(run), points=lambda: read()[0])
+    judgement = match(ours, replace(_run_side(run, candidate, record), points=lambda: read()[1]))
+    differences = read()[2] if read.cache_info().currsize else None
+    if differences and claim.shares_its_entries(run, record):
+        _refuse_taken_names(differences, candidate.stored.name)
+    if differences and judgement.may_merge and judgement.evidence.has_other_timings:
+        record = replace(record, timings_vary=True, pieced=True)
+        differences = Differences(differences.wanted, differences.held, record)
+    return Match(candidate, record, source, differences, judgement=judgement)
+
+
+def _refuse_taken_names(differences: Differences, run_name: str) -> None:
+    source = differences.source
+    for old, new in source.run.renamed.items():
         if (difference := differences.by_series.get((source.names[new], False))) and difference.conflicts:
-            raise TrackerError(f"run {candidate.stored.name} has other values as {new}, so {old} needs another name")
-    theirs = held.points(
-        record.precision.least_exact(LOGGED_LIVE) if record.live else record.precision, differences.excused
+            raise TrackerError(f"run {run_name} has other values as {new}, so {old} needs another name")
+
+
+def _with_output_dir(candidate: TrackerRun) -> RunRecord:
+    """The run's record. One from before 0.2.0 has no output_dir, but the params have that of the first export."""
+    record = candidate.record
+    if record.arguments.output_dir:
+        return record
+    was_never_appended_to = [span.from_step for span in record.clock] == [0]
+    first = replace(arguments_of(candidate.stored.details.params), ends_in_output_dir=was_never_appended_to)
+    return replace(record, arguments=record.arguments.continued_by(first))
+
+
+def _run_side(run: Run, candidate: TrackerRun, record: RunRecord) -> Side:
+    arguments = record.arguments
+    is_elsewhere = Folder.UNKNOWN.or_else(run.fingerprint.arguments, arguments) is Folder.DIFFERENT
+    if is_elsewhere and not arguments.deciding and not claim.is_the_claim(run, record):
+        # Only then do the params stand in for an old record's arguments, since --param can have replaced them.
+        arguments = arguments.filled_from(arguments_of(candidate.stored.details.params))
+    return Side(
+        name=f"run {candidate.stored.name}",
+        arguments=arguments,
+        last_step=record.progress.final_step,
+        is_finished=record.progress.finished,
+        precision=candidate.record.precision,
+        timings_vary=record.timings_vary,
+        family=candidate.family,
+        entry_checksums=record.claim.entry_checksums,
+        loss_checksums=candidate.loss_checksums,
     )
-    ours, theirs = _as_whole_histories(wanted.points, theirs, differences, candidate)
-    agreement = compare(ours, theirs)
-    if (conflict := differences.first_conflict) is not None and agreement.differs_at is None:
-        agreement = replace(agreement, diverges_at=conflict)  # in a text, or at a step that the history comes back to
-    is_informative = agreement.informative_steps > 0 or agreement.timing is Timing.SAME
-    if not is_informative and (agreement.last_step is None or candidate.family != run.fingerprint.family):
-        # Zeros are no reason to join another family. The checksums may know more.
-        agreement = replace(agreement, last_step=_agreement_of_checksums(run, candidate).last_step)
-    judgement = _judge(run, candidate, agreement, (ours.outline, theirs.outline))
-    match = Match(candidate, record, source, differences) if judgement.verdict in _APPENDED_TO else None
-    return Finding(judgement, match, differences)
 
 
-def _as_whole_histories(
-    ours: Points, theirs: Points, differences: Differences, candidate: TrackerRun
-) -> tuple[Points, Points]:
-    """Both are compared from step 0. Where each has training entries that the other lacks, those are no mere gaps."""
-    run, record, main = differences.source.run, candidate.record, differences.main_series
-    losses = run.fingerprint.loss_checksums
-    has_checked_every_loss = claim.common_losses(run, record).agreeing == len(losses) > 0
-    each_has_its_own = bool(main and main.extra and any(main.missing)) and not has_checked_every_loss
-    may_have_gaps = not record.complete or candidate.stored.damaged or record.precision.has_few_digits_throughout
+def _as_whole_histories(differences: Differences, record: RunRecord, is_damaged: bool) -> tuple[Points, Points]:
+    """Both sides, to be compared from step 0. If each has training entries that the other lacks, those are no gaps."""
+    run, main = differences.source.run, differences.main_series
+    losses = len(run.fingerprint.loss_checksums)
+    unchecked_losses = losses - claim.common_losses(run, record).agreeing
+    each_has_its_own = bool(main and main.extra and any(main.missing)) and (unchecked_losses > 0 or not losses)
+    may_have_gaps = not record.complete or is_damaged or record.precision.has_few_digits_throughout
+    precision = record.precision.least_exact(LOGGED_LIVE) if record.live else record.precision
+    ours, theirs = differences.wanted.points, differences.held.points(precision, differences.excused)
     return (
         replace(ours, outline=replace(ours.outline, first_step=0), has_every_entry=each_has_its_own),
         replace(
             theirs,
             outline=replace(theirs.outline, first_step=0),
             has_every_entry=each_has_its_own and not may_have_gaps,
+            conflict_step=differences.first_conflict(with_timings=False),
+            lacks_last_loss=unchecked_losses > 0
+            and losses < record.loss_count
+            and _went_on_without(differences, record),
         ),
     )
 
 
-def _agreement_of_checksums(run: Run, candidate: TrackerRun, compares_entries: bool = False) -> Agreement:
-    """Counts every entry as informative, since a record cannot say which are.
-
-    Releases flatten an entry differently, so `compares_entries` is only for a run whose points cannot be read.
-    """
-    record, steps = candidate.record, run.stats.steps
-    shared, differs_by = claim.common_start(run.fingerprint.loss_checksums, candidate.loss_checksums)
-    diverges_at = differs_by and claim.step_of_loss(run, differs_by)
-    if claim.shares_its_entries(run, record):
-        shared = min(len(run.fingerprint.entry_checksums), record.claim.entry_count)
-    elif compares_entries and _has_every_entry_checksum(run, record):
-        shared, differs_by = claim.common_start(run.fingerprint.entry_checksums, record.claim.entry_checksums)
-        diverges_at = steps[differs_by - 1] if differs_by and steps else run.stats.highest_step
-    if not shared:
-        return Agreement(diverges_at=diverges_at)
-    last_step = steps[min(shared, len(steps)) - 1] if steps else run.stats.highest_step
-    return Agreement(0, last_step, informative_steps=shared, diverges_at=diverges_at)
-
-
-def _judge(
-    run: Run, candidate: TrackerRun, agreement: Agreement, outlines: tuple[Outline, Outline] | None = None
-) -> Judgement:
-    """In one output folder only the traits count: --param can have replaced any other argument that the run shows."""
-    ours, theirs = Arguments(run.params), Arguments(candidate.stored.details.params)
-    folder = ours.folder(theirs)
-    differing = claim.other_traits(run, candidate.record)
-    if not differing and folder is Folder.DIFFERENT and not claim.is_the_claim(run, candidate.record):
-        differing = ours.differing(theirs)
-    evidence = Evidence(agreement, *(outlines or (Outline(), Outline())), differing, folder)
-    return judge(evidence, run.name, f"run {candidate.stored.name}")
-
-
-def _has_every_entry_checksum(run: Run, record: RunRecord) -> bool:
-    """As the record of a run that cannot be read back does. Only those of two exact sources can be compared."""
-    return isinstance(record.claim.entry_checksums, Checksums) and run.precision.is_exact and record.precision.is_exact
+def _went_on_without(differences: Differences, record: RunRecord) -> bool:
+    """True if the run has later steps but not the source's last loss, and the source would add to it."""
+    losses = differences.main_series
+    if not (losses and losses.missing[-1]):
+        return False
+    went_further = record.complete or differences.last_held_step > losses.wanted.steps[-1]
+    has_a_gap = bool(losses.extra or (record.claim.omitted and went_further))
+    return has_a_gap and any(entry.values for entry in differences.missing_entries())
 
 
 def _is_earlier_checkpoint(source: ProjectedRun, record: RunRecord) -> bool:
-    """Whether the record alone shows that the run has all of the source."""
+    """True if the record alone shows that the run has all of the source."""
     run, renamed = source.run, earlier_names(source)
     is_no_longer = len(run.fingerprint.entry_checksums) <= record.claim.entry_count
     ending = {point_checksum(*point) for point in source.closing_points() if point.name not in renamed}
     # A series that had another name changes the checksums of the entries, but not those of the losses.
     has_its_losses = claim.common_losses(run, record).agreeing == len(run.fingerprint.loss_checksums) > 0
-    is_checked = _has_every_entry_checksum(run, record) or (bool(renamed) and has_its_losses)
+    are_exact = run.precision.is_exact and record.precision.is_exact
+    is_checked = (isinstance(record.claim.entry_checksums, Checksums) and are_exact) or (
+        bool(renamed) and has_its_losses
+    )
     return is_no_longer and ending <= record.closing_points and is_checked and not record.claim.omitted
 
 

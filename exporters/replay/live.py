@@ -1,4 +1,4 @@
-"""Finds a source among the runs that someone else logged, reading few of them. `matching.rules` gives each verdict."""
+"""Finds a source among the runs that someone else logged, reading few of them. `match` gives each verdict."""
 
 import threading
 import time
@@ -10,20 +10,24 @@ from typing import NamedTuple
 
 from exporters.backends.abilities import WithLiveRuns
 from exporters.backends.contract import Backend, LiveRun, Point, StoredRun
-from exporters.matching.arguments import Arguments, Folder
-from exporters.matching.compare import Agreement, compare
+from exporters.matching.arguments import arguments_of
+from exporters.matching.evidence import Folder
 from exporters.matching.index import SampleIndex
-from exporters.matching.points import Outline, Sample
-from exporters.matching.rules import Evidence, Judgement, Verdict, judge
+from exporters.matching.match import Judgement, match
+from exporters.matching.points import Sample
+from exporters.matching.rules import Verdict
+from exporters.matching.side import Side
 from exporters.matching.values import has_many_digits, is_informative
-from exporters.model import Run
+from exporters.model import Arguments, Run
 from exporters.replay.candidates import TrackerRun
 from exporters.replay.difference import LOGGED_LIVE, Differences
 from exporters.replay.history import Series, SourceHistory, TrackerHistory
+from exporters.replay.identify import source_side
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record.fields import RunRecord
+from exporters.support.log import logger
 from exporters.support.wording import count, short_list
-from exporters.trainer import SUMMARY_KEYS, SeriesKind, kind_of, training_keys
+from exporters.trainer import SUMMARY_KEYS, SeriesKind, is_timing, kind_of, training_keys
 
 STILL_WRITTEN = "may still be being written"
 _READ_ONLY = "is read-only for you"
@@ -77,7 +81,7 @@ class LiveListing:
         offered = self.backend.live_runs() if isinstance(self.backend, WithLiveRuns) else None
         runs = None if offered is None else list(offered)
         for live in runs or ():
-            self.arguments[live] = Arguments(live.stored.details.params)
+            self.arguments[live] = arguments_of(live.stored.details.params)
             self.last_steps[live] = max((point.step for point in live.samples), default=-1)
             self.by_name[live.stored.name].append(live)
             self.respelled.update(name for name in live.stored.series if self.backend.metric_name(name, ()) != name)
@@ -162,7 +166,7 @@ class LiveMatch:
             return f"it {_READ_ONLY}"
         if self.is_being_written:
             return f"it {STILL_WRITTEN}"
-        if (step := self.differences.first_conflict) is not None:
+        if (step := self.differences.first_conflict()) is not None:
             return f"it has another value at step {step}"
         if self.differences.fills_holes and not self.wanted.source.backend.capabilities.orders_by_step:
             return "it lacks points before its last ones, and this tracker draws them in the order of arrival"
@@ -204,7 +208,7 @@ class LiveSearch:
 
     @property
     def probable(self) -> list[LiveMatch]:
-        return [each for each in self._found[0] if each.judgement.verdict is Verdict.PROBABLY_SAME]
+        return [each for each in self._found[0] if each.judgement.verdict < Verdict.ATTEMPT]
 
     @property
     def unread(self) -> int:
@@ -243,9 +247,9 @@ class LiveSearch:
                 return found, sum(bool(each.share_of_samples) or each.goes_further for each in signs)
             if live not in self._examined:
                 self._examined[live] = self._examine(live)
-            if match := self._examined[live]:
-                found.append(match)
-            in_vain += not match or match.judgement.verdict is Verdict.PROBABLY_SAME
+            if examined := self._examined[live]:
+                found.append(examined)
+            in_vain += not examined or examined.judgement.verdict < Verdict.ATTEMPT
         return found, 0
 
     @cached_property
@@ -258,10 +262,6 @@ class LiveSearch:
         return SourceHistory(self._source)
 
     @cached_property
-    def _arguments(self) -> Arguments:
-        return Arguments(self._run.params)
-
-    @cached_property
     def _measured_keys(self) -> dict[str, str]:
         """By the tracker's names."""
         names = self._source.names.items()
@@ -272,7 +272,7 @@ class LiveSearch:
         """Those that are worth a request, the likeliest first."""
         if not (listed := self.listing.all()):
             return {}
-        run, listing, folder = self._run, self.listing, self._arguments.output_dir
+        run, listing, folder = self._run, self.listing, self._run.fingerprint.arguments.output_dir
         hits = listing.by_sample.hits(self._source.unfiltered_entries(), run.precision)
         near = [*hits, *listing.by_name.get(run.name, ()), *(listing.by_folder.get(folder, ()) if folder else ())]
         if not run.finished:  # one that goes further may have none of its last values in the source
@@ -282,20 +282,25 @@ class LiveSearch:
         return dict(sorted(found, key=lambda pair: (pair[1], -abs(pair[0].start_ms - run.start_ms)), reverse=True))
 
     def _signs(self, live: LiveRun, hits: int) -> _Signs | None:
-        run, folder = self._run, self._arguments.folder(self.listing.arguments[live])
+        run, arguments = self._run, self.listing.arguments[live]
+        folder = Folder.UNKNOWN.or_else(run.fingerprint.arguments, arguments)
         steps = [point.step for point in live.samples if point.name in self._measured_keys]
         has_our_name = folder is Folder.UNKNOWN and live.stored.name == run.name
         goes_further = folder is not Folder.DIFFERENT and max(steps, default=-1) > run.stats.last_step
+        may_share_timings = hits and folder is not Folder.DIFFERENT and any(map(is_timing, run.stats.keys))
+        has_summary = any(point.name == self._source.name_of("train_loss") for point in live.samples)
         if not (steps and (hits or folder is Folder.SAME or has_our_name or (goes_further and not run.finished))):
-            return None
-        if differing := self._arguments.differing(self.listing.arguments[live]):
-            judge(Evidence(Agreement(), Outline(), Outline(), differing), run.name, f"live run {live.stored.id}")
-            return None
-        summary_name = self._source.name_of("train_loss")
-        if not (hits or goes_further) and any(point.name == summary_name for point in live.samples):
-            return None  # it diverges from the source, and an abandoned attempt never finishes
-        share = min(hits / min(len(steps), _MOST_SAMPLES), 1)
-        return _Signs(share, folder is Folder.SAME, has_our_name, goes_further)
+            reason = "its listing shows none of the source's values"
+        elif (differing := run.fingerprint.arguments.differing(arguments)) and not may_share_timings:
+            reason = f"it has another {short_list(differing)}"
+        elif has_summary and not (hits or goes_further):
+            reason = "it finished on other values, and an abandoned attempt never finishes"
+        else:
+            return _Signs(
+                min(hits / min(len(steps), _MOST_SAMPLES), 1), folder is Folder.SAME, has_our_name, goes_further
+            )
+        logger.debug("live run %s is not compared with %s: %s", live.stored.id, run.name, reason)
+        return None
 
     def _examine(self, live: LiveRun) -> LiveMatch | None:
         """Reads one series first, which is enough to rule out most."""
@@ -303,22 +308,16 @@ class LiveSearch:
         listed = [point.name for point in (*_informative_samples(live), *live.samples) if point.name in keys]
         name = max(listed, key=lambda name: bool(training_keys((keys[name],))))
         held = TrackerHistory(source, self.listing.series(live, name))
-        evidence = self._evidence(live, held)
-        if (evidence.agreement.last_step or 0) > 1 or not evidence.differs:
+        judgement = self._match(live, held)
+        if (judgement.evidence.agreement.last_step or 0) > 1 or not judgement.evidence.differs:
             held = TrackerHistory(source, source.backend.read(live.stored), live.samples)
-            evidence = self._evidence(live, held)
-        judgement = judge(evidence, self._run.name, f"live run {live.stored.id}")
+            judgement = self._match(live, held)
         return None if judgement.verdict is Verdict.OTHER else LiveMatch(live, judgement, self._history, held)
 
-    def _evidence(self, live: LiveRun, held: TrackerHistory) -> Evidence:
+    def _match(self, live: LiveRun, held: TrackerHistory) -> Judgement:
         run = self._run
         ours = replace(self._history.points, has_every_entry=run.precision.is_exact and not run.stats.revisited)
-        theirs, latest = held.points(LOGGED_LIVE), held.latest_points(LOGGED_LIVE)
-        agreement = compare(ours, theirs)
-        return Evidence(
-            agreement,
-            ours.outline,
-            theirs.outline,
-            folder=self._arguments.folder(self.listing.arguments[live]),
-            is_superseded=bool(latest and agreement.differs_at is None and compare(ours, latest).diverges_at),
-        )
+        theirs = replace(held.points(LOGGED_LIVE), latest=held.latest_points(LOGGED_LIVE))
+        name, outline = f"live run {live.stored.id}", theirs.outline
+        side = Side(name, self.listing.arguments[live], outline.last_step, outline.finished_at is not None)
+        return match(replace(source_side(run), points=lambda: ours), replace(side, points=lambda: theirs))

@@ -7,8 +7,8 @@ from typing import Any
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.contract import Details
 from exporters.entries.streams import Stream
-from exporters.model import Entry, Run
-from exporters.replay.identify import Match
+from exporters.model import Arguments, Entry, Run
+from exporters.replay.identify import Pair
 from exporters.replay.record import claim
 from exporters.replay.record.fields import (
     Claim,
@@ -41,7 +41,7 @@ class Plan:
     notices: tuple[str, ...]
 
 
-def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) -> Plan:
+def make_plan(match: Pair, wanted: Details, x_axis: str | None, creates: bool) -> Plan:
     run, held, stored = match.source.run, match.record, match.target.stored
     notices = _notices(match)
     progress = TrainingProgress.of(run)
@@ -61,9 +61,9 @@ def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) 
     record = replace(
         _claimed(match) if appends or creates else replace(held, last_step=match.last_held_step),
         complete=complete,
-        traits={**run.fingerprint.traits, **held.traits},
         progress=max(held.progress, progress),
         x_axis=_axis(run, held, x_axis, notices),
+        arguments=_arguments(run, held),
     )
     if held.last_step >= 0:
         adds_times = record.end_ms > held.end_ms and ends_on_its_own_clock(run, record)
@@ -83,7 +83,18 @@ def make_plan(match: Match, wanted: Details, x_axis: str | None, creates: bool) 
     )
 
 
-def _claimed(match: Match) -> RunRecord:
+def _arguments(run: Run, held: RunRecord) -> Arguments:
+    """Each stays as the first source gave it. The output_dir is that of the furthest source that has one."""
+    ours, theirs, ahead = (
+        run.fingerprint.arguments,
+        held.arguments,
+        run.results["final_step"] - held.progress.final_step,
+    )
+    is_last = ahead > 0 or (ahead == 0 and not (theirs.output_dir and theirs.ends_in_output_dir))
+    return theirs.filled_from(ours).continued_by(ours if is_last else theirs)
+
+
+def _claimed(match: Pair) -> RunRecord:
     """The record of the run once it has the source's points too."""
     source, held = match.source, match.record
     run, losses = source.run, source.run.fingerprint.loss_checksums
@@ -94,6 +105,7 @@ def _claimed(match: Match) -> RunRecord:
         last_step=max(match.last_held_step, run.stats.highest_step),
         first_revisited=min(revisited, default=None),
         precision=held.precision.least_exact(run.precision),
+        timings_vary=held.timings_vary or run.fingerprint.timings_vary,
         pieced=held.pieced or not _plainly_continues(run, held),
         clock=clock,
         end_ms=end_ms,
@@ -101,7 +113,7 @@ def _claimed(match: Match) -> RunRecord:
     )
     # The longer source keeps the claim, unless its export was interrupted and so may never have stored it.
     if held.complete and len(losses) < held.loss_count:
-        return record
+        return replace(record, pieced=True)
     entries = run.fingerprint.entry_checksums
     claimed = Claim(
         entry_checksums={len(entries): entries[len(entries)]} if entries else {},
@@ -129,7 +141,7 @@ def _plainly_continues(run: Run, held: RunRecord) -> bool:
     return is_longer and same_series and keeps_the_ending and claim.shares_its_entries(run, held)
 
 
-def _notices(match: Match) -> list[str]:
+def _notices(match: Pair) -> list[str]:
     source, held = match.source, match.record
     run, differences, notices = source.run, match.differences, []
     if run.is_name_given and not was_named_as(held, run):
@@ -162,7 +174,7 @@ def _with_held_clock(details: Details, held: Details) -> Details:
     return replace(details, results={**details.results, "clock": held.results["clock"]})
 
 
-def _without_needless_results(details: Details, match: Match, appends: bool) -> Details:
+def _without_needless_results(details: Details, match: Pair, appends: bool) -> Details:
     """Rewrites no run of the first release only because that stored no `finite`, or called an early stop unfinished."""
     run, held = match.source.run, match.target.stored.details.results
     is_newest = TrainingProgress.of(run) >= match.record.progress

@@ -71,7 +71,9 @@ def _points_that_would_be_lost(match: Match, replacing: bool) -> Iterator[str]:
     source, record = match.source, match.record
     held = collect(with_texts_restored(source, match.target.points(source.backend)))
     last_step = max((max(series.steps) for series in held.values()), default=-1)
-    if last_step > source.run.stats.highest_step:
+    is_attempt = match.judgement.is_abandoned_attempt
+    abandoned = range(record.precision.from_step, record.last_step + 1) if is_attempt else range(0)
+    if last_step > source.run.stats.highest_step and last_step not in abandoned:
         yield f"steps up to {last_step:,}, where this source ends at {source.run.stats.highest_step:,}"
         return
     closing_points, closing_steps = record.closing_points, record.closing_steps
@@ -79,10 +81,14 @@ def _points_that_would_be_lost(match: Match, replacing: bool) -> Iterator[str]:
     is_superseded = TrainingProgress.of(source.run) >= record.progress
 
     def may_go(name: str, step: int, value: Value) -> bool:
-        """True for a closing value that we wrote. A replacement does without only an earlier job's summary."""
+        """True for a step that was trained again, and a closing value that we wrote.
+
+        Of the latter, a replacement does without only an earlier job's summary.
+        """
         is_summary = name in summary_names
         is_ours = point_checksum(name, step, value) in closing_points or (is_summary and step in closing_steps)
-        return is_ours and (not replacing or (is_summary and is_superseded))
+        is_abandoned = step in abandoned and name in source.names.values()
+        return is_abandoned or (is_ours and (not replacing or (is_summary and is_superseded)))
 
     given = SourceHistory(source).series
     # The token axis is derived, and a file with fewer counts gives another.
@@ -116,7 +122,7 @@ def carried_over(job: Job, copies: list[Removable]) -> tuple[Job, list[str]]:
     """The job with what only the old copies have, and the notices that name what is carried over and what changes."""
     run, asked = job.run, job.details
     params, tags, results = dict(asked.params), dict(asked.tags), dict(asked.results)
-    traits = dict(run.fingerprint.traits)
+    arguments = run.fingerprint.arguments
     changed: list[str] = []
     added: dict[str, Any] = {}  # the tags and scores of the copies so far
     for target, _, held in reversed(copies):  # the oldest first, so that the newest has the last word
@@ -129,7 +135,7 @@ def carried_over(job: Job, copies: list[Removable]) -> tuple[Job, list[str]]:
         params |= without(without_secrets(held.params, changed), {*wanted.params, *run.params})
         tags |= without(held.tags, wanted.tags)
         results |= without(held.results, {*wanted.results, *_outdated_results(run, target)})
-        traits = {**target.record.traits, **traits}
+        arguments = arguments.filled_from(target.record.arguments)
         changed += [*_differing(held.params, wanted.params), *_differing(held.tags, wanted.tags)]
     carried = [*without(tags, asked.tags), *without(results, asked.results), *without(params, asked.params)]
 
@@ -137,7 +143,7 @@ def carried_over(job: Job, copies: list[Removable]) -> tuple[Job, list[str]]:
     if dated := _with_dates_of(first, run):
         run, results["clock"] = dated, first.details.results.get("clock", run.results["clock"])
         carried.insert(0, "its dates")
-    run = replace(run, fingerprint=replace(run.fingerprint, traits=traits))
+    run = replace(run, fingerprint=replace(run.fingerprint, arguments=arguments))
     lists = {"carried over from the old run": carried, "the old run had other values of": changed}
     notices = [f"{words}: {short_list(dict.fromkeys(keys))}" for words, keys in lists.items() if keys]
     return replace(job, run=run, details=Details(params, tags, results), origin=Details()), notices

@@ -9,14 +9,13 @@ from itertools import takewhile
 from exporters.backends.abilities import WithRemoval
 from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
-from exporters.matching.arguments import Arguments, Folder
 from exporters.model import Run
 from exporters.replay.attaching import attach
 from exporters.replay.candidates import RecordListing, TrackerRun
 from exporters.replay.companion import companion_job
 from exporters.replay.decide import Job, Outcome, readable_names
 from exporters.replay.exporter import Exporter
-from exporters.replay.identify import Match, every_copy
+from exporters.replay.identify import ExportedSearch, Match
 from exporters.replay.live import LiveListing, LiveSearch
 from exporters.replay.removable import Removable, carried_over, checked
 from exporters.replay.verify import Verifier
@@ -40,11 +39,12 @@ class Removal:
     def remove(self, run: Run, notices: list[str]) -> Outcome:
         remover = self._remover()
         with self._locks[run.fingerprint.family]:
-            ours, repaired = self._living_copies(run)
+            search = self._search(run)
+            ours, repaired = self._living_copies(search)
             if not ours:
                 notices.append(_LOGGED_LIVE if repaired else _NOT_THERE)
                 return Outcome("skipped", repaired[0].target if repaired else None)
-            old = self._removable(run, ours, remover, replacing=False)
+            old = self._removable(run, [*ours, *search.abandoned_attempts()], remover, replacing=False)
             self._take_out(old, remover)
         notices += self._notices(old, remover, ours[0].target.stored.name, set())
         return Outcome("removed", ours[0].target)
@@ -53,7 +53,7 @@ class Removal:
         """Writes a new copy, reads it back, and only then deletes the old ones. So a second try mends a kill."""
         run, remover = job.run, self._remover()
         with self._locks[run.fingerprint.family]:
-            ours, repaired = self._living_copies(run)
+            ours, repaired = self._living_copies(self._search(run))
             if not ours:
                 return _export_in_place_of_nothing(job, export, repaired)
             if run.idle_filters:
@@ -82,14 +82,18 @@ class Removal:
             raise TrackerError(f"runs cannot be removed here, so nothing was changed: {refusal}")
         return self._backend
 
-    def _living_copies(self, run: Run) -> tuple[list[Match], list[Match]]:
-        """Those that we created, and the live runs that we repaired."""
-        copies = every_copy(run, self._backend, self._exporter.families, self._listing)
-        living = [each for each in copies if not each.target.stored.deleted]
+    def _living_copies(self, search: ExportedSearch) -> tuple[list[Match], list[Match]]:
+        """Those that we created, and the live runs that we repaired. Raises if ours are all in doubt."""
+        living = [each for each in search.copies() if not each.target.stored.deleted]
         ours = [each for each in living if not each.record.live]
-        # Beside a run from this output_dir, one from another is a repeat with the same seed, and not a copy.
-        here = [each for each in ours if _folder(run, each) is not Folder.DIFFERENT]
-        return here or ours, [each for each in living if each.record.live]
+        certain = [each for each in ours if not each.judgement.doubt]
+        if ours and not certain:
+            name, reason = ours[0].target.stored.name, ours[0].judgement.doubt
+            raise TrackerError(f"run {name} is kept, since it may be another training's: {reason}")
+        return certain, [each for each in living if each.record.live]
+
+    def _search(self, run: Run) -> ExportedSearch:
+        return ExportedSearch(run, self._backend, self._exporter.families, self._listing)
 
     def _removable(self, run: Run, copies: list[Match], remover: WithRemoval, replacing: bool) -> list[Removable]:
         """Each copy, and then its companions. Raises if any of them must be kept."""
@@ -98,8 +102,8 @@ class Removal:
             matches[copy.target] = copy
             for axis in AXIS_KEYS if self._backend.capabilities.axis_by_companion else ():
                 job = companion_job(run, axis, copy.target, self._backend, self._exporter.families)
-                found = every_copy(job.run, self._backend, self._exporter.families) if job.run.metrics else []
-                matches |= {each.target: each for each in found if not (job.rules_out and job.rules_out(each.record))}
+                search = ExportedSearch(job.run, self._backend, self._exporter.families, rules_out=job.rules_out)
+                matches |= {each.target: each for each in (search.copies() if job.run.metrics else ())}
         live = LiveSearch(run, self._live_runs)
         return [checked(each, remover, live, replacing) for each in matches.values() if not each.target.stored.deleted]
 
@@ -137,10 +141,6 @@ class Removal:
         if advice := remover.restore_advice():
             notices.append(f"if you need the removed run again, {advice}")
         return notices
-
-
-def _folder(run: Run, match: Match) -> Folder:
-    return Arguments(run.params).folder(Arguments(match.target.stored.details.params))
 
 
 def _export_in_place_of_nothing(job: Job, export: Callable[[Job], Outcome], repaired: list[Match]) -> Outcome:

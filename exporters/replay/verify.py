@@ -12,8 +12,7 @@ from exporters.model import Entry, Run
 from exporters.replay.candidates import Families, RecordListing, TrackerRun, find_again
 from exporters.replay.decide import DELETED, Job, Outcome, leaves_room_for_live
 from exporters.replay.difference import Difference, Differences, Fault, describe
-from exporters.replay.identify import Identity, Match, best_of, examine_points, identify, why_another
-from exporters.replay.projection import ProjectedRun
+from exporters.replay.identify import ExportedSearch, Match, best_of, by_points, examine, projected, why_another
 from exporters.replay.record import claim
 from exporters.replay.record.fields import RunRecord, TrainingProgress
 from exporters.trainer import SUMMARY_KEYS
@@ -31,9 +30,7 @@ class Verifier:
         if refusal := self._backend.capabilities.append_refusal:
             raise TrackerError(f"there is nothing to verify against: {refusal}")
         families = Families(self._backend) if self._follows_exports else self._families  # an export outdates look-ups
-        identity = self._identify(job, families, exported_to)
-        job.notices.extend(identity.notices)
-        match = identity.match
+        match = self._find(job, families, exported_to)
         live = job.live.best if job.live and leaves_room_for_live(match) else None
         if live and live.is_whole:
             return Outcome("verified", live.as_it_is(), live.differences.found)
@@ -43,20 +40,17 @@ class Verifier:
         closest = families[run.fingerprint.family].closest(run)
         if closest is None:
             return Outcome("differs", error=f"live run {live}, holds a part of it" if live else _ABSENT)
-        source = ProjectedRun(
-            run, self._backend, closest.record.names, closest.record.series_prefix, closest.stored.series
-        )
-        finding = examine_points(source, closest)
-        outcome = self._check(Match(closest, closest.record, source, finding.differences), job.details)
-        reasons = [f"{_ABSENT}: {why_another(run, closest, finding)}", outcome.error]
+        other = by_points(projected(run, closest, self._backend), closest, "it is the closest run")
+        outcome = self._check(other, job.details)
+        reasons = [f"{_ABSENT}: {why_another(other)}", outcome.error]
         return outcome._replace(status="differs", error="; ".join(filter(None, reasons)))
 
-    def _identify(self, job: Job, families: Families, exported_to: TrackerRun | None) -> Identity:
-        if exported_to and not exported_to.record.live:  # spares each run of a sweep a look-up of all the others
-            identity = best_of(job.run, self._backend, find_again(self._backend, exported_to))
-            if identity.match:
-                return identity
-        return identify(job.run, self._backend, families, None if job.is_companion else self._listing)
+    def _find(self, job: Job, families: Families, exported_to: TrackerRun | None) -> Match | None:
+        run, backend = job.run, self._backend
+        is_known = exported_to and not exported_to.record.live  # spares each run of a sweep a look-up of all the others
+        known = find_again(backend, exported_to) if exported_to and is_known else []
+        found = best_of(known, lambda candidate: examine(run, candidate, backend))
+        return found or ExportedSearch(run, backend, families, None if job.is_companion else self._listing).best
 
     def _check(self, match: Match, wanted: Details) -> Outcome:
         source, target, differences = match.source, match.target, match.differences

@@ -109,9 +109,10 @@ class Exports(RuleBasedStateMachine):
         lay_out("source", files_by_path)
         filters = {"exclude": exclude} if exclude not in (None, "*") else {}
         command = partial(function, "source", to=f"crashing={self.where}", options=self.options, **filters)
+        refusals = ["is kept, since", "was logged live", "no metric matches grad_norm"]  # a log has none
         for planned in [crash, None] if crash else [None]:
             before = snapshot(self.runs)
-            succeeded = succeeds(command, planned, [*self._excuses(), "is kept, since", "was logged live"])
+            succeeded = succeeds(command, planned, [*self._excuses(), *refusals])
             check_nothing_is_lost(before, self.runs, list(files_by_path.values()), exclude)
         self.oracle.check_always()
         return succeeded

@@ -89,8 +89,8 @@ def test_a_job_that_fits_two_trainings_joins_neither_and_says_so():
 
 
 def test_a_found_file_that_shows_too_little_is_left_out_with_the_reason():
-    write_state("all/out", attempt(0, 100))
-    write_events("all/tb", attempt(0, 100), output_dir="elsewhere")
+    write_state("all/out", attempt(0, 90))
+    write_events("all/tb", attempt(0, 90), output_dir="elsewhere")
     [run] = exporters.read("all")
     assert run.dating == "estimated" and any("another output_dir" in notice for notice in run.notices)
 

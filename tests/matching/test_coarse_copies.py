@@ -52,8 +52,8 @@ def test_an_abandoned_job_by_itself_is_a_branch_and_says_so(memory):
     export("runs/live-resumed", memory)
     for job in ("slurm/slurm-1002.out", "slurm/slurm-1004.out"):
         (result,) = export(job, memory)
-        assert result.status == "created" and noticed(result, "but diverges from it")
-    assert not noticed(export("slurm/slurm-1008.out", memory)[0], "diverges from")
+        assert result.status == "created" and noticed(result, "it shares values with run")
+    assert not noticed(export("slurm/slurm-1008.out", memory)[0], "it shares values")
 
 
 def test_a_sweeps_siblings_stay_apart(memory):

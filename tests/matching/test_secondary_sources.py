@@ -94,10 +94,9 @@ def test_named_legs_are_chained_and_the_last_branch_wins(tmp_path):
         job(5, 60, pace=2),
         job(5, 60, pace=2, ends=True),
         job(5, 15) + job(20, 60, pace=2, shift=0.01),
-        job(5, 10),
         job(45, 60),
     ],
-    ids=["repeat", "finished repeat", "sibling", "too few losses", "nothing in common"],
+    ids=["repeat", "finished repeat", "sibling", "nothing in common"],
 )
 def test_another_training_never_belongs(tmp_path, other):
     save(tmp_path / "all" / "out" / "checkpoint-40", job(5, 40))
@@ -107,6 +106,12 @@ def test_another_training_never_belongs(tmp_path, other):
     assert_losses(saved, job(5, 40))
     assert_losses(alone, other)
     assert alone.name == "other"
+
+
+def test_a_file_that_is_only_the_beginning_of_a_run_makes_no_second_one(tmp_path):
+    save(tmp_path / "all" / "out" / "checkpoint-40", job(5, 40))
+    events = save_events(tmp_path / "all" / "tb" / "other", job(5, 10))
+    assert_losses(read_one([tmp_path / "all", events]), job(5, 40))
 
 
 def test_a_found_file_lends_its_ending_and_its_last_evaluation(tmp_path):

@@ -97,7 +97,6 @@ def test_checkpoints_share_their_checksums_and_each_keeps_its_own_end():
     assert len({id(each._entries) for each in shared}) == 2
 
     def answers(checksums):
-        pairs = [one.begins(other) for one in checksums for other in checksums]
-        return pairs, [(each.copy(), each.entry_count, repr(each.fingerprint((), {}))) for each in checksums]
+        return [(each.copy(), each.entry_count, each.of_entries.packed, each.of_losses.packed) for each in checksums]
 
     assert answers(shared) == answers(alone)

@@ -85,4 +85,7 @@ def test_the_traits_are_what_the_first_release_computed():
     save("run", [SUMMARY])
     write("run/config.json", {"_name_or_path": ORDINARY[0]})
     run = read_one("run")
-    assert (run.params["_name_or_path"], run.fingerprint.traits) == (ORDINARY[0], {"_name_or_path": 2378624930})
+    assert (run.params["_name_or_path"], run.fingerprint.arguments.traits) == (
+        ORDINARY[0],
+        {"_name_or_path": 2378624930},
+    )

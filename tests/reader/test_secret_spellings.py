@@ -99,4 +99,4 @@ def test_a_secret_in_the_name_of_the_model_makes_no_second_run():
     save("run", history(2))
     save_arguments("run", seed=1)
     write("run/config.json", {"_name_or_path": "https://host/model?api-key=hunter2"})
-    assert set(read_one("run").fingerprint.traits) == {"seed"}
+    assert set(read_one("run").fingerprint.arguments.traits) == {"seed"}

@@ -11,7 +11,7 @@ from trainer_files import attempt, grpo, setfit, summary, write_console, write_e
 from exporters import export, verify
 from exporters.backends import InMemoryBackend, Target
 from exporters.replay.candidates import Families, RecordListing
-from exporters.replay.identify import every_copy
+from exporters.replay.identify import ExportedSearch
 
 
 @pytest.fixture
@@ -101,12 +101,12 @@ def test_debug_names_the_rule_even_if_no_point_is_read(memory, caplog):
     export(write_state("out", attempt(0, 50)), memory.to)
     with caplog.at_level(logging.DEBUG, "exporters"):
         export(write_state("out", attempt(0, 80)), memory.to)
-    assert "by the rule same-values" in caplog.text and "reading the points" not in caplog.text
+    assert "by the rule same-entries" in caplog.text and "reading the points" not in caplog.text
 
 
 def test_every_copy_is_found_and_the_newest_comes_first(memory):
     write_state("out", attempt(0, 50, grpo))
     ids = [export("out", memory.to, new_run=new_run)[0].run_id for new_run in (False, True, True)]
     export(write_state("other", attempt(0, 50, grpo, 1)), memory.to)
-    copies = every_copy(read_one("out"), memory, Families(memory), RecordListing(memory))
+    copies = ExportedSearch(read_one("out"), memory, Families(memory), RecordListing(memory)).copies()
     assert [each.target.stored.id for each in copies] == ids[::-1]

@@ -10,12 +10,14 @@ from helpers import history, losses, noticed, read_one, save, save_log, statuses
 from exporters import export, verify
 from exporters.backends import InMemoryBackend, Target
 from exporters.errors import TrackerError
+from exporters.model import Arguments
 from exporters.precision import Precision
 from exporters.replay.candidates import find_family
 from exporters.replay.record import codec
-from exporters.replay.record.claim import checksums_differ, reason_to_read
+from exporters.replay.record.claim import common_losses, reason_to_read
 from exporters.replay.record.fields import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled
 from exporters.support.checksums import Checksums
+from exporters.trainer import DECIDING_ARGUMENTS, MODEL_NAMES
 
 SUMMARY = {"train_loss": 1.5, "train_runtime": 9.0}
 
@@ -47,14 +49,18 @@ def memory():
 
 
 def largest_record():
-    """Every trait, the longest numbers, and ten million losses."""
-    traits = "learning_rate seed model_type _name_or_path base_model_name_or_path hidden_size n_embd d_model"
+    """Every argument, the longest numbers, and ten million losses."""
     step = 10**7
     return RunRecord(
         name="f" * 8,
         id_prefix="f" * 8,
         copy=100,
-        traits=dict.fromkeys([*traits.split(), "num_hidden_layers", "n_layer"], 2**32 - 1),
+        arguments=Arguments(
+            dict.fromkeys(MODEL_NAMES, 2**32 - 1),
+            dict.fromkeys(DECIDING_ARGUMENTS, 2**16 - 1),
+            "f" * 8,
+        ),
+        timings_vary=True,
         writer="f" * 8,
         claim=Claim({step: 2**32 - 1}, "f" * 8, "f" * 8, has_tokens=True),
         loss_checksums=sampled(Checksums(b"\xff\xfe" * step, 2)),
@@ -131,14 +137,14 @@ def test_logs_with_the_same_losses_and_other_evaluations_are_two_runs(memory, or
     assert sorted(memory.curves("eval_loss")) == [[(2, 0.5)], [(2, 0.75)]]
 
 
-def test_a_shorter_branch_that_logs_at_other_steps_checksums_differ(memory):
+def test_a_shorter_branch_that_logs_at_other_steps_is_another_run(memory):
     whole = [{"step": 10 * count, "loss": 1 / count} for count in range(1, 8)]
     branch = [*whole[:4], {"step": 45, "loss": 0.3}]
     assert statuses(memory.export(whole) + memory.export(branch)) == ["created"] * 2
     assert memory.curves() == [losses(whole), losses(branch)]
 
 
-def test_a_shorter_branch_between_two_checksums_checksums_differ(memory):
+def test_a_shorter_branch_between_two_checksums_is_another_run(memory):
     memory.export(history(15))
     [result] = memory.export(history(12, parts_at=10))
     assert result.status == "created" and noticed(result, "diverges from run run at step 10")
@@ -148,7 +154,7 @@ def test_a_shorter_branch_between_two_checksums_checksums_differ(memory):
 def test_a_loss_checksum_that_differs_tells_another_run_without_its_points(memory, parts_at, is_another):
     memory.export(history(15))
     run = read_one(save("longer", history(20, parts_at)))
-    assert checksums_differ(run, memory.relative_of(run).record) == is_another
+    assert bool(common_losses(run, memory.relative_of(run).record).differs_by) == is_another
 
 
 def test_an_earlier_checkpoint_does_not_make_an_interrupted_export_complete(memory, monkeypatch):

@@ -318,8 +318,8 @@ def test_the_summary_of_rows_that_wandb_lost_is_no_score(wandb):
 
 def test_a_repeat_from_another_output_dir_is_no_copy(tensorboard):
     for name, steps in (("long", 8), ("repeat", 5)):
-        tensorboard.export(save(name, history(steps)), params={"output_dir": name}, new_run=True)
-    assert statuses(remove(tensorboard, "long", params={"output_dir": "long"})) == ["removed"]
+        tensorboard.export(write_state(name, attempt(0, 10 * steps), output_dir=name), new_run=True)
+    assert statuses(remove(tensorboard, "long")) == ["removed"]
     assert list(tensorboard.runs()) == ["repeat"]
 
 
@@ -411,3 +411,33 @@ def test_what_was_kept_is_said_only_if_the_user_asked_for_a_change(tensorboard):
     assert not noticed(silent, "--replace")
     [told] = tensorboard.export("out", name="out", params={"seed": 1}, start_time="2025-03-01T00:00:00Z")
     assert sum("--replace" in notice for notice in told.notices) == 3
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_same_seed_run_from_another_output_dir_is_not_removed(kind, request):
+    tracker = request.getfixturevalue(kind)
+    mine, theirs = (
+        write_state(f"{name}/checkpoint-50", attempt(0, 50), output_dir=name) for name in ("mine", "theirs")
+    )
+    tracker.export(mine)
+    assert statuses(remove(tracker, theirs)) != ["removed"]
+    assert list(tracker.runs()) == ["mine"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_base_of_a_fork_is_not_replaced(kind, request):
+    tracker = request.getfixturevalue(kind)
+    tracker.export(write_state("base/checkpoint-50", attempt(0, 50), output_dir="base", max_steps=50))
+    fork = write_state("fork/checkpoint-100", attempt(0, 100), output_dir="fork")
+    assert statuses(tracker.export(fork, replace=True)) == ["created"]
+    assert sorted(tracker.runs()) == ["base", "fork"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_sibling_that_differs_only_in_what_was_filtered_out_is_not_removed(kind, request):
+    tracker = request.getfixturevalue(kind)
+    for number, name in enumerate("ab"):
+        save(name, [{"step": step, "loss": 0.0, "reward": 1 / (step + number + 0.37)} for step in range(1, 41)])
+    tracker.export("a", exclude="reward")
+    assert statuses(remove(tracker, "b")) != ["removed"]
+    assert list(tracker.runs()) == ["a"]

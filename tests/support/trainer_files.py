@@ -95,7 +95,8 @@ def training_args(**changed):
 def write_state(folder, history, **args):
     """Writes trainer_state.json and training_args.bin, and returns the folder."""
     entries = [metrics | {"step": step} for step, metrics in history]
-    state = {"global_step": history[-1][0], "max_steps": 100, "logging_steps": 10, "log_history": entries}
+    planned = args.get("max_steps", 100)
+    state = {"global_step": history[-1][0], "max_steps": planned, "logging_steps": 10, "log_history": entries}
     write_file(Path(folder, "trainer_state.json"), json.dumps(state, indent=2))
     write_file(Path(folder, "training_args.bin"), pickled_args(training_args(**args)))
     return Path(folder)

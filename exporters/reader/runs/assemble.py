@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from exporters.entries.streams import Stream
-from exporters.model import HistoryStats, Run
+from exporters.matching.arguments import arguments_of
+from exporters.model import Fingerprint, HistoryStats, Run
 from exporters.reader.formats.side_files import to_strict_json, traits
 from exporters.reader.history import History
 from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
 from exporters.reader.runs.chain import merged_history
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.dates import date_entries
-from exporters.reader.runs.files import RunFiles
+from exporters.reader.runs.files import RunFiles, arguments_of_all
 from exporters.reader.runs.final_results import with_final_results
 from exporters.reader.runs.naming import RunName
 from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis
@@ -26,7 +27,7 @@ _OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "
 def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     head, side = group.head, group.side
     merged = merged_history(group)
-    history, later_results, of_results = with_final_results(merged, side.results, _final_step(merged))
+    history, later_results, of_results = with_final_results(merged, side.results, merged.final_step)
     notices = [*group.notices, *side.problems.values(), *history.notices, *of_results]
     if len(history.origins) > MAX_SERIES:
         raise Malformed(TOO_MANY_SERIES)
@@ -34,7 +35,7 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     ordered = Stream(history.in_order)
     axis = TokenAxis(ordered, history.precision)
     untimed = axis if history.counts_tokens else ordered
-    summary = _last_summary(history)
+    summary = history.last_summary
 
     def resumed() -> bool:
         deque(untimed, 0)
@@ -58,7 +59,7 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     return Run(
         name=name.wanted,
         default_name=name.default,
-        name_checksum=head.history.checksums.name_suffix(group.traits),
+        name_checksum=head.history.checksums.name_suffix(arguments_of_all(group.members).traits),
         source=head.found.location.label,
         entries=dates.entries,
         metrics=metrics,
@@ -67,7 +68,7 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
         finished=results["finished"],
         start_ms=dates.start_ms,
         notices=(*notices, *_notices(history, found, axis, withheld), *dates.notices),
-        fingerprint=history.checksums.fingerprint([each.checksum for each in history.closings], traits(params)),
+        fingerprint=_fingerprint(history, params, group),
         stats=found,
         precision=history.precision,
         timed=dates.evidence is not None,
@@ -77,25 +78,21 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     )
 
 
+def _fingerprint(history: History, params: dict[str, Any], group: RunFiles) -> Fingerprint:
+    checksums, closings = history.checksums, tuple(each.checksum for each in history.closings)
+    arguments = group.with_last_output_dir(arguments_of(params, traits(params)))
+    timings_vary = any(member.history.timings_vary for member in group.members)
+    return Fingerprint(checksums.family, checksums.of_entries, checksums.of_losses, closings, arguments, timings_vary)
+
+
 def _outcome(history: History, summary: dict[str, Any], tokens: int, later: dict[str, Any]) -> dict[str, Any]:
-    step = _final_step(history)
     counted = None if history.cut_short else history.fields.get("num_input_tokens_seen")
     outcome = {key: history.fields.get(key) for key in _OUTCOME_FIELDS} | later
     outcome |= {key: summary[key] for key in SUMMARY_KEYS if key in summary}
-    outcome["final_step"] = step
+    outcome["final_step"] = history.final_step
     outcome["final_tokens"] = max(tokens, counted if isinstance(counted, int) else 0) or None
-    outcome["finished"] = bool(history) and (bool(summary) or _reached_its_end(history.fields, step))
+    outcome["finished"] = history.is_finished
     return {key: value for key, value in outcome.items() if value is not None}
-
-
-def _reached_its_end(state: dict[str, Any], step: int) -> bool:
-    planned = state.get("max_steps")
-    if isinstance(planned, int | float) and 0 < planned <= step:
-        return True
-    match state:
-        case {"stateful_callbacks": {"TrainerControl": {"args": {"should_training_stop": True}}}}:
-            return state.get("global_step") == step  # unless a log shows that it was trained further
-    return False
 
 
 def _notices(history: History, found: HistoryStats, axis: TokenAxis, withheld: list[str]) -> Iterator[str]:
@@ -111,17 +108,3 @@ def _notices(history: History, found: HistoryStats, axis: TokenAxis, withheld: l
         yield f"the steps go back, to step {min(found.revisited)}; every entry is kept at its own step"
     if history.counts_tokens and TOKENS in history.origins:
         yield f"the file's own {TOKENS} is called {LOGGED_TOKENS}, since the token axis has that name"
-
-
-def _final_step(history: History) -> int:
-    stated = None if history.cut_short else history.fields.get("global_step")
-    steps = [closing.entry.step for closing in history.closings]
-    return max(history.last_step, *steps, stated if isinstance(stated, int) and stated < 2**63 else 0)
-
-
-def _last_summary(history: History) -> dict[str, Any]:
-    """The closing summary with its step, unless training went on after it."""
-    ending = [closing.entry for closing in history.closings if closing.position == len(history)]
-    if history.only_closings:
-        ending = [*history.entries, *ending]
-    return next(({**entry.metrics, "step": entry.step} for entry in reversed(ending) if entry.summary), {})

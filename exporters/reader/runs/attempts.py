@@ -1,4 +1,4 @@
-"""Gives each attempt, from a timed file or console output, to its training. `matching.rules` decides."""
+"""Gives each attempt, from a timed file or console output, to its training. `match` decides."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,18 +6,20 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
-from exporters.matching.arguments import Arguments, Folder
-from exporters.matching.compare import ENOUGH_STEPS, Timing, compare
-from exporters.matching.index import SampleIndex
-from exporters.matching.rules import Checkpoint, Evidence, Judgement, Verdict, judge
+from exporters.matching.arguments import arguments_of
+from exporters.matching.compare import ENOUGH_STEPS, compare
+from exporters.matching.evidence import Checkpoint, Folder
+from exporters.matching.index import MOST_CANDIDATES, SampleIndex
+from exporters.matching.match import Judgement, match
+from exporters.matching.rules import Verdict
+from exporters.matching.side import Side
 from exporters.reader.runs.chain import Chain, oldest_first
-from exporters.reader.runs.files import Attempt, ParsedFile, RunFiles
+from exporters.reader.runs.files import Attempt, ParsedFile, RunFiles, side_of
 from exporters.reader.runs.folders import upwards
 from exporters.reader.sources.locations import Location
 from exporters.support.wording import short_list
 
 _WRITER = re.compile(r"tfevents\.\d+\.(?P<host_and_process>.+\.\d+)\.\d+(\.gz)?$")
-_MOST_CANDIDATES = 4  # of those that the index finds
 
 
 class _Training:
@@ -26,8 +28,8 @@ class _Training:
     def __init__(self, run: RunFiles) -> None:
         self.run = run
         self.chain = Chain(run)
-        self.params = {**run.side.params, **run.head.trial_params} if self.chain.saved else run.head.params
-        self.arguments = Arguments(self.params)
+        params = {**run.side.params, **run.head.trial_params} if self.chain.saved else run.head.params
+        self.arguments = arguments_of(params)
         self.attempts: list[Attempt] = []
         self.candidates: list[ParsedFile] = []  # the attempts that share a value with its state
         self.notices: list[str] = []
@@ -35,9 +37,26 @@ class _Training:
     def add(self, attempt: Attempt) -> None:
         self.attempts.append(attempt)
         self.chain.add(attempt)
-        if attempt.file.params:
-            self.params = attempt.file.params | self.params
-            self.arguments = Arguments(self.params)
+        self.arguments = self.arguments.filled_from(arguments_of(attempt.file.params))
+
+    @property
+    def side(self) -> Side:
+        saved, points = self.chain.saved, self.chain.points
+        histories = [saved, *(each.file.history for each in self.attempts if each.abandoned_at is None)]
+        last_step, is_finished = max((history.final_step, history.is_finished) for history in histories)
+        return Side(
+            name=self.run.head.label,
+            arguments=replace(self.run, attempts=tuple(self.attempts)).with_last_output_dir(self.arguments),
+            last_step=last_step,
+            is_finished=is_finished,
+            precision=points.precision,
+            timings_vary=saved.timings_vary,
+            family=self.run.head.history.checksums.family,
+            points=lambda: replace(points, outline=self.chain.outline),
+            keys={key for history in histories for key in history.origins},
+            saved_step=saved.last_step,
+            resumed_steps=lambda: self.resumed_steps,
+        )
 
     @property
     def resumed_steps(self) -> list[int]:
@@ -118,16 +137,15 @@ class _Trainings:
             ended.add(Attempt(file, is_last_evaluation=True))
             return
         judged = self._judge(file, self._candidates(file))
-        if all(each.verdict <= Verdict.PROBABLY_SAME for each in judged.values()):
+        if all(each.verdict < Verdict.ATTEMPT for each in judged.values()):
             judged |= self._judge_as_resume(file)
         home = _choose(file, judged)
         if home is not None:
-            evidence = judged[home].evidence
-            home.add(Attempt(file, evidence.agreement.differs_at if evidence.differs_from_saved else None))
-        elif file.is_named:
+            home.add(Attempt(file, _abandoned_at(judged[home])))
+        elif file.is_named and not _adds_nothing(file, judged):
             home = self._begin_training(file, judged)
         else:
-            for training, doubt in _doubts(judged).items():
+            for training, doubt in _doubts(file, judged).items():
                 training.notices.append(f"left out {file.label}, which may be of this training: {doubt}")
             return
         self._homes[file] = home
@@ -136,7 +154,7 @@ class _Trainings:
 
     def _begin_training(self, file: ParsedFile, judged: Judgements) -> _Training:
         training = _Training(RunFiles((file,)))
-        if doubts := _doubts(judged):
+        if doubts := _doubts(file, judged):
             others = short_list(each.run.head.label for each in doubts)
             doubt = next(iter(doubts.values()))
             training.notices.append(f"a separate run, though it may be of the training in {others}: {doubt}")
@@ -152,11 +170,11 @@ class _Trainings:
         for owner, count in self._hits[file].items():
             if training := owner if isinstance(owner, _Training) else self._homes.get(owner):
                 hits[training] = max(hits[training], count)
-        likeliest = [training for training, _ in hits.most_common(_MOST_CANDIDATES)]
+        likeliest = [training for training, _ in hits.most_common(MOST_CANDIDATES)]
         return list(dict.fromkeys([*likeliest, *self._in_folder.get(_output_folder(file), ())]))
 
     def _judge(self, file: ParsedFile, trainings: Iterable[_Training]) -> Judgements:
-        return {each: judge(self._evidence(each, file), each.run.head.label, file.label) for each in trainings}
+        return {each: match(each.side, side_of([file]), self._location(each, file)) for each in trainings}
 
     def _judge_as_resume(self, file: ParsedFile) -> Judgements:
         """An attempt that shares no value with any training may still have begun at a checkpoint of one."""
@@ -164,25 +182,14 @@ class _Trainings:
         is_fresh_start = file.outline.interval is not None and not file.outline.begins_late
         beside = self._begun_in[_output_folder(file)] + self._in_folder.get(_output_folder(file), [])
         for training in () if is_fresh_start else (file.history.format.has_wall_clock and beside) or self.all:
-            if (checkpoint := training.checkpoint_before(file, self._folder(training, file))) is not Checkpoint.NONE:
-                evidence = replace(self._evidence(training, file), checkpoint=checkpoint)
-                judged[training] = judge(evidence, training.run.head.label, file.label)
+            location = self._location(training, file)
+            folder = location.or_else(training.arguments, file.arguments)
+            if (checkpoint := training.checkpoint_before(file, folder)) is not Checkpoint.NONE:
+                judged[training] = match(training.side, side_of([file]), location, checkpoint)
         return judged
 
-    def _evidence(self, training: _Training, file: ParsedFile) -> Evidence:
-        agreement = compare(training.chain.points, file.history.points)
-        return Evidence(
-            agreement,
-            training.chain.outline,
-            file.outline,
-            training.arguments.differing(Arguments(file.params)),
-            self._folder(training, file),
-            saved_step=training.chain.saved.last_step,
-            resumed_steps=() if agreement.differs_at is None else training.resumed_steps,
-        )
-
-    def _folder(self, training: _Training, file: ParsedFile) -> Folder:
-        """Where a timed file really lies says more than the text of `output_dir`, which many runs share."""
+    def _location(self, training: _Training, file: ParsedFile) -> Folder:
+        """Whether a timed file lies in the training's output folder, or in another's."""
         if file.history.format.has_wall_clock:
             if any(each.found.location == file.found.location for each in training.run.files):
                 return Folder.SAME
@@ -191,7 +198,7 @@ class _Trainings:
                 return Folder.SAME
             if own in self._in_folder and folders and not any(own in upwards(folder) for folder in folders):
                 return Folder.DIFFERENT
-        return training.arguments.folder(Arguments(file.params))
+        return Folder.UNKNOWN
 
 
 def with_attempts(runs: list[RunFiles], files: list[ParsedFile]) -> list[RunFiles]:
@@ -218,11 +225,11 @@ def _choose(file: ParsedFile, judged: Judgements) -> _Training | None:
 
     def rank(training: _Training) -> tuple[object, ...]:
         verdict, evidence = judged[training].verdict, judged[training].evidence
-        is_same_process, informative = evidence.agreement.timing is Timing.SAME, evidence.agreement.informative_steps
-        return verdict, is_same_process, informative, evidence.folder is Folder.SAME, _closeness(file, training)
+        shared = evidence.is_same_process, evidence.agreement.informative_steps
+        return verdict, shared, evidence.folder is Folder.SAME, _closeness(file, training)
 
-    best = max(judged, key=rank, default=None)
-    if best is None or judged[best].verdict <= Verdict.PROBABLY_SAME:
+    best = max(_fitting(file, judged), key=rank, default=None)
+    if best is None:
         return None
     evidence = judged[best].evidence
     rivals = [each for each in judged if each is not best and rank(each) == rank(best)]
@@ -230,20 +237,46 @@ def _choose(file: ParsedFile, judged: Judgements) -> _Training | None:
         rivals = [each for each in judged if each is not best and judged[each].verdict is not Verdict.OTHER]
     is_abandoned = all(judged[each].evidence.differs_from_saved for each in (best, *rivals))
     # Two branches of a training share the attempt that they began with.
-    return best if not rivals or is_abandoned or evidence.agreement.timing is Timing.SAME else None
+    return best if not rivals or is_abandoned or evidence.is_same_process else None
 
 
-def _doubts(judged: Judgements) -> dict[_Training, str]:
+def _fitting(file: ParsedFile, judged: Judgements) -> list[_Training]:
+    """The trainings that a file could join. One that a search came across needs more evidence than a named one."""
+    least = Verdict.COMPATIBLE if file.is_named else Verdict.ATTEMPT
+    return [training for training, each in judged.items() if each.verdict >= least]
+
+
+def _adds_nothing(file: ParsedFile, judged: Judgements) -> bool:
+    """True if the file is the beginning of a training that it could be merged with."""
+    return any(
+        each.may_merge and file.outline.last_step <= training.chain.outline.last_step and not file.history.closings
+        for training, each in judged.items()
+    )
+
+
+def _abandoned_at(judgement: Judgement) -> int | None:
+    """The step from which the saved history is not this attempt's."""
+    evidence = judgement.evidence
+    is_the_end = judgement.may_merge and evidence.theirs.is_finished and not evidence.ours.is_finished
+    return evidence.differs_at if evidence.differs_from_saved and not is_the_end else None
+
+
+def _doubts(file: ParsedFile, judged: Judgements) -> dict[_Training, str]:
     """The trainings that a file may be of, though it joined none, each with the reason."""
-    fitting = [each for each in judged if judged[each].verdict > Verdict.PROBABLY_SAME]
-    if fitting:
+    if fitting := _fitting(file, judged):
         return dict.fromkeys(fitting, "it fits several trainings, and nothing says which")
     return {
         training: each.reason
         for training, each in judged.items()
-        if each.verdict is Verdict.PROBABLY_SAME
-        or (each.rule.name == "diverges" and each.evidence.agreement.informative_steps >= ENOUGH_STEPS)
+        if each.verdict is not Verdict.OTHER or _diverges_late(each)
     }
+
+
+def _diverges_late(judgement: Judgement) -> bool:
+    """True if an unfinished attempt with the same arguments agrees for long, as an abandoned one would."""
+    evidence = judgement.evidence
+    may_be_abandoned = not (evidence.other_arguments or evidence.theirs.is_finished) and evidence.differs
+    return may_be_abandoned and evidence.agreement.informative_steps >= ENOUGH_STEPS
 
 
 def _closeness(file: ParsedFile, training: _Training) -> int:

@@ -5,20 +5,22 @@ first step.
 """
 
 import heapq
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
 from operator import attrgetter
 from typing import Any
 
-from exporters.entries.streams import Stream, keeping
+from exporters.entries.streams import Stream, keeping, only
 from exporters.matching.compare import compare
 from exporters.matching.points import Outline, Points
 from exporters.matching.values import agree
 from exporters.model import Entry
 from exporters.precision import Precision
+from exporters.reader.fingerprint import RunningChecksums
 from exporters.reader.formats.side_files import RESULTS
 from exporters.reader.history import NO_TIME, History
 from exporters.reader.runs.files import Attempt, ParsedFile, RunFiles
@@ -62,7 +64,30 @@ def _saved_history(run: RunFiles) -> History:
     closing_keys = {key for closing in closings for key in closing.entry.keys}
     origins = {key: origin for history in histories for key, origin in history.origins.items() if key in closing_keys}
     state = replace(head, closings=closings, origins=origins | head.origins)
+    state = reduce(_with_series_of, histories[1:], state)
     return _with_log(state, run.logs[0].history) if run.logs else state
+
+
+def _with_series_of(history: History, other: History) -> History:
+    """Adds the series that only another file of the run has, to the first entry of their step."""
+    if not (lacking := other.origins.keys() - history.origins.keys()):
+        return history
+
+    def entries() -> Iterator[Entry]:
+        lent = (entry for entry in only(other.entries, lacking) if entry.values)
+        for _, at_step in groupby(heapq.merge(history.entries, lent, key=attrgetter("step")), attrgetter("step")):
+            first, *others = at_step
+            added = [entry for entry in others if lacking.issuperset(entry.keys)]
+            metrics = {key: value for entry in (first, *added) for key, value in entry.metrics.items()}
+            yield first._replace(keys=tuple(metrics), values=tuple(metrics.values()))
+            yield from (entry for entry in others if entry not in added)
+
+    empty = replace(history, entries=(), checksums=RunningChecksums(), loss_area=0.0, last_loss_step=0)
+    joined = empty.followed_by(Stream(entries), [other])
+    joined.checksums.family = history.checksums.family
+    steps = [entry.step for entry in joined.entries] if len(joined) > len(history) else []
+    closings = [each._replace(position=bisect_right(steps, each.entry.step)) for each in history.closings if steps]
+    return replace(joined, closings=closings or history.closings, origins=other.origins | history.origins)
 
 
 def _with_log(state: History, log: History) -> History:
@@ -160,7 +185,7 @@ class Chain:
     def history(self, results: Mapping[str, Any]) -> History:
         """`results` are those of all_results.json."""
         saved, left_out = self.saved, self._drop_steps_that_may_be_trained_again()
-        files = list(dict.fromkeys(self._sources.values()))
+        files = list(dict.fromkeys(file for _, file in sorted(self._sources.items())))
         endings = [
             ending
             for step, ending in sorted(self._endings.items())
@@ -176,8 +201,10 @@ class Chain:
                 [saved.last_step + 1, *(each.entry.step for each in history.closings[len(saved.closings) :])]
             )
             origins = {key: origin for file in used for key, origin in file.history.origins.items()}
+            planned = files and files[-1].history.fields.get("max_steps")  # a resume may have changed it
             history = replace(
                 history,
+                fields=history.fields | ({"max_steps": planned} if planned else {}),
                 origins={key: origins.get(key, key) for key in history.origins} | saved.origins,
                 precision=saved.precision.least_exact(_least_exact(used, first_step)),
             )

@@ -1,12 +1,15 @@
 """A parsed file, and the files of one run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
+from exporters.matching.arguments import arguments_of
 from exporters.matching.points import Outline
+from exporters.matching.side import Side, runtimes_of
+from exporters.model import Arguments
 from exporters.reader.discover import SourceFile
 from exporters.reader.formats.side_files import ARGUMENTS, SIDE_FILES, SideFiles, to_strict_json, traits
 from exporters.reader.history import History
@@ -46,8 +49,8 @@ class ParsedFile:
         return {**self.side.params, **self.trial_params}
 
     @cached_property
-    def traits(self) -> dict[str, int]:
-        return traits(self.params)
+    def arguments(self) -> Arguments:
+        return arguments_of(self.params, traits(self.params))
 
     @cached_property
     def first_time_ms(self) -> int:
@@ -56,9 +59,11 @@ class ParsedFile:
         return max(first.time_ms, 0) if first else 0
 
     @property
-    def progress(self) -> tuple[int, int, int, float]:
-        step = self.history.fields.get("global_step")
-        return len(self.history), step if isinstance(step, int) else 0, len(self.history.closings), self.modified
+    def progress(self) -> tuple[float, ...]:
+        """Orders the files of a run. Of two that go equally far, the first rank's is ahead."""
+        history, step = self.history, self.history.fields.get("global_step")
+        reach = len(history), step if isinstance(step, int) else 0, len(history.closings)
+        return *reach, not history.timings_vary, self.modified
 
 
 class Attempt(NamedTuple):
@@ -89,9 +94,18 @@ class RunFiles:
     def folders(self) -> set[Location]:
         return {member.found.output_folder for member in self.members}
 
-    @cached_property
-    def traits(self) -> dict[str, int]:
-        return {name: value for member in self.members[::-1] for name, value in member.traits.items()}
+    def with_last_output_dir(self, arguments: Arguments) -> Arguments:
+        """The arguments, with the output_dir of the furthest attempt if that goes past the state or log."""
+        head = self.head.history
+        saved_step = -1 if head.format.is_secondary else head.final_step
+        later = [
+            each.file
+            for each in self.attempts
+            if each.abandoned_at is None and each.file.history.final_step > saved_step
+        ]
+        for file in sorted(later, key=lambda file: (file.history.final_step, bool(file.arguments.output_dir))):
+            arguments = arguments.continued_by(file.arguments)
+        return arguments
 
     @cached_property
     def side(self) -> SideFiles:
@@ -119,3 +133,28 @@ class RunFiles:
         logged = self.logged_settings
         model = {key: value for key, value in logged.get("model_config", {}).items() if not key.startswith("_")}
         return {**model, **self.side.params, **logged.get("arguments", {})}
+
+
+def arguments_of_all(files: Sequence[ParsedFile]) -> Arguments:
+    """Each from the first file that has it."""
+    return reduce(lambda later, earlier: earlier.filled_from(later), [file.arguments for file in reversed(files)])
+
+
+def side_of(files: Sequence[ParsedFile]) -> Side:
+    """The files of one run, furthest first, as `match` takes them."""
+    history = files[0].history
+    return Side(
+        name=files[0].label,
+        arguments=arguments_of_all(files),
+        last_step=history.final_step,
+        is_finished=history.is_finished,
+        precision=history.precision,
+        timings_vary=history.timings_vary,
+        family=history.checksums.family,
+        entry_checksums=history.checksums.of_entries,
+        loss_checksums=history.checksums.of_losses,
+        points=lambda: history.points,
+        runtimes=runtimes_of(closing.entry for closing in history.closings),
+        entries=history.entries,
+        keys=history.origins,
+    )

@@ -1,17 +1,18 @@
-"""Decides which states and logs are one run. Checksums find the candidates, and `matching.rules` decides."""
+"""Decides which states and logs are one run. Checksums find the candidates, and `match` decides."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from exporters.matching.arguments import Arguments, Folder, differing_traits
-from exporters.matching.compare import ENOUGH_STEPS, Agreement, Timing, compare
-from exporters.matching.points import Outline
-from exporters.matching.rules import Evidence, Verdict, judge
+from exporters.matching.compare import compare
+from exporters.matching.evidence import Folder
+from exporters.matching.index import MOST_CANDIDATES, SampleIndex
+from exporters.matching.match import match
+from exporters.model import Arguments
 from exporters.reader.history import History
 from exporters.reader.runs.attempts import with_attempts
-from exporters.reader.runs.files import ParsedFile, RunFiles
+from exporters.reader.runs.files import ParsedFile, RunFiles, side_of
 
 
 def group(files: Iterable[ParsedFile], side_logs: Iterable[ParsedFile]) -> list[RunFiles]:
@@ -19,14 +20,14 @@ def group(files: Iterable[ParsedFile], side_logs: Iterable[ParsedFile]) -> list[
     files = list(files)
     primary = [file for file in files if not file.history.format.is_secondary]
     primary.sort(key=lambda file: file.progress, reverse=True)
-    states = _by_history([file for file in primary if not file.history.format.is_appended])
-    logs = _by_history([file for file in primary if file.history.format.is_appended])
-    runs = _with_logs(states, logs, side_logs)
+    states = _by_values(_by_checksums([file for file in primary if not file.history.format.is_appended]))
+    logs = _by_checksums([file for file in primary if file.history.format.is_appended])
+    runs = _with_logs([RunFiles(tuple(each)) for each in states], [RunFiles(tuple(each)) for each in logs], side_logs)
     return _without_idle(with_attempts(runs, [file for file in files if file.history.format.is_secondary]))
 
 
-def _by_history(files: list[ParsedFile]) -> list[RunFiles]:
-    """Looks a history up by its last checksum, so that a sweep whose runs start alike is not compared in pairs."""
+def _by_checksums(files: list[ParsedFile]) -> list[list[ParsedFile]]:
+    """Joins each file to a longer one that begins with its entries. A sweep's runs are not compared in pairs."""
     lengths: defaultdict[str, set[int]] = defaultdict(set)
     for file in files:
         lengths[file.history.checksums.family].add(len(file.history))
@@ -34,41 +35,61 @@ def _by_history(files: list[ParsedFile]) -> list[RunFiles]:
     runs = []
     for file in files:
         checksums = file.history.checksums
-        matches = [run for run in passing[checksums.key_of_first(len(file.history))] if _begins(file, run)]
-        if matches:
-            nearby = (run for run in matches for each in run if each.found.output_folder == file.found.output_folder)
-            next(nearby, matches[0]).append(file)
-            continue
-        runs.append([file])
-        for length in lengths[checksums.family]:
-            if length <= len(file.history):
-                passing[checksums.key_of_first(length)].append(runs[-1])
-    return [RunFiles(tuple(members)) for members in runs]
+        candidates = (run for run in passing[checksums.key_of_first(len(file.history))] if _begins(file, run))
+        if not _join_nearest([file], list(candidates)):
+            runs.append([file])
+            for length in lengths[checksums.family]:
+                if length <= len(file.history):
+                    passing[checksums.key_of_first(length)].append(runs[-1])
+    return runs
 
 
-def _begins(file: ParsedFile, members: list[ParsedFile]) -> bool:
-    head, history = members[0], file.history
-    if not history.checksums.begins(head.history.checksums):
-        return False
-    ours, theirs = _runtimes(head.history), _runtimes(history)
-    summaries_differ = any(ours[step].isdisjoint(theirs[step]) for step in ours.keys() & theirs.keys())
-    shared = min(len(history), ENOUGH_STEPS)
-    evidence = Evidence(
-        Agreement(last_step=history.last_step, informative_steps=shared, summaries_differ=summaries_differ),
-        Outline(last_step=head.history.last_step),
-        Outline(last_step=history.last_step),
-        differing_traits(RunFiles(tuple(members)).traits, file.traits, len(history)),
-        Arguments(head.params).folder(Arguments(file.params)) if summaries_differ else Folder.UNKNOWN,
-    )
-    return judge(evidence, head.label, file.label).verdict is not Verdict.OTHER
+def _begins(file: ParsedFile, run: list[ParsedFile]) -> bool:
+    return not file.history or match(side_of(run), replace(side_of([file]), points=None)).may_merge
 
 
-def _runtimes(history: History) -> dict[int, set[object]]:
-    """Of its summaries, by step."""
-    runtimes: defaultdict[int, set[object]] = defaultdict(set)
-    for entry in (closing.entry for closing in history.closings if closing.entry.summary):
-        runtimes[entry.step].add(entry.metrics.get("train_runtime"))
-    return dict(runtimes)
+def _by_values(runs: list[list[ParsedFile]]) -> list[list[ParsedFile]]:
+    """Joins those that have the same losses but not the same entries, as when one has more series or other timings."""
+    heads = {number: runs[number][0].history for number in _with_alike_losses([run[0].history for run in runs])}
+    index: SampleIndex[int] = SampleIndex()
+    for number, history in heads.items():
+        index.add(number, history.points.outline.samples, history.precision)
+    hits: defaultdict[int, Counter[int]] = defaultdict(Counter)  # for each run, how many of its samples each other has
+    for number, history in heads.items():
+        for other, found in index.hits(history.in_order(), history.precision).items():
+            hits[other][number] = found
+
+    kept: dict[int, list[ParsedFile]] = {}
+    for number, run in enumerate(runs):
+        likeliest = [kept[longer] for longer, _ in hits[number].most_common() if longer in kept][:MOST_CANDIDATES]
+        if not _join_nearest(run, [each for each in likeliest if match(side_of(each), side_of(run)).may_merge]):
+            kept[number] = run
+    return list(kept.values())
+
+
+def _with_alike_losses(histories: list[History]) -> list[int]:
+    """The positions of those whose losses begin another's, or begin with another's. Sorting brings them together."""
+    losses = [history.checksums.family.encode() + history.checksums.of_losses.packed for history in histories]
+    alike: set[int] = set()
+    shortest = None
+    for number in sorted(filter(losses.__getitem__, range(len(losses))), key=losses.__getitem__):
+        if shortest is not None and losses[number].startswith(losses[shortest]):
+            alike |= {shortest, number}
+        else:
+            shortest = number
+    return sorted(alike)
+
+
+def _join_nearest(files: Sequence[ParsedFile], runs: list[list[ParsedFile]]) -> bool:
+    """Adds the files to one of the runs, if there is one: by choice in their own folder, or with their output_dir."""
+
+    def nearness(run: list[ParsedFile]) -> tuple[bool, bool]:
+        has_folder = any(each.found.output_folder == files[0].found.output_folder for each in run)
+        return has_folder, run[0].arguments.output_dir == files[0].arguments.output_dir
+
+    if runs:
+        max(runs, key=nearness).extend(files)
+    return bool(runs)
 
 
 def _with_logs(states: list[RunFiles], logs: list[RunFiles], side_logs: Iterable[ParsedFile]) -> list[RunFiles]:
@@ -105,15 +126,10 @@ def _branch_of(log: ParsedFile, runs: list[RunFiles]) -> RunFiles | None:
 
 
 def _is_log_of(run: RunFiles, log: ParsedFile) -> bool:
-    # Any rank may have written a log's line, and each has timings of its own.
-    found = compare(run.head.history.points, log.history.points)
-    agreement = replace(found, timing=Timing.UNKNOWN, timing_differs_at=None, summaries_differ=False)
-    if log.found.output_folder in run.folders:
-        evidence = Evidence(agreement, run.head.outline, log.outline, folder=Folder.SAME)
-    else:
-        traits = differing_traits(run.traits, log.traits, agreement.informative_steps)
-        evidence = Evidence(agreement, run.head.outline, log.outline, traits)
-    return judge(evidence, run.head.label, log.label).verdict in (Verdict.SAME, Verdict.PROBABLY_SAME)
+    ours, theirs = side_of(run.members), side_of([log])
+    if log.found.output_folder in run.folders:  # where the side files may be another run's
+        return match(ours, replace(theirs, arguments=Arguments()), Folder.SAME).may_merge
+    return match(ours, theirs).may_merge
 
 
 def _without_idle(runs: list[RunFiles]) -> list[RunFiles]:

@@ -1,59 +1,22 @@
 """What a record alone says about a source: that it is another run, what is new, or that the points must be read."""
 
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import islice, takewhile
-from typing import NamedTuple
+from collections.abc import Iterable
+from itertools import takewhile
 
 from exporters.backends.contract import StoredRun
-from exporters.matching.arguments import differing_traits
 from exporters.matching.values import agree
 from exporters.model import Run, Value
 from exporters.precision import FLOAT32, Precision
 from exporters.replay.record.fields import RunRecord, closings_digest, omitted_digest
-from exporters.support.checksums import Checksums
+from exporters.support.checksums import CommonStart, common_start
 from exporters.trainer import TOKENS
 
 _EIGHT_DIGITS = Precision(relative=FLOAT32)  # of the values in a record
 
 
-class CommonStart(NamedTuple):
-    """Of two histories, in entries or in losses."""
-
-    agreeing: int  # this many are known to be the same
-    differs_by: int | None  # this many are known not to be
-
-
-def common_start(ours: Checksums, recorded: Mapping[int, int]) -> CommonStart:
-    if isinstance(recorded, Checksums):
-        counts: range | list[int] = range(1, min(len(ours), len(recorded)) + 1)
-        width = ours.width
-        same = bisect_left(counts, True, key=lambda count: not ours.packed.startswith(recorded.packed[: count * width]))
-    else:
-        counts = [count for count in sorted(recorded) if count <= len(ours)]
-        same = next((index for index, count in enumerate(counts) if ours[count] != recorded[count]), len(counts))
-    return CommonStart(counts[same - 1] if same else 0, counts[same] if same < len(counts) else None)
-
-
 def common_losses(run: Run, record: RunRecord) -> CommonStart:
     return common_start(run.fingerprint.loss_checksums, record.loss_checksums)
-
-
-def other_traits(run: Run, record: RunRecord) -> list[str]:
-    return differing_traits(run.fingerprint.traits, record.traits, common_losses(run, record).agreeing)
-
-
-def checksums_differ(run: Run, record: RunRecord) -> bool:
-    """Those of the losses or of the traits."""
-    return common_losses(run, record).differs_by is not None or bool(other_traits(run, record))
-
-
-def step_of_loss(run: Run, number: int) -> int:
-    """The step that a loss checksum stands for, counting from 1."""
-    entries = run.unfiltered or run.entries
-    steps = (entry.step for entry in entries if isinstance(entry.metrics.get("loss"), int | float))
-    return next(islice(steps, number - 1, None), run.stats.last_step)
 
 
 class SampleCheck:

@@ -8,16 +8,19 @@ from typing import Any
 
 from exporters.backends.contract import Record
 from exporters.errors import TrackerError
+from exporters.model import Arguments
 from exporters.precision import EXACT, Precision
 from exporters.replay.record import format_1
 from exporters.replay.record.fields import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled_counts
 from exporters.support.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
+from exporters.trainer import DECIDING_ARGUMENTS
 
 VERSION = 2
 HEAD = "record"
 PAGE_CHARACTERS = 1000
 _ROOM_FOR_LENGTHS = 40  # of the fields "notes" and "checksums"
 _POINT_CHECKSUM_BYTES = 3
+_ARGUMENT_CHECKSUM_BYTES = 2
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, zlib.error)
 
 
@@ -50,7 +53,7 @@ def with_every_checksum(pages: Record, entries: Checksums, losses: Checksums) ->
 
 
 def _encode_head(record: RunRecord) -> dict[str, Any]:
-    claim, precision = record.claim, record.precision
+    claim, precision, deciding = record.claim, record.precision, record.arguments.deciding
     losses = [record.loss_checksums[count] for count in sampled_counts(record.loss_count)]
     head = {
         "version": VERSION,
@@ -59,7 +62,7 @@ def _encode_head(record: RunRecord) -> dict[str, Any]:
         "copy": record.copy,
         "complete": record.complete,
         "writer": record.writer,
-        "traits": dict(record.traits),
+        "traits": {name: each for name, each in record.arguments.traits.items() if name not in deciding},
         "entries": [claim.entry_count, claim.entry_checksums.get(claim.entry_count, 0)],
         "closings": claim.closings,
         "omitted": claim.omitted,
@@ -73,6 +76,12 @@ def _encode_head(record: RunRecord) -> dict[str, Any]:
         "end_ms": record.end_ms,
         "x_axis": record.x_axis,
     }
+    if deciding:
+        head["arguments"] = _pack((deciding.get(name, 0) for name in DECIDING_ARGUMENTS), _ARGUMENT_CHECKSUM_BYTES)
+    if record.arguments.output_dir:
+        head["output_dir"] = [record.arguments.output_dir, int(record.arguments.ends_in_output_dir)]
+    if record.timings_vary:
+        head["timings_vary"] = True
     if record.series_prefix:
         head["prefix"] = record.series_prefix
     if record.live:
@@ -98,7 +107,8 @@ def _decode(head: dict[str, Any], pages: Record) -> RunRecord:
         copy=int(head["copy"]),
         complete=bool(head["complete"]),
         writer=head["writer"],
-        traits=dict(head["traits"]),
+        arguments=_decode_arguments(head),
+        timings_vary=bool(head.get("timings_vary")),
         claim=Claim(entries, head["closings"], head["omitted"], bool(head["tokens"])),
         loss_checksums=losses,
         samples=tuple((int(step), str(key), float(value)) for step, key, value in head.get("samples", ())),
@@ -115,6 +125,13 @@ def _decode(head: dict[str, Any], pages: Record) -> RunRecord:
         series_prefix=str(head.get("prefix", "")),
         notes=tuple(map(_decode_note, notes)),
     )
+
+
+def _decode_arguments(head: dict[str, Any]) -> Arguments:
+    deciding = zip(DECIDING_ARGUMENTS, _unpack(head.get("arguments", ""), _ARGUMENT_CHECKSUM_BYTES))
+    known = {name: checksum for name, checksum in deciding if checksum}
+    output_dir, ends_there = head.get("output_dir", ("", 0))
+    return Arguments(dict(head["traits"]), known, str(output_dir), bool(ends_there))
 
 
 def _decode_checksums(head: dict[str, Any], pages: Record) -> tuple[Mapping[int, int], Mapping[int, int]]:

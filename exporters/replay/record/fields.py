@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from exporters.entries.streams import comparable
 from exporters.matching.points import samples_of
-from exporters.model import Run, Value
+from exporters.model import Arguments, Run, Value
 from exporters.precision import EXACT, Precision
-from exporters.support.checksums import Checksums
+from exporters.support.checksums import highest_count
 from exporters.trainer import SeriesKind, kind_of, training_keys
 
 _NAME_CHARACTERS = 300  # all that format 1 kept
@@ -53,7 +53,7 @@ class Claim:
 
     @property
     def entry_count(self) -> int:
-        return _highest_count(self.entry_checksums)
+        return highest_count(self.entry_checksums)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class RunRecord:
     name: str = ""  # a digest of the name that was asked for
     id_prefix: str = ""  # of the id that it was created with
     copy: int = 0  # counts --new-run
-    traits: Mapping[str, int] = field(default_factory=dict)
+    # Each is that of the first source that had it, but the output_dir is that of the furthest.
+    arguments: Arguments = field(default_factory=Arguments)
+    timings_vary: bool = False  # a source may have had another rank's timings, or those of another attempt
     complete: bool = False
     writer: str = ""  # a random token of the export that wrote last
     claim: Claim = Claim()
@@ -85,7 +87,12 @@ class RunRecord:
 
     @property
     def loss_count(self) -> int:
-        return _highest_count(self.loss_checksums)
+        return highest_count(self.loss_checksums)
+
+    @property
+    def has_unsaved_steps(self) -> bool:
+        """True if the run goes past its last checkpoint, so that a resume would train its last steps again."""
+        return not self.progress.finished and 0 < self.precision.from_step <= self.last_step
 
     @property
     def names(self) -> dict[str, str]:
@@ -120,7 +127,7 @@ class Note:
 
 
 def digest(items: Iterable[object]) -> str:
-    """Of a set. Empty for the empty one."""
+    """A checksum that does not depend on order; empty for no items."""
     text = "\0".join(sorted(set(map(str, items))))
     return f"{zlib.crc32(text.encode(errors='replace')):08x}" if text else ""
 
@@ -176,8 +183,4 @@ def sampled_counts(total: int) -> list[int]:
 
 
 def sampled(checksums: Mapping[int, int]) -> dict[int, int]:
-    return {count: checksums[count] for count in sampled_counts(_highest_count(checksums))}
-
-
-def _highest_count(checksums: Mapping[int, int]) -> int:
-    return len(checksums) if isinstance(checksums, Checksums) else max(checksums, default=0)
+    return {count: checksums[count] for count in sampled_counts(highest_count(checksums))}

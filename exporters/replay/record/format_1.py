@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from exporters.backends.contract import Record
+from exporters.model import Arguments
 from exporters.precision import EIGHT_DECIMALS, EXACT, TWO_DECIMALS, Precision
 from exporters.replay.projection import unusual_names
 from exporters.replay.record.fields import Claim, Note, RunRecord, TrainingProgress, digest, name_digest
@@ -34,7 +35,7 @@ def decode(head: dict[str, Any], pages: Record) -> RunRecord:
     return RunRecord(
         name=name_digest(head["name"]),
         copy=int(head["copy"]),
-        traits=dict(head["traits"]),
+        arguments=Arguments(dict(head["traits"])),
         complete=bool(head["complete"]),
         claim=claim,
         loss_checksums={} if kept_abandoned_lines else losses,

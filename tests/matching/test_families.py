@@ -1,0 +1,63 @@
+"""Trainings that share a seed and a beginning give the same runs however they are exported, and keep them.
+
+FAMILIES=1000 tries that many.
+"""
+
+import os
+import random
+import uuid
+
+import pytest
+from families import family, is_ambiguous, show_two_trainings
+
+import exporters
+from exporters.backends import InMemoryBackend, Target
+
+SEEDS = range(int(os.environ.get("FAMILIES", 60)))
+
+
+def losses(entries):
+    return sorted((entry.step, round(entry.metrics["loss"], 4)) for entry in entries if "loss" in entry.keys)
+
+
+def runs_in(to):
+    return InMemoryBackend(Target(to.partition("=")[2])).runs
+
+
+def exported(calls):
+    to = f"memory={uuid.uuid4().hex}"
+    for sources in calls:
+        assert [result.error for result in exporters.export(sources, to) if not result.ok] == []
+    return to
+
+
+def orders(sources, seed):
+    rng = random.Random(seed)
+    return [sources, sources[::-1], *(rng.sample(sources, len(sources)) for _ in range(2 * (len(sources) > 2)))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_runs_do_not_depend_on_the_order_of_export(seed):
+    files = family(seed)
+    sources = [file.write("all") for file in files]
+    wanted = sorted(losses(run.entries) for run in exporters.read(sources))
+    assert len(exporters.inspect(sources)) == len(wanted)
+    for calls in ([sources], *orders(sources, seed)):
+        to = exported(calls)
+        if not is_ambiguous(files):
+            assert sorted(losses(run.entries) for run in runs_in(to).values()) == wanted, (calls, files)
+        for source in sources:
+            assert [result.error for result in exporters.verify(source, to)] == [None], (source, calls, files)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_deleting_takes_nothing_from_another_training(seed):
+    sources = {file: file.write("all") for file in family(seed)}
+    for number, (file, source) in enumerate(sources.items()):
+        order = orders(list(sources.values()), seed)[number % 2]
+        others = [sources[other] for other in sources if show_two_trainings(file, other, among=sources)]
+        for delete in (exporters.remove, lambda source, to: exporters.export(source, to, replace=True)):
+            to = exported(order)
+            delete(source, to)
+            for other in others:
+                assert [result.error for result in exporters.verify(other, to)] == [None], (source, order, sources)
