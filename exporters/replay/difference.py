@@ -143,9 +143,12 @@ class Differences:
         held_slots, wanted_slots = held.by_step(), wanted.by_step()
         found = Difference(wanted, bytearray(len(wanted)))
         unmatched: dict[int, set[Value | None]] = {}
+        may_vary = self._timings_vary and is_timing(name)
+        closing_steps = {wanted.steps[position] for position in self._closing_positions[key]}
         for step in held_slots.keys() | wanted_slots.keys():
             ours, theirs = wanted_slots.get(step, []), held_slots.get(step, [])
-            if ours != theirs:
+            has_another_timing = may_vary and 0 < len(ours) <= len(theirs) and step not in closing_steps
+            if ours != theirs and not has_another_timing:
                 unmatched[step] = set(map(comparable, self._without_partner(name, step, ours, theirs)))
                 # Beside the source's value, a live run can have that of an attempt which was trained again.
                 is_retrained = self._is_live and ours and not unmatched[step]
@@ -173,8 +176,6 @@ class Differences:
         if isinstance(one, str) or isinstance(other, str):
             # Another release may withhold more of a text, or less.
             return HIDDEN in str(one) or HIDDEN in str(other)
-        if self._timings_vary and is_timing(name):
-            return True
         precision = self._precision.at(step)
         if not precision.is_exact and name in self.source.derived:  # from counters that a log may not show
             return True
