@@ -9,8 +9,8 @@ from exporters.backends.contract import Backend, Details
 from exporters.entries.streams import Stream, history_stats
 from exporters.model import Entry, Run
 from exporters.precision import EXACT
-from exporters.replay.candidates import Families, TrackerRun
 from exporters.replay.decide import Job
+from exporters.replay.identify.candidates import Families, TrackerRun
 from exporters.replay.record.fields import RunRecord, name_digest
 from exporters.trainer import AXES, Axis
 

@@ -10,10 +10,10 @@ from exporters.backends.contract import Backend, Details, LiveRun, StoredRun
 from exporters.errors import TrackerError
 from exporters.matching.rules import Verdict
 from exporters.model import Run, Status
-from exporters.replay.candidates import Family, TrackerRun
 from exporters.replay.difference import Fault, describe
-from exporters.replay.identify import ExportedSearch, Match, Pair, cannot_change
-from exporters.replay.live import STILL_WRITTEN, LiveMatch, LiveSearch, is_being_written
+from exporters.replay.identify.candidates import Family, TrackerRun
+from exporters.replay.identify.exported import ExportedSearch, Match, Pair, cannot_change
+from exporters.replay.identify.live import STILL_WRITTEN, LiveMatch, LiveSearch, is_being_written
 from exporters.replay.plan import KEEPS_ITS_TIMES, Plan, make_plan
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record.fields import ID_PREFIX_DIGITS, RunRecord, name_digest

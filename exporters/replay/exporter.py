@@ -10,9 +10,9 @@ from exporters.backends.contract import Backend
 from exporters.errors import RunDeleted, TrackerError
 from exporters.model import Run, Status
 from exporters.replay.apply import Delivery, RecordChanged
-from exporters.replay.candidates import Families, RecordListing
 from exporters.replay.decide import DELETED, Decision, Job, Outcome, decide
-from exporters.replay.identify import ExportedSearch
+from exporters.replay.identify.candidates import Families, RecordListing
+from exporters.replay.identify.exported import ExportedSearch
 from exporters.support.log import logger
 
 _MOST_COPIES = 100

@@ -8,7 +8,7 @@ from exporters.backends.capabilities import Capabilities
 from exporters.backends.contract import Details
 from exporters.entries.streams import Stream
 from exporters.model import Arguments, Entry, Run
-from exporters.replay.identify import Pair
+from exporters.replay.identify.exported import Pair
 from exporters.replay.record import claim
 from exporters.replay.record.fields import (
     Claim,

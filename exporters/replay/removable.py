@@ -12,12 +12,12 @@ from exporters.matching.values import agree
 from exporters.model import GIVEN_CLOCK, TRUE_CLOCK, Entry, Run, Value
 from exporters.precision import Precision
 from exporters.replay.attaching import MANIFEST, attached_files
-from exporters.replay.candidates import TrackerRun
 from exporters.replay.decide import Job, without
 from exporters.replay.earlier_readings import with_texts_restored
 from exporters.replay.history import SourceHistory, StepValue, collect
-from exporters.replay.identify import Match
-from exporters.replay.live import LiveSearch
+from exporters.replay.identify.candidates import TrackerRun
+from exporters.replay.identify.exported import Match
+from exporters.replay.identify.live import LiveSearch
 from exporters.replay.record.fields import TrainingProgress, point_checksum
 from exporters.support.redact import HIDDEN, without_secrets
 from exporters.support.wording import short_list

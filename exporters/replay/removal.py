@@ -11,12 +11,12 @@ from exporters.backends.contract import Backend
 from exporters.errors import TrackerError
 from exporters.model import Run
 from exporters.replay.attaching import attach
-from exporters.replay.candidates import RecordListing, TrackerRun
 from exporters.replay.companion import companion_job
 from exporters.replay.decide import Job, Outcome, readable_names
 from exporters.replay.exporter import Exporter
-from exporters.replay.identify import ExportedSearch, Match
-from exporters.replay.live import LiveListing, LiveSearch
+from exporters.replay.identify.candidates import RecordListing, TrackerRun
+from exporters.replay.identify.exported import ExportedSearch, Match
+from exporters.replay.identify.live import LiveListing, LiveSearch
 from exporters.replay.removable import Removable, carried_over, checked
 from exporters.replay.verify import Verifier
 from exporters.support.log import logger

@@ -7,11 +7,11 @@ from exporters.backends.contract import Backend, Details
 from exporters.errors import TrackerError
 from exporters.model import NO_CLOCK, Result, Run
 from exporters.replay.attaching import attach
-from exporters.replay.candidates import RecordListing, TrackerRun
 from exporters.replay.companion import companion_job
 from exporters.replay.decide import DELETED, Job, Outcome, without
 from exporters.replay.exporter import Exporter
-from exporters.replay.live import LiveListing, LiveSearch
+from exporters.replay.identify.candidates import RecordListing, TrackerRun
+from exporters.replay.identify.live import LiveListing, LiveSearch
 from exporters.replay.removal import Removal
 from exporters.replay.verify import Verifier
 from exporters.trainer import AXES, AXIS_KEYS

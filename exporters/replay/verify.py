@@ -9,10 +9,18 @@ from exporters.backends.abilities import WithQuickVerify
 from exporters.backends.contract import Backend, Details
 from exporters.errors import TrackerError
 from exporters.model import Entry, Run
-from exporters.replay.candidates import Families, RecordListing, TrackerRun, find_again
 from exporters.replay.decide import DELETED, Job, Outcome, leaves_room_for_live
 from exporters.replay.difference import Difference, Differences, Fault, describe
-from exporters.replay.identify import ExportedSearch, Match, best_of, by_points, examine, projected, why_another
+from exporters.replay.identify.candidates import Families, RecordListing, TrackerRun, find_again
+from exporters.replay.identify.exported import (
+    ExportedSearch,
+    Match,
+    best_of,
+    by_points,
+    examine,
+    projected,
+    why_another,
+)
 from exporters.replay.record import claim
 from exporters.replay.record.fields import RunRecord, TrainingProgress
 from exporters.trainer import SUMMARY_KEYS

@@ -10,7 +10,7 @@ from helpers import history, losses, noticed, save, statuses, write
 from exporters import export, verify
 from exporters.backends import Details, Entry, InMemoryBackend, Target, TrackerError
 from exporters.backends.memory import MemoryRun
-from exporters.replay.live import LiveListing
+from exporters.replay.identify.live import LiveListing
 
 LONG_AGO_MS = 1_700_000_000_000
 

@@ -3,7 +3,7 @@
 from helpers import history, noticed, save, statuses
 
 from exporters.backends.tensorboard.backend import TensorBoardBackend
-from exporters.replay import identify
+from exporters.replay.identify import exported
 
 
 def branch(number, length, parts_at):
@@ -11,8 +11,8 @@ def branch(number, length, parts_at):
 
 
 def test_a_sweep_reads_no_points_and_looks_at_one_record_for_each_run(tensorboard, monkeypatch):
-    compared, examine = [], identify.examine
-    monkeypatch.setattr(identify, "examine", lambda *pair: compared.append(pair) or examine(*pair))
+    compared, examine = [], exported.examine
+    monkeypatch.setattr(exported, "examine", lambda *pair: compared.append(pair) or examine(*pair))
     monkeypatch.setattr(TensorBoardBackend, "read", None)
     # They part after the last checksum that records of such different lengths have in common.
     sources = [save(f"run-{number}", branch(number, 31 - number, parts_at=18)) for number in range(12)]

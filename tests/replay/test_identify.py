@@ -10,8 +10,8 @@ from trainer_files import attempt, grpo, setfit, summary, write_console, write_e
 
 from exporters import export, verify
 from exporters.backends import InMemoryBackend, Target
-from exporters.replay.candidates import Families, RecordListing
-from exporters.replay.identify import ExportedSearch
+from exporters.replay.identify.candidates import Families, RecordListing
+from exporters.replay.identify.exported import ExportedSearch
 
 
 @pytest.fixture

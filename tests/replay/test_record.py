@@ -12,7 +12,7 @@ from exporters.backends import InMemoryBackend, Target
 from exporters.errors import TrackerError
 from exporters.model import Arguments
 from exporters.precision import Precision
-from exporters.replay.candidates import find_family
+from exporters.replay.identify.candidates import find_family
 from exporters.replay.record import codec
 from exporters.replay.record.claim import common_losses, reason_to_read
 from exporters.replay.record.fields import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled

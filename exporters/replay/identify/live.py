@@ -19,10 +19,10 @@ from exporters.matching.rules import Verdict
 from exporters.matching.side import Side
 from exporters.matching.values import has_many_digits, is_informative
 from exporters.model import Arguments, Run
-from exporters.replay.candidates import TrackerRun
 from exporters.replay.difference import LOGGED_LIVE, Differences
 from exporters.replay.history import Series, SourceHistory, TrackerHistory
-from exporters.replay.identify import source_side
+from exporters.replay.identify.candidates import TrackerRun
+from exporters.replay.identify.exported import source_side
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record.fields import RunRecord
 from exporters.support.log import logger

@@ -14,9 +14,9 @@ from exporters.matching.points import Points
 from exporters.matching.rules import Verdict
 from exporters.matching.side import Side, runtimes_of
 from exporters.model import Entry, Run, make_entry
-from exporters.replay.candidates import Families, RecordListing, TrackerRun
 from exporters.replay.difference import LOGGED_LIVE, Differences
 from exporters.replay.earlier_readings import earlier_names
+from exporters.replay.identify.candidates import Families, RecordListing, TrackerRun
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import claim
 from exporters.replay.record.fields import RunRecord, closings_digest, point_checksum
