@@ -86,7 +86,7 @@ def export(
         UsageError: A keyword or backend is unknown, or a value makes no sense. Nothing was done.
     """
     asked = Options.checked({"sources": sources, "to": to, **keywords})
-    results = Dispatcher(asked, export=True).dispatch(partial(RunReader(asked).scan, asked.progress))
+    results = Dispatcher(asked).dispatch(partial(RunReader(asked).scan, asked.progress))
     return tell_job(results, asked.dry_run) if asked.ci else results
 
 
@@ -99,7 +99,7 @@ def verify(
     The arguments, results and errors are those of `export`. A run's status is "verified", "differs" or "failed".
     """
     asked = Options.checked({"sources": sources, "to": to, **keywords})
-    return Dispatcher(asked, export=False).dispatch(partial(RunReader(asked).scan, asked.progress))
+    return Dispatcher(asked, "verify").dispatch(partial(RunReader(asked).scan, asked.progress))
 
 
 @takes(ExportKeywords)
@@ -126,7 +126,7 @@ def watch(
         raise UsageError("a watch would replace a run at every checkpoint; replace it once, and then watch")
     if not all(isinstance(source, str) for source in asked.sources):
         raise UsageError("an object cannot be watched; give its Trainer a ReplayCallback")
-    batches = follow(RunReader(asked), Dispatcher(asked, export=True), asked.stop or threading.Event(), asked.interval)
+    batches = follow(RunReader(asked), Dispatcher(asked), asked.stop or threading.Event(), asked.interval)
     return tell_job_at_the_end(batches, asked.dry_run) if asked.ci else batches
 
 
@@ -140,7 +140,7 @@ def remove(
     among its notices. It is "failed", and kept, if it holds anything that the source could not give again.
     """
     asked = Options.checked({"sources": sources, "to": to, **keywords})
-    return Dispatcher(asked, export=True, remove=True).dispatch(partial(RunReader(asked).scan, asked.progress))
+    return Dispatcher(asked, "remove").dispatch(partial(RunReader(asked).scan, asked.progress))
 
 
 @takes(ReadKeywords)

@@ -50,7 +50,7 @@ class ReplayCallback:
         **keywords: Unpack[CallbackKeywords],
     ) -> None:
         self._options = Options.checked({"to": to, **keywords})
-        Dispatcher(self._options, export=True)  # checks the destinations
+        Dispatcher(self._options)  # checks the destinations
         Chooser(self._options)  # and the name format
         if not (isinstance(wait, Real) and 0 <= wait < 1e6):
             raise UsageError("wait must be a number of seconds, from 0 to below a million")

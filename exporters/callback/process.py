@@ -73,4 +73,4 @@ def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
         named = Chooser(options).choose(list(map(as_asked, runs)))
         return [with_attachments(run, options.attach) for run in named.runs], [*errors, *named.errors]
 
-    return Dispatcher(options, export=True).dispatch(scan)
+    return Dispatcher(options).dispatch(scan)

@@ -18,7 +18,7 @@ MANIFEST = "trainer-replay-files.json"
 _UNDER_WAY = ""  # in place of a digest: the file is ours, but its upload may not have ended
 
 
-class _Note(NamedTuple):
+class _Listed(NamedTuple):
     sha256: str
     progress: list[int]  # of the furthest source that had it: the step, and the number of closing entries
 
@@ -65,8 +65,8 @@ class _RunFiles:
         self._scratch, self._dry_run = scratch, dry_run
         self._progress = [run.stats.highest_step, len(run.fingerprint.closing_checksums)]
         self._held: set[str] = set()
-        self._notes: dict[str, _Note] = {}
-        self._saved: dict[str, _Note] = {}
+        self._notes: dict[str, _Listed] = {}
+        self._saved: dict[str, _Listed] = {}
         self.sent: list[str] = []
         self.kept: dict[str, list[str]] = {}  # names by reason
         self.refusals: dict[str, list[str]] = {}
@@ -128,12 +128,12 @@ class _RunFiles:
                     writer.write(chunk)
             if objection := file.objection_to(copy, self._backend.target.alive):
                 raise _Refused(objection)
-            self._notes[file.name] = _Note(_UNDER_WAY, self._progress)
+            self._notes[file.name] = _Listed(_UNDER_WAY, self._progress)
             self._save_notes()
             self._write(file.name, copy)
         finally:
             copy.unlink(missing_ok=True)
-        self._notes[file.name] = _Note(digest.hexdigest(), self._progress)
+        self._notes[file.name] = _Listed(digest.hexdigest(), self._progress)
         self.sent.append(file.name)
 
     def _save_notes(self) -> None:
@@ -148,9 +148,9 @@ class _RunFiles:
             self._backend.write_file(self._stored, name, path)
 
 
-def _parse(manifest: bytes) -> dict[str, _Note]:
+def _parse(manifest: bytes) -> dict[str, _Listed]:
     try:
         listed = json.loads(manifest)["files"].items()
-        return {name: _Note(str(note["sha256"]), list(map(int, note["progress"]))) for name, note in listed}
+        return {name: _Listed(str(note["sha256"]), list(map(int, note["progress"]))) for name, note in listed}
     except (ValueError, KeyError, TypeError, AttributeError):
         raise TrackerError(f"the run's file {MANIFEST} is damaged; delete it and the files that it listed") from None

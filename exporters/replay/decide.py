@@ -28,6 +28,12 @@ class Outcome(NamedTuple):
     points: int = 0
     error: str | None = None
     wrote: bool = False  # or would have; a run that only gains details is `unchanged` all the same
+    legs: tuple[str, ...] = ()  # the live runs that were marked as its attempts
+
+    @property
+    def stored(self) -> StoredRun | None:
+        """The tracker's run, if it holds the source."""
+        return self.target.stored if self.target and self.status not in ("skipped", "differs", "failed") else None
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,6 @@ def decide(job: Job, search: ExportedSearch, family: Family, backend: Backend) -
     if job.new_run and (stored.deleted or record.complete or is_unchecked or _doubles_left(match)):
         return _create(job, max(_next_copy(run, family), record.copy + 1, job.lowest_copy), family, backend)
     if stored.deleted:
-        job.notices.append(DELETED)
         return Outcome("skipped", match.target)
     return _append(job, match, backend)
 

@@ -10,7 +10,7 @@ from exporters.backends.contract import Backend
 from exporters.errors import RunDeleted, TrackerError
 from exporters.model import Run, Status
 from exporters.replay.apply import Delivery, RecordChanged
-from exporters.replay.decide import DELETED, Decision, Job, Outcome, decide
+from exporters.replay.decide import Decision, Job, Outcome, decide
 from exporters.replay.identify.candidates import Families, RecordListing
 from exporters.replay.identify.exported import ExportedSearch
 from exporters.support.log import logger
@@ -62,7 +62,6 @@ class Exporter:
         # Some trackers tell of a deleted run only by refusing its id.
         if job.new_run and decision.plan.creates and target.record.copy < _MOST_COPIES:
             return self._export_once(replace(job, lowest_copy=target.record.copy + 1))
-        job.notices.append(DELETED)
         return Outcome("skipped")
 
     def _deliver(self, job: Job, decision: Decision) -> Outcome:
@@ -70,8 +69,6 @@ class Exporter:
         target = match.target
         delivery = Delivery(match, plan, partial(self._advance, job.run))
         logger.debug("%s: %s run %s", job.run.name, "creating" if new_id else "writing to", target.stored.name)
-        said = len(job.notices)
-        job.notices.extend(plan.notices)
         target.failed = True
         try:
             if self._dry_run:
@@ -80,12 +77,11 @@ class Exporter:
                 delivery.create(new_id, adopted)
             else:
                 delivery.append()
-        except (RecordChanged, RunDeleted) as reason:
-            del job.notices[said:]
-            if isinstance(reason, RecordChanged):
-                target.look_again(self._backend)
-                target.failed = False
+        except RecordChanged:
+            target.look_again(self._backend)
+            target.failed = False
             raise
         target.failed = False
+        job.notices.extend(plan.notices)
         status: Status = "created" if plan.creates and not adopted else "appended" if plan.appends else "unchanged"
         return Outcome(status, target, delivery.points, wrote=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from exporters.backends.contract import Backend, Details
 from exporters.errors import TrackerError
@@ -10,24 +11,25 @@ from exporters.replay.attaching import attach
 from exporters.replay.companion import companion_job
 from exporters.replay.decide import DELETED, Job, Outcome, without
 from exporters.replay.exporter import Exporter
-from exporters.replay.identify.candidates import RecordListing, TrackerRun
+from exporters.replay.identify.candidates import RecordListing
 from exporters.replay.identify.live import LiveListing, LiveSearch
 from exporters.replay.removal import Removal
 from exporters.replay.verify import Verifier
 from exporters.trainer import AXES, AXIS_KEYS
 
+Command = Literal["export", "verify", "remove"]
+
 
 @dataclass(frozen=True)
 class Request:
-    """What to do with each run."""
+    """What to do with each run: the part of the user's options that the replay needs, and a child process is sent."""
 
     backend: str
-    export: bool = True
+    command: Command = "export"
     verify: bool = False
     dry_run: bool = False
     new_run: bool = False
     replace: bool = False
-    remove: bool = False  # in place of an export
     repair: bool = False
     x_axis: str | None = None  # None keeps what an earlier export chose
     tags: Mapping[str, str] = field(default_factory=dict)
@@ -43,88 +45,99 @@ class Replayer:
         listing = RecordListing(backend)
         self._exporter = Exporter(backend, listing, request.dry_run, advance)
         self._removal = Removal(backend, self._exporter, listing, request.dry_run)
-        self._verifier = Verifier(backend, listing, follows_exports=request.export)
+        self._verifier = Verifier(backend, listing, follows_exports=request.command == "export")
         self._live_runs = LiveListing(backend)
 
     def replay(self, run: Run, notices: list[str]) -> Result:
         """Adds to `notices` as it goes, so that they outlive an error."""
-        request = self._request
+        command = self._request.command
         if not run.stats.entries:
             notices.append("nothing was logged yet, so there is no run to export")
-            return self._result(run, Outcome("skipped" if request.export else "verified"))
-        if request.remove:
-            return self._result(run, self._removal.remove(run, notices))
-        return self._export_or_verify(run, notices)
+            outcome = Outcome("verified" if command == "verify" else "skipped")
+        elif command == "remove":
+            outcome = self._removal.remove(run, notices)
+        elif command == "verify":
+            job = self._job(run, notices, notices)
+            outcome = self._with_companion(job, self._verifier.verify(job), self._verifier.verify)
+        else:
+            outcome = self._export(run, notices)
+        return self._result(run, outcome)
 
-    def _export_or_verify(self, run: Run, notices: list[str]) -> Result:
-        request, capabilities = self._request, self._backend.capabilities
-        if request.export and capabilities.remark:
-            notices.append(capabilities.remark)
-        costs = list(self._backend.loss_notices(run)) if request.export else []
+    def _export(self, run: Run, notices: list[str]) -> Outcome:
+        request, backend = self._request, self._backend
+        notices += filter(None, [backend.capabilities.remark])
+        losses = list(backend.loss_notices(run))
+        job = self._job(run, notices, losses)
+        outcome = self._removal.replace(job, self._send, self._verifier) if request.replace else self._send(job)
+        # A tag or param that the user gave counts even if nothing changed: the tracker may have no room for it.
+        if outcome.wrote or outcome.error or self._tags(run) or run.given_params:
+            notices += losses
+        notices += self._notices(run, outcome)
+        if not (stored := outcome.stored):
+            return outcome
+        if request.repair and job.live:
+            outcome = outcome._replace(legs=job.live.mark_attempts(stored, request.dry_run, notices))
+        if outcome.status != "replaced":  # which has its files by now
+            outcome = attach(run, outcome, backend, notices, repair=request.repair, dry_run=request.dry_run)
+        return self._with_companion(job, outcome, self._send)
+
+    def _job(self, run: Run, notices: list[str], losses: list[str]) -> Job:
+        """Adds to `losses` what the tracker cannot hold of the details."""
+        request, backend, tags = self._request, self._backend, self._tags(run)
+        offered = backend.origin_details(request.origin)  # the user's own tags and params go before these
+        origin = Details(without(offered.params, run.params), without(offered.tags, tags))
+        results = without(run.results, run.omitted)
+        if not backend.capabilities.holds_text:
+            results |= {f"text.{key}": text for key, text in run.stats.last_text.items() if key in run.metrics}
+        details = backend.stored_details(
+            Details({**origin.params, **run.params}, {**origin.tags, **tags}, results), run, losses
+        )
         live = LiveSearch(run, self._live_runs)
-        offered = self._backend.origin_details(request.origin)  # the user's own tags and params go before these
-        origin = Details(without(offered.params, run.params), without(offered.tags, self._tags(run)))
-        details = self._details(run, origin, costs)
-        notices += costs
-        job = Job(
+        return Job(
             run, details, notices, request.x_axis, request.new_run, live=live, repair=request.repair, origin=origin
         )
-        outcome = (
-            self._removal.replace(job, self._carry_out, self._verifier) if request.replace else self._carry_out(job)
-        )
-        if not self._was_to_be_written(run, outcome):
-            notices[:] = [notice for notice in notices if notice not in costs]
-        if outcome.status in ("created", "replaced") and outcome.target:
-            notices += _notices_of_a_new_run(run, outcome.target.stored.name, self._backend)
-        was_reported_here = request.backend in str(run.params.get("report_to"))
-        if was_reported_here and outcome.status == "created" and self._live_runs.all() is None:
-            notices.append(f"its report_to names {request.backend}, so a run that was logged live may be there too")
-        if capabilities.axis_remark and (key := AXIS_KEYS.get(request.x_axis or "")) in run.metrics:
-            notices.append(capabilities.axis_remark.format(key=key))
-        is_there = outcome.status not in ("skipped", "differs", "failed")
-        legs: tuple[str, ...] = ()
-        if request.repair and is_there and outcome.target:
-            legs = live.mark_attempts(outcome.target.stored, request.dry_run, notices)
-        if request.export and is_there and outcome.status != "replaced":  # which has its files by now
-            outcome = attach(run, outcome, self._backend, notices, repair=request.repair, dry_run=request.dry_run)
-        if capabilities.axis_by_companion and is_there and outcome.target:
-            outcome = self._with_companion(run, outcome, outcome.target, notices)
-        return replace(self._result(run, outcome), legs=legs)
 
-    def _was_to_be_written(self, run: Run, outcome: Outcome) -> bool:
-        """A tag or param that the user gave counts even if nothing changed: the tracker may have no room for it."""
-        return outcome.wrote or bool(outcome.error or self._tags(run) or run.given_params)
-
-    def _carry_out(self, job: Job) -> Outcome:
-        request = self._request
-        if not request.export:
-            return self._verifier.verify(job)
+    def _send(self, job: Job) -> Outcome:
+        """Exports, and then verifies if that was asked for."""
         exported = self._exporter.export(job)
-        if not request.verify or request.dry_run:
+        if not self._request.verify or self._request.dry_run:
             return exported
         if exported.status == "skipped":  # deleted, so its points are not there
-            job.notices[:] = [notice for notice in job.notices if notice != DELETED]
             return exported._replace(status="differs", error=DELETED)
         if refusal := self._backend.capabilities.append_refusal:
             return exported._replace(status="failed", error=f"it is exported, but not verified: {refusal}")
         checked = self._verifier.verify(job, exported.target)
         return exported if checked.status == "verified" else checked
 
+    def _notices(self, run: Run, outcome: Outcome) -> Iterator[str]:
+        request, capabilities = self._request, self._backend.capabilities
+        if outcome.status == "skipped":
+            yield DELETED
+        if outcome.status in ("created", "replaced") and outcome.target:
+            yield from _notices_of_a_new_run(run, outcome.target.stored.name, self._backend)
+        was_reported_here = request.backend in str(run.params.get("report_to"))
+        if was_reported_here and outcome.status == "created" and self._live_runs.all() is None:
+            yield f"its report_to names {request.backend}, so a run that was logged live may be there too"
+        if capabilities.axis_remark and (key := AXIS_KEYS.get(request.x_axis or "")) in run.metrics:
+            yield capabilities.axis_remark.format(key=key)
+
     def _tags(self, run: Run) -> dict[str, str]:
         group = run.group or self._request.group
         return {**self._request.tags, **run.tags, **({self._backend.group_tag: group} if group else {})}
 
-    def _with_companion(self, run: Run, main: Outcome, target: TrackerRun, notices: list[str]) -> Outcome:
-        axis = self._request.x_axis or target.record.x_axis
+    def _with_companion(self, main_job: Job, main: Outcome, carry_out: Callable[[Job], Outcome]) -> Outcome:
+        if not (self._backend.capabilities.axis_by_companion and main.stored and main.target):
+            return main
+        run, notices, axis = main_job.run, main_job.notices, self._request.x_axis or main.target.record.x_axis
         if AXIS_KEYS.get(axis) not in run.metrics:
             return main
-        job = companion_job(run, axis, target, self._backend, self._exporter.families)
+        job = companion_job(run, axis, main.target, self._backend, self._exporter.families)
         by_axis = job.run
         notices += by_axis.notices
         if not by_axis.metrics:
             return main
         try:
-            other = self._carry_out(job)
+            other = carry_out(job)
         except TrackerError as error:
             other = Outcome("failed", error=str(error))
         name = other.target.stored.name if other.target else by_axis.name
@@ -137,13 +150,6 @@ class Replayer:
             return main._replace(status="appended")
         return main
 
-    def _details(self, run: Run, origin: Details, notices: list[str]) -> Details:
-        results = {key: value for key, value in run.results.items() if key not in run.omitted}
-        if not self._backend.capabilities.holds_text:
-            results |= {f"text.{key}": text for key, text in run.stats.last_text.items() if key in run.metrics}
-        details = Details({**origin.params, **run.params}, {**origin.tags, **self._tags(run)}, results)
-        return self._backend.stored_details(details, run, notices)
-
     def _result(self, run: Run, outcome: Outcome) -> Result:
         result = Result(
             run=run.name,
@@ -154,14 +160,13 @@ class Replayer:
             finite=run.finite,
             points=outcome.points,
             error=outcome.error,
+            legs=outcome.legs,
         )
         if outcome.target is None:
             return result
         stored = outcome.target.stored
-        view = self._backend.capabilities.open_command if stored.id else None
+        view = self._backend.capabilities.open_command if stored.id and outcome.status != "removed" else None
         result = replace(result, run=stored.name, location=stored.location, run_id=stored.id or None, view=view)
-        if outcome.status == "removed":
-            result = replace(result, view=None)
         return replace(result, live=outcome.target.record.live, _source_name=run.name)
 
 

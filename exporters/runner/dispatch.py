@@ -12,7 +12,7 @@ from exporters.errors import SourceError, TrackerError, UsageError
 from exporters.measuring.requirements import Requirements
 from exporters.model import Result, Run
 from exporters.options import Options, Progress
-from exporters.replay.replayer import Request
+from exporters.replay.replayer import Command, Request
 from exporters.runner.locks import lock_folder
 from exporters.runner.reading import read_baseline
 from exporters.runner.session import Advance, Report, Session, run_session
@@ -27,11 +27,11 @@ Scan = Callable[[], tuple[list[Run], list[SourceError]]]
 class Dispatcher:
     """Sends runs to each tracker. Checks the destinations when it is made, before any file is read."""
 
-    def __init__(self, options: Options, export: bool, remove: bool = False) -> None:
+    def __init__(self, options: Options, command: Command = "export") -> None:
         keep_out_of_log(options.to, options.options)
         self._progress = options.progress
         self.new_run = options.new_run
-        self.sessions = [_session(each, options, export, remove) for each in dict.fromkeys(options.to)]
+        self.sessions = [_session(each, options, command) for each in dict.fromkeys(options.to)]
         names = {session.request.backend for session in self.sessions}
         if not names:
             raise UsageError("no tracker was named")
@@ -129,19 +129,22 @@ def _refuse(error: Exception, *arguments: object) -> None:
 def _refused(session: Session, run: Run, reason: str) -> Result:
     """The result of a run that misses a requirement: failed, or skipped for `remove`, since it was never sent."""
     failure = session.failure(run, reason)
-    return replace(failure, status="skipped", error=None, notices=(reason,)) if session.request.remove else failure
+    return (
+        replace(failure, status="skipped", error=None, notices=(reason,))
+        if session.request.command == "remove"
+        else failure
+    )
 
 
-def _session(destination: str, options: Options, export: bool, remove: bool) -> Session:
+def _session(destination: str, options: Options, command: Command) -> Session:
     name, _, where = destination.partition("=")
     request = Request(
         backend=name,
-        export=export,
+        command=command,
         verify=options.verify,
         dry_run=options.dry_run,
         new_run=options.new_run,
         replace=options.replace,
-        remove=remove,
         repair=options.repair,
         x_axis=options.x_axis,
         tags=without_secrets(options.tags, []),
@@ -153,7 +156,7 @@ def _session(destination: str, options: Options, export: bool, remove: bool) -> 
         project=options.project or options.experiment or None,
         options=_backend_options(name, options.options),
         timeout_seconds=options.timeout,
-        read_only=options.dry_run or not export,
+        read_only=options.dry_run or command == "verify",
     )
     return Session(request, target, options.jobs, lock_folder())
 

@@ -119,7 +119,7 @@ class _Batch:
 
     def _replay(self, index: int) -> None:
         run = self._runs[index]
-        notices = [] if self._session.request.remove else list(run.notices)  # they are about what an export sends
+        notices = [] if self._session.request.command == "remove" else list(run.notices)  # they are about what is sent
         result = self._attempt(run, notices)
         location, view = (text and scrub(text) for text in (result.location, result.view))
         self._report(index, replace(result, notices=tuple(map(scrub, notices)), location=location, view=view))

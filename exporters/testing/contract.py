@@ -169,7 +169,7 @@ def run_check(check: Callable[..., None], destination: Destination, *arguments: 
 
 
 def _open_and_check(check: Callable[..., None], destination: Destination, *arguments: object) -> None:
-    [session] = Dispatcher(Options.checked(destination), export=False).sessions
+    [session] = Dispatcher(Options.checked(destination), "verify").sessions
     backend = open_backend(session.request.backend, session.target)
     try:
         check(backend, *arguments)
