@@ -9,7 +9,7 @@ from exporters.backends.abilities import (
     WithRemoval,
 )
 from exporters.backends.capabilities import Capabilities, Oddities
-from exporters.backends.common import backoff, link_to_job, new_description, sectioned
+from exporters.backends.common import backoff, link_to_job, new_description, sectioned, without_our_sentences
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
 from exporters.backends.memory import InMemoryBackend
 from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
@@ -56,5 +56,6 @@ __all__ = [
     "shell_quote",
     "short_list",
     "tfevents",
+    "without_our_sentences",
     "without_secrets",
 ]

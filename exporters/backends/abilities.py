@@ -1,7 +1,7 @@
 """What a backend can do besides its five methods. It opts in by inheriting: `class Mine(WithFiles, Backend)`.
 
-To add an ability, write its class here and list it in `ABILITIES`, give it tests in `exporters.testing`, and let the
-replay ask `isinstance(backend, WithIt)`.
+To add an ability, write its class here and export it from this package, give it tests in `exporters.testing`, and let
+the replay ask `isinstance(backend, WithIt)`.
 """
 
 from abc import ABC, abstractmethod
@@ -20,17 +20,14 @@ class WithFiles(ABC):
     @abstractmethod
     def held_files(self, run: StoredRun, names: Collection[str]) -> Iterable[str]:
         """Those of these files that the run has, whoever stored them."""
-        raise NotImplementedError
 
     @abstractmethod
     def read_file(self, run: StoredRun, name: str) -> bytes:
         """The content of a small file that the run has."""
-        raise NotImplementedError
 
     @abstractmethod
     def write_file(self, run: StoredRun, name: str, path: Path) -> None:
         """Stores or replaces a file, after `commit`. `path` is a temporary copy, named as the last part of `name`."""
-        raise NotImplementedError
 
     def file_refusal(self, name: str) -> str | None:
         """Why the tracker cannot hold a file under this name, if it cannot."""
@@ -110,6 +107,3 @@ class WithRemoval(ABC):
     def rename(self, run: StoredRun, name: str) -> None:
         """Gives a new copy the name that the removed one had. Needed only where two runs cannot have one name."""
         return
-
-
-ABILITIES: tuple[type, ...] = (WithFiles, WithListing, WithLiveRuns, WithLookAhead, WithQuickVerify, WithRemoval)

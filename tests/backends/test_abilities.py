@@ -6,9 +6,8 @@ import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from exporters import testing
+from exporters import backends, testing
 from exporters.backends import Entry, InMemoryBackend, Target, sectioned
-from exporters.backends.abilities import ABILITIES
 from exporters.backends.memory import MemoryRun
 from exporters.backends.tensorboard.backend import TensorBoardBackend
 from exporters.testing import (
@@ -27,7 +26,8 @@ def metrics(entry):
 
 
 def test_every_ability_has_a_contract():
-    assert {f"{ability.__name__.removeprefix('With')}Contract" for ability in ABILITIES} <= set(testing.__all__)
+    contracts = {f"{name.removeprefix('With')}Contract" for name in vars(backends.abilities) if name.startswith("With")}
+    assert contracts and contracts <= set(testing.__all__)
 
 
 class TestMemory(FilesContract, ListingContract, LiveRunsContract):

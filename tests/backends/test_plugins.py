@@ -15,7 +15,6 @@ from helpers import EXAMPLE, ROOT, command, save, strict_results, write
 
 import exporters.backends
 from exporters.backends import Backend, Capabilities, Oddities
-from exporters.backends.abilities import ABILITIES
 
 PLUGIN = ROOT / "examples" / "csv-plugin"
 BUILT_IN = {path.parent.name: path.parent for path in Path(exporters.backends.__file__).parent.glob("*/backend.py")}
@@ -80,7 +79,8 @@ def test_a_built_in_backend_imports_only_what_a_plugin_can(name):
 
 def test_the_guide_names_all_that_is_public():
     guide = (ROOT / "docs/internals/writing-a-backend.md").read_text()
-    members = [name for owner in (Backend, *ABILITIES) for name in vars(owner) if not name.startswith("_")]
+    abilities = [each for name, each in vars(exporters.backends.abilities).items() if name.startswith("With")]
+    members = [name for owner in (Backend, *abilities) for name in vars(owner) if not name.startswith("_")]
     names = [*exporters.backends.__all__, *members, *Capabilities.__annotations__, *Oddities.__annotations__]
     assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", guide)] == []
 

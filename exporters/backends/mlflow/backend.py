@@ -31,8 +31,8 @@ from exporters.backends import (
     new_description,
     shell_quote,
     short_list,
+    without_our_sentences,
 )
-from exporters.backends.common import without_our_sentences
 from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.artifacts import MlflowFiles
 from exporters.backends.mlflow.connection import Connection, Lag

@@ -32,6 +32,7 @@ class AdoptedUpload(Upload):
             earlier.pop("summary", None)
         internal = self._project.whole_config(self._run.id).get(_INTERNAL, {}).get("value", {})
         self._aside = {"internal": internal, "summary": self._owners_values(), **earlier}
+        self._pinned = self._aside["summary"]
         super().claim({**config, ADOPTED: True, PUT_ASIDE: json.dumps(self._aside)})
 
     def _owners_values(self) -> dict[str, Any]:
@@ -41,9 +42,6 @@ class AdoptedUpload(Upload):
             for key, value in self._before.summary.items()
             if key.startswith(SECTIONS) and key != STEP and inexact(value) != self._before.last_values.get(key)
         }
-
-    def _pinned(self) -> Mapping[str, Any]:
-        return dict(self._aside["summary"])
 
     def _zero_ms(self) -> None:
         """None, so that `_runtime` goes on from its last value: the source's clock need not be the logger's."""

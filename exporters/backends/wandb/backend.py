@@ -21,8 +21,8 @@ from exporters.backends import (
     WithLiveRuns,
     WithLookAhead,
     WithRemoval,
+    without_our_sentences,
 )
-from exporters.backends.common import without_our_sentences
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.adoption import AdoptedUpload
 from exporters.backends.wandb.files import WandbFiles
@@ -117,10 +117,8 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
         return [WandbLiveRun(stored, run, self._project, partial(self._adopt, stored)) for stored, run in others]
 
     def _stored(self, remote: Any) -> StoredRun:
-        name = remote.name or remote.id
-        return StoredRun(
-            remote.id, name, record_of(remote), details_of(remote), self._url(remote.id), last_step=last_step_of(remote)
-        )
+        name, url = remote.name or remote.id, self._url(remote.id)
+        return StoredRun(remote.id, name, record_of(remote), details_of(remote), url, last_step=last_step_of(remote))
 
     def has_name(self, name: str) -> bool:
         return name in self._new_names or any(run.name == name for run in self._project.by_name.ask(name))
@@ -221,7 +219,7 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
 
 
 def _before(remote: Any, rows: Rows) -> Before:
-    """Rows that are counted and cannot be read have their steps all the same."""
+    """The run before an upload. Rows that are counted and cannot be read have their steps all the same."""
     stored = max(rows.stored, remote.historyLineCount)
     config = {key: remote.config[key] for key in (FAMILY, ADOPTED) if key in remote.config}
     rows = Rows(max(rows.next_step, stored), stored)

@@ -54,7 +54,7 @@ class WandbMapping(Backend):
         return float(value) if value in NON_FINITE else value
 
     def origin_details(self, origin: Mapping[str, str]) -> Details:
-        """In the config, since a tag is too short for a link."""
+        """Puts the origin in the config, since a tag is too short for a link."""
         return Details(params=super().origin_details(origin).tags)
 
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
@@ -86,7 +86,7 @@ class WandbMapping(Backend):
 
 
 def record_of(remote: Any) -> Record:
-    """Users can edit a config, so it may hold anything."""
+    """Our record, or an empty one: users can edit a config, so it may hold anything."""
     pages = remote.config.get(RECORD)
     return pages if isinstance(pages, dict) else {}
 
@@ -108,7 +108,7 @@ def last_step_of(remote: Any) -> int | None:
 
 
 def start_ms_of(summary: Mapping[str, Any]) -> int | None:
-    """None for a run that was exported without its times."""
+    """When the training began. None for a run that was exported without its times."""
     return _time_ms(summary.get(_STARTED))
 
 
@@ -128,12 +128,12 @@ def runtime_of(summary: Mapping[str, Any]) -> float:
 
 
 def utc_ms(utc_time: str) -> int:
-    """Of a time as the API spells it."""
+    """The milliseconds since the Unix epoch, of a time as the API spells it."""
     return round(datetime.fromisoformat(utc_time[:19]).replace(tzinfo=timezone.utc).timestamp() * 1000)
 
 
 def to_times(start_ms: int | None, end_ms: int | None) -> dict[str, Any]:
-    """Those that are known, for the summary."""
+    """The training's start, end and duration for the summary, as far as they are known."""
     times: dict[str, Any] = {}
     for key, time_ms in ((_STARTED, start_ms), (_ENDED, end_ms)):
         if time_ms is not None:
@@ -177,14 +177,14 @@ def _from_tags(tags: Iterable[str]) -> dict[str, str]:
 
 
 def _names_an_artifact(value: object) -> bool:
-    """The SDK would fetch the artifact."""
+    """True if the SDK would take the value for an artifact, and fetch that."""
     if isinstance(value, dict):
         return value.get("_type") == "artifactVersion"
     return isinstance(value, str) and value.startswith("wandb-artifact://")
 
 
 def _spelling_empty_dicts(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The SDK stores only the leaves of a tree, so it would drop them. Transformers 4 has one in every run."""
+    """Turns empty dicts into text, since the SDK stores only leaves. Transformers 4 has one in every run."""
     return {
         key: (_spelling_empty_dicts(value) or "{}") if isinstance(value, dict) else value
         for key, value in fields.items()

@@ -49,7 +49,7 @@ class _Part(NamedTuple):
 
 @dataclass
 class _Pending:
-    """From `create` or `save` until `commit`."""
+    """A part that is being written, from `create` or `save` until `commit`."""
 
     number: int
     family: str
@@ -85,7 +85,7 @@ class OfflineWandb(WithRemoval, WandbMapping):
         self._service.stop()
 
     def _last_parts(self) -> list[_Part]:
-        """Of every run. A note never changes, so each is read once."""
+        """The last part of every run. A note never changes, so each is read once."""
         with self._lock:
             names = set(os.listdir(self._root) if self._root.exists() else ()) - {_STAGING}
             if not names >= self._folder_names:
@@ -185,7 +185,7 @@ class OfflineWandb(WithRemoval, WandbMapping):
             yield from names - {_NOTE, part.path.name, f"{part.path.name}.syncstate"}  # a refused sync leaves that
 
     def remove(self, run: StoredRun) -> None:
-        """The last part first, so that what an interruption leaves is the run as it once was."""
+        """Deletes the last part first, so that what an interruption leaves is the run as it once was."""
         staging = self._staged(run).parent
         staging.parent.mkdir(exist_ok=True)
         for _, part in sorted(self._parts[run.id].items(), reverse=True):

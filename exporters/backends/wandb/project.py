@@ -76,7 +76,7 @@ class Project:
         self._by_id = SharedPoll(partial(self._search, "name"), retry_policy.logs.is_throttled)
 
     def _uncached(self) -> Any:
-        """The Api remembers every answer. Flushing a copy leaves other threads' calls alone."""
+        """An Api that remembers no answer. Flushing a copy leaves other threads' calls alone."""
         api = copy.copy(self._api)
         api.flush()
         return api
@@ -85,7 +85,7 @@ class Project:
         return self.runs({field: {"$in": values}})
 
     def runs(self, filters: dict[str, Any] | None = None) -> list[Any]:
-        """W&B lists no deleted run."""
+        """The runs that match. W&B lists no deleted run."""
         search = partial(self._uncached().runs, per_page=limits.RUNS_PER_QUERY, lazy=False, include_sweeps=False)
         try:
             runs = search(self._path, filters)
@@ -96,7 +96,7 @@ class Project:
             return []
 
     def _with_retries(self, items: Iterable[Any], per_call: int) -> Iterator[Any]:
-        """The SDK fetches pages as they are needed, and each has the whole timeout."""
+        """The items of a lazy listing. The SDK fetches pages as they are needed, and each has the whole timeout."""
         remaining = (item for item in items)  # the SDK's iterators rewind whenever a loop begins
         while batch := self._retry_policy.call(lambda: list(islice(remaining, per_call))):
             yield from batch
@@ -113,7 +113,7 @@ class Project:
         return self._retry_policy.call(partial(self._api._service_api.execute_graphql, query, variables))
 
     def _stored(self, run_id: str) -> Any:
-        """None if there is no such run."""
+        """The run's storage id and config, or None if there is no such run."""
         return (self._ask(_CONFIG, **self.scope, name=run_id)["project"] or {}).get("run")
 
     def create(self, run_id: str, name: str, config: Mapping[str, Any]) -> None:
@@ -132,7 +132,7 @@ class Project:
         return bool(found["totalCount"] > archives)
 
     def whole_config(self, run_id: str) -> dict[str, Any]:
-        """As it is stored now: with `_wandb`, and each value under the key "value"."""
+        """The config as it is stored now: with `_wandb`, and each value under the key "value"."""
         return dict(json.loads(self._existing(run_id)["config"] or "{}"))
 
     def update_config(self, run_id: str, values: Mapping[str, Any]) -> None:
@@ -180,7 +180,7 @@ class Project:
 
 
 def _gets_no_more_rows(remote: Any, read: Rows) -> bool:
-    """W&B can count rows that never become readable."""
+    """True if waiting is in vain: W&B can count rows that never become readable."""
     if remote.state not in CLOSED_STATES:
         return False
     quiet_seconds = time.time() - utc_ms(remote.heartbeat_at or remote.created_at) / 1000

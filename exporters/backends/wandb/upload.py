@@ -41,6 +41,7 @@ class Upload:
         self._retry_policy = retry_policy
         self._confirmed = before.rows.next_step
         self._remote: Any = None  # as the last poll showed it
+        self._pinned: Mapping[str, Any] = {}  # summary values that must not follow the rows
         self.has_begun = False
         self.polled_record: Record | None = None  # which the poll that confirmed the last row brought along
 
@@ -55,7 +56,7 @@ class Upload:
         self._wait_for_record(config[RECORD])
 
     def _wait_for_record(self, record: Record) -> None:
-        """Pages of an earlier record may be left over."""
+        """Waits until the run has these pages. Those of an earlier record may be left over."""
         self._retry_policy.until(lambda: record.items() <= record_of(self._poll()).items(), "the run's config")
 
     def write(self, entries: Iterable[Entry], held: Details, details: Details, x_axis: str) -> None:
@@ -92,20 +93,17 @@ class Upload:
         )
 
     def _zero_ms(self) -> int | None:
-        """The first release stored no start, so there the first row stands for it."""
+        """When `_runtime` was 0: the start, or the first row's time in a run of the first release, which has none."""
         if (start_ms := start_ms_of(self._before.summary)) is not None or not self._before.rows.stored:
             return start_ms
         first = next(self._project.readable_rows(self._remote), {})
         return round(first["_timestamp"] * 1000) if "_timestamp" in first else None
 
-    def _pinned(self) -> Mapping[str, Any]:
-        return {}
-
     def _send(self, entries: Iterable[Entry], results: Mapping[str, Any]) -> None:
         folder = Path(tempfile.mkdtemp(dir=self._service.folder))
         path, first_step = folder / "run.wandb", self._file.next_step
         try:
-            self._file.write(path, self._reporting(entries), results, self._pinned())
+            self._file.write(path, self._reporting(entries), results, self._pinned)
             sync = partial(self._service.sync, path, self.settings)
             self._retry_policy.call(sync, folder, self._has_more_rows)
             while self._confirmed < self._file.next_step:  # waits out the ingestion lag while rows keep arriving
@@ -158,5 +156,5 @@ class Upload:
 
 
 def _is_returned_as_sent(value: Any) -> bool:
-    """A summary may drop NaN."""
+    """False for NaN and infinities, which a summary may drop."""
     return not isinstance(value, float) or math.isfinite(value)
