@@ -152,7 +152,7 @@ def read(source: Sources, **keywords: Unpack[ReadKeywords]) -> list[Run]:
         UsageError: A keyword is unknown, or a value makes no sense.
     """
     asked = Options.checked({"sources": source, **keywords})
-    runs, errors = RunReader(asked).scan(asked.progress)
+    runs, errors = RunReader(asked).read()
     if errors:
         raise errors[0]
     return runs
@@ -172,4 +172,4 @@ def inspect(sources: Sources, **keywords: Unpack[InspectKeywords]) -> list[Inspe
             there; without a number, up to the furthest that all runs reached.
     """
     asked = Options.checked({"sources": sources, **keywords})
-    return inspect_runs(*RunReader(asked).scan(asked.progress), asked, read_baseline(asked))
+    return inspect_runs(*RunReader(asked).read(), asked, read_baseline(asked))

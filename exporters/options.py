@@ -15,14 +15,16 @@ from pathlib import PurePath
 from pickle import PickleError
 from typing import Annotated, Any, Protocol, TypedDict, TypeVar, get_args
 
+from exporters.entries.renaming import TRL
+from exporters.entries.selection import Selection
 from exporters.errors import UsageError
 from exporters.measuring.measures import Cutoff, Measure
 from exporters.measuring.requirements import thresholds_in
 from exporters.reader.formats.side_files import to_strict_json
-from exporters.reader.limits import Malformed
+from exporters.reader.limits import MAX_NAME_LENGTH, Malformed
 from exporters.reader.objects import as_location
-from exporters.reader.runs.renaming import check_rename
 from exporters.reader.sources.locations import Location
+from exporters.support.redact import scrub
 from exporters.support.wording import cause, short_list
 from exporters.trainer import AXIS_CHOICES, AXIS_NAMES
 
@@ -259,10 +261,19 @@ def _requirements(keyword: str, value: object) -> tuple[str, ...]:
     return required
 
 
+def _check_rename(rule: str) -> None:
+    """Raises UsageError unless the rule is well formed and gives a name that a series may have."""
+    old, _, new = rule.rpartition("=")
+    if rule != TRL and not (old and new and old.count("*") == new.count("*") <= 1):
+        raise UsageError(f"a rename is {TRL}, or OLD=NEW with either no * or one on each side")
+    if new == "step" or len(new) > MAX_NAME_LENGTH or scrub(new) != new or not new.isprintable():
+        raise UsageError("a series cannot be renamed to step, or to a very long, unprintable or secret-like name")
+
+
 def _renames(keyword: str, value: object) -> tuple[str, ...]:
     rules = _texts(keyword, [f"{old}={new}" for old, new in value.items()] if isinstance(value, Mapping) else value)
     for rule in rules:
-        check_rename(rule)
+        _check_rename(rule)
     return rules
 
 
@@ -358,6 +369,10 @@ class Options:
 
     stop: Annotated[Any, _event] = field(default=None, repr=False)
     interval: Annotated[float, _interval] = 2.0
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.include, self.exclude, self.rename)
 
     @classmethod
     def checked(cls, keywords: Mapping[str, Any]) -> "Options":

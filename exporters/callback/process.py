@@ -15,9 +15,7 @@ from exporters.model import Result, Run
 from exporters.options import Options
 from exporters.reader.attachments import with_attachments
 from exporters.reader.objects import state_among
-from exporters.reader.runs.filters import apply_filters
 from exporters.reader.runs.known_times import with_observed_times
-from exporters.reader.runs.renaming import with_renamed_series
 from exporters.reader.sources.locations import Location
 from exporters.runner.choosing import Chooser
 from exporters.runner.dispatch import Dispatcher
@@ -58,15 +56,14 @@ def serve() -> None:
 def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
     folder = Location(str(snapshot.output_folder), label=str(snapshot.output_folder))
     source = state_among(snapshot.files, folder.label, folder.name)
-    # The filters come after the dates, which count every entry. Attachments and a name's fields need the real folder.
+    # Attachments and a name's fields need the real folder.
     reader = RunReader(
         Options(sources=(source,), name=options.name, params=options.params, tags=options.tags, group=options.group)
     )
 
     def as_asked(run: Run) -> Run:
         run = with_observed_times(run, snapshot.observations)
-        run = with_renamed_series(replace(run, params={**snapshot.model_params, **run.params}), options.rename)
-        return replace(apply_filters(run, options.include, options.exclude), folder=folder)
+        return replace(run, params={**snapshot.model_params, **run.params}, folder=folder)
 
     def scan() -> tuple[list[Run], list[SourceError]]:
         runs, errors = reader.scan()

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from exporters.backends.contract import Backend, Details, LiveRun, StoredRun
+from exporters.entries.selection import Selection
 from exporters.errors import TrackerError
 from exporters.matching.rules import Verdict
 from exporters.model import Run, Status
@@ -51,6 +52,7 @@ class Job:
     live: LiveSearch | None = None
     repair: bool = False
     is_companion: bool = False
+    selection: Selection = field(default_factory=Selection)  # what `run` was filtered and renamed by
     origin: Details = field(default_factory=Details)  # those of the details that are set only once
 
     def details_for(self, target: TrackerRun) -> Details:
@@ -110,7 +112,7 @@ def _append(job: Job, match: Match, backend: Backend) -> Decision | Outcome:
         raise TrackerError(f"run {name} {match.judgement.reason}; {remedy}")
     if doubles := _doubles_left(match):
         raise TrackerError(f"an earlier export left {doubles} in run {name}; --new-run makes a clean copy")
-    plan = make_plan(match, job.details_for(match.target), job.x_axis, creates=False)
+    plan = make_plan(match, job.details_for(match.target), job.x_axis, job.selection, creates=False)
     if not plan.writes:
         job.notices.extend(plan.notices)
         return Outcome("unchanged", match.target)
@@ -185,7 +187,10 @@ def _adopt(job: Job, found: LiveMatch, family: Family) -> Decision:
     record = replace(record, last_step=differences.last_held_step, end_ms=found.live.last_point_ms())
     match = Pair(replace(found.as_it_is(), record=record), record, differences.source, differences)
     return Decision(
-        match, make_plan(match, job.details_for(match.target), job.x_axis, creates=True), run_id, found.live
+        match,
+        make_plan(match, job.details_for(match.target), job.x_axis, job.selection, creates=True),
+        run_id,
+        found.live,
     )
 
 
@@ -196,7 +201,9 @@ def _create(job: Job, copy: int, family: Family, backend: Backend) -> Decision:
     stored, record = StoredRun("", next(free, f"{run.name}-{run_id[:6]}"), {}), _first_record(run, run_id, copy)
     source = ProjectedRun(run, backend, {}, record.series_prefix)
     match = Pair(TrackerRun(run.fingerprint.family, stored, record), record, source)
-    return Decision(match, make_plan(match, job.details_for(match.target), job.x_axis, creates=True), run_id)
+    return Decision(
+        match, make_plan(match, job.details_for(match.target), job.x_axis, job.selection, creates=True), run_id
+    )
 
 
 def _new_id(run: Run, copy: int, family: Family) -> str:

@@ -23,10 +23,15 @@ class Exporter:
     """Brings a tracker's run up to date. One thread at a time decides in a family, and one writes to a run."""
 
     def __init__(
-        self, backend: Backend, listing: RecordListing, dry_run: bool, advance: Callable[[Run, int], None]
+        self,
+        backend: Backend,
+        families: Families,
+        listing: RecordListing,
+        dry_run: bool,
+        advance: Callable[[Run, int], None],
     ) -> None:
         self._backend, self._dry_run, self._advance = backend, dry_run, advance
-        self.families, self._listing = Families(backend), listing
+        self.families, self._listing = families, listing
         self._family_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def export(self, job: Job) -> Outcome:

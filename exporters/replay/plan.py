@@ -6,6 +6,7 @@ from typing import Any
 
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.contract import Details
+from exporters.entries.selection import Selection
 from exporters.entries.streams import Stream
 from exporters.model import Arguments, Entry, Run
 from exporters.replay.identify.exported import Pair
@@ -41,7 +42,7 @@ class Plan:
     notices: tuple[str, ...]
 
 
-def make_plan(match: Pair, wanted: Details, x_axis: str | None, creates: bool) -> Plan:
+def make_plan(match: Pair, wanted: Details, x_axis: str | None, selection: Selection, creates: bool) -> Plan:
     run, held, stored = match.source.run, match.record, match.target.stored
     notices = _notices(match)
     progress = TrainingProgress.of(run)
@@ -64,6 +65,7 @@ def make_plan(match: Pair, wanted: Details, x_axis: str | None, creates: bool) -
         progress=max(held.progress, progress),
         x_axis=_axis(run, held, x_axis, notices),
         arguments=_arguments(run, held),
+        selection=selection,
     )
     if held.last_step >= 0:
         adds_times = record.end_ms > held.end_ms and ends_on_its_own_clock(run, record)
@@ -71,10 +73,13 @@ def make_plan(match: Pair, wanted: Details, x_axis: str | None, creates: bool) -
         notices += _date_notices(run, held, record)
     if not appends and not creates and (added := _added(stored.details, details)):
         notices.append(f"added or updated {short_list(added)}")
+    # A run that remembers nothing is not written to only to learn the filters that it was exported with.
+    has_its_filters = not (held.selection or run.idle_filters) and held.claim.omitted == omitted_digest(run)
+    is_reselected = selection != held.selection and not has_its_filters
     return Plan(
         creates=creates,
         appends=appends,
-        writes=creates or appends or record.x_axis != held.x_axis or details != stored.details,
+        writes=creates or appends or is_reselected or record.x_axis != held.x_axis or details != stored.details,
         entries=Stream(lambda: dated(match.lacking(), run, record.clock)) if match.lacks_points else (),
         details=details,
         record=record,

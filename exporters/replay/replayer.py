@@ -2,19 +2,24 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from exporters.backends.contract import Backend, Details
+from exporters.entries.selection import Selection
 from exporters.errors import TrackerError
 from exporters.model import NO_CLOCK, Result, Run
 from exporters.replay.attaching import attach
 from exporters.replay.companion import companion_job
 from exporters.replay.decide import DELETED, Job, Outcome, without
 from exporters.replay.exporter import Exporter
-from exporters.replay.identify.candidates import RecordListing
+from exporters.replay.identify.candidates import Families, RecordListing
+from exporters.replay.identify.exported import ExportedSearch
 from exporters.replay.identify.live import LiveListing, LiveSearch
+from exporters.replay.remembering import remembered
 from exporters.replay.removal import Removal
 from exporters.replay.verify import Verifier
+from exporters.support.wording import short_list
 from exporters.trainer import AXES, AXIS_KEYS
 
 Command = Literal["export", "verify", "remove"]
@@ -32,6 +37,7 @@ class Request:
     replace: bool = False
     repair: bool = False
     x_axis: str | None = None  # None keeps what an earlier export chose
+    selection: Selection = field(default_factory=Selection)
     tags: Mapping[str, str] = field(default_factory=dict)
     origin: Mapping[str, str] = field(default_factory=dict)
     group: str | None = None
@@ -42,10 +48,11 @@ class Replayer:
 
     def __init__(self, backend: Backend, request: Request, advance: Callable[[Run, int], None]) -> None:
         self._backend, self._request = backend, request
-        listing = RecordListing(backend)
-        self._exporter = Exporter(backend, listing, request.dry_run, advance)
+        self._listing = listing = RecordListing(backend)
+        self._families = families = Families(backend)
+        self._exporter = Exporter(backend, families, listing, request.dry_run, advance)
         self._removal = Removal(backend, self._exporter, listing, request.dry_run)
-        self._verifier = Verifier(backend, listing, follows_exports=request.command == "export")
+        self._verifier = Verifier(backend, listing, families if request.command == "verify" else None)
         self._live_runs = LiveListing(backend)
 
     def replay(self, run: Run, notices: list[str]) -> Result:
@@ -53,25 +60,27 @@ class Replayer:
         command = self._request.command
         if not run.stats.entries:
             notices.append("nothing was logged yet, so there is no run to export")
-            outcome = Outcome("verified" if command == "verify" else "skipped")
-        elif command == "remove":
-            outcome = self._removal.remove(run, notices)
-        elif command == "verify":
-            job = self._job(run, notices, notices)
-            outcome = self._with_companion(job, self._verifier.verify(job), self._verifier.verify)
-        else:
-            outcome = self._export(run, notices)
-        return self._result(run, outcome)
+            return self._result(run, Outcome("verified" if command == "verify" else "skipped"))
+        carry_out = {"export": self._export, "verify": self._verify, "remove": self._remove}[command]
+        return self._result(run, carry_out(run, notices))
 
-    def _export(self, run: Run, notices: list[str]) -> Outcome:
+    def _remove(self, run: Run, notices: list[str]) -> Outcome:
+        return self._removal.remove(self._request.selection.of(run), notices)
+
+    def _verify(self, run: Run, notices: list[str]) -> Outcome:
+        job = self._job(run, notices, notices)
+        return self._with_companion(job, self._verifier.verify(job), self._verifier.verify)
+
+    def _export(self, whole: Run, notices: list[str]) -> Outcome:
         request, backend = self._request, self._backend
+        losses: list[str] = []
+        job = self._job(whole, notices, losses)
+        run = job.run
         notices += filter(None, [backend.capabilities.remark])
-        losses = list(backend.loss_notices(run))
-        job = self._job(run, notices, losses)
         outcome = self._removal.replace(job, self._send, self._verifier) if request.replace else self._send(job)
         # A tag or param that the user gave counts even if nothing changed: the tracker may have no room for it.
         if outcome.wrote or outcome.error or self._tags(run) or run.given_params:
-            notices += losses
+            notices += [*backend.loss_notices(run), *losses]
         notices += self._notices(run, outcome)
         if not (stored := outcome.stored):
             return outcome
@@ -81,9 +90,15 @@ class Replayer:
             outcome = attach(run, outcome, backend, notices, repair=request.repair, dry_run=request.dry_run)
         return self._with_companion(job, outcome, self._send)
 
-    def _job(self, run: Run, notices: list[str], losses: list[str]) -> Job:
-        """Adds to `losses` what the tracker cannot hold of the details."""
-        request, backend, tags = self._request, self._backend, self._tags(run)
+    def _job(self, whole: Run, notices: list[str], losses: list[str]) -> Job:
+        """Filters and renames. Adds to `losses` what the tracker cannot hold of the details."""
+        request, backend, tags = self._request, self._backend, self._tags(whole)
+        search = partial(ExportedSearch, backend=backend, families=self._families, listing=self._listing)
+        selection = request.selection if request.replace else remembered(whole, request.selection, search)
+        if flags := selection.flags_beyond(request.selection):
+            notices.append(f"the run remembers {short_list(flags)}")
+        run = selection.of(replace(whole, notices=()))
+        notices += run.notices
         offered = backend.origin_details(request.origin)  # the user's own tags and params go before these
         origin = Details(without(offered.params, run.params), without(offered.tags, tags))
         results = without(run.results, run.omitted)
@@ -93,9 +108,8 @@ class Replayer:
             Details({**origin.params, **run.params}, {**origin.tags, **tags}, results), run, losses
         )
         live = LiveSearch(run, self._live_runs)
-        return Job(
-            run, details, notices, request.x_axis, request.new_run, live=live, repair=request.repair, origin=origin
-        )
+        job = Job(run, details, notices, request.x_axis, request.new_run, live=live, repair=request.repair)
+        return replace(job, origin=origin, selection=selection)
 
     def _send(self, job: Job) -> Outcome:
         """Exports, and then verifies if that was asked for."""
@@ -131,7 +145,7 @@ class Replayer:
         run, notices, axis = main_job.run, main_job.notices, self._request.x_axis or main.target.record.x_axis
         if AXIS_KEYS.get(axis) not in run.metrics:
             return main
-        job = companion_job(run, axis, main.target, self._backend, self._exporter.families)
+        job = companion_job(run, axis, main.target, self._backend, self._families)
         by_axis = job.run
         notices += by_axis.notices
         if not by_axis.metrics:

@@ -29,15 +29,15 @@ _ABSENT = "the tracker does not have this run"
 
 
 class Verifier:
-    def __init__(self, backend: Backend, listing: RecordListing, follows_exports: bool) -> None:
-        self._backend, self._listing, self._follows_exports = backend, listing, follows_exports
-        self._families = Families(backend)
+    def __init__(self, backend: Backend, listing: RecordListing, families: Families | None) -> None:
+        """Without `families`, each look-up is made afresh, since an export outdates it."""
+        self._backend, self._listing, self._families = backend, listing, families
 
     def verify(self, job: Job, exported_to: TrackerRun | None = None) -> Outcome:
         run = job.run
         if refusal := self._backend.capabilities.append_refusal:
             raise TrackerError(f"there is nothing to verify against: {refusal}")
-        families = Families(self._backend) if self._follows_exports else self._families  # an export outdates look-ups
+        families = self._families or Families(self._backend)
         match = self._find(job, families, exported_to)
         live = job.live.best if job.live and leaves_room_for_live(match) else None
         if live and live.is_whole:

@@ -9,7 +9,6 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -17,9 +16,8 @@ from functools import partial
 from typing import IO, NamedTuple
 
 from exporters.entries.spool import Spool
-from exporters.entries.streams import Stream, only
 from exporters.errors import explain
-from exporters.model import Entry, Result, Run
+from exporters.model import Result, Run
 from exporters.runner.session import Session, run_session
 from exporters.support.log import keep_out_of_log, logger
 
@@ -124,19 +122,13 @@ def _receive(orders: IO[bytes], runs: Future[list[Run]], parent: _Parent, setup:
     try:
         with suppress(EOFError, pickle.UnpicklingError):  # the parent died while sending
             spool, load = Spool(), partial(pickle.load, orders)
-            runs.set_result([_with_entries(load(), spool.store_chunks(iter(load, None))) for _ in range(load())])
+            runs.set_result([replace(load(), entries=spool.store_chunks(iter(load, None))) for _ in range(load())])
             orders.read()  # returns when the parent dies
         shutil.rmtree(setup.scratch_folder, ignore_errors=True)
     except Exception as error:
         parent.tell(Crashed(explain(error, "passing the runs to a worker process")))
     finally:
         os._exit(1)
-
-
-def _with_entries(run: Run, entries: Iterable[Entry]) -> Run:
-    if not run.omitted:
-        return replace(run, entries=entries)
-    return replace(run, entries=Stream(lambda: only(entries, run.metrics)), unfiltered=entries)
 
 
 class _JobLimits(ctypes.Structure):

@@ -8,6 +8,7 @@ from functools import partial
 from exporters.backends.contract import Target
 from exporters.backends.registry import backend_class, usable_backend
 from exporters.ci.environment import job_origin
+from exporters.entries.renaming import with_renamed_series
 from exporters.errors import SourceError, TrackerError, UsageError
 from exporters.measuring.requirements import Requirements
 from exporters.model import Result, Run
@@ -30,6 +31,7 @@ class Dispatcher:
     def __init__(self, options: Options, command: Command = "export") -> None:
         keep_out_of_log(options.to, options.options)
         self._progress = options.progress
+        self._rename = options.rename if options.require else ()
         self.new_run = options.new_run
         self.sessions = [_session(each, options, command) for each in dict.fromkeys(options.to)]
         names = {session.request.backend for session in self.sessions}
@@ -39,6 +41,10 @@ class Dispatcher:
             raise UsageError(f"{short_list(unclaimed)} is not BACKEND.KEY for a backend that --to names")
         self.requirements = Requirements(options.require, read_baseline(options))
 
+    def as_judged(self, run: Run) -> Run:
+        """The run under the names that the rules use."""
+        return with_renamed_series(run, self._rename)
+
     def dispatch(self, scan: Scan, allow_new_run: bool = True) -> list[Result]:
         """Replays what `scan` finds. Results are by run, then by tracker. A watch allows --new-run only once."""
         sessions = self.sessions if allow_new_run else [_without_new_run(session) for session in self.sessions]
@@ -47,7 +53,7 @@ class Dispatcher:
         with ExitStack() as cleanup:
             replays = [_prepare(session, cleanup) for session in sessions]
             found, errors = scan()
-            judged = [(run, self.requirements.refusal(run)) for run in found]
+            judged = [(run, self.requirements.refusal(self.as_judged(run))) for run in found]
             runs = [run for run, reason in judged if not reason]
             tally = _Tally(runs, len(sessions), self._progress)
             for tracker, (session, replay) in enumerate(zip(sessions, replays) if runs else ()):
@@ -147,6 +153,7 @@ def _session(destination: str, options: Options, command: Command) -> Session:
         replace=options.replace,
         repair=options.repair,
         x_axis=options.x_axis,
+        selection=options.selection,
         tags=without_secrets(options.tags, []),
         group=scrub(options.group) if options.group else None,
         origin=job_origin() if options.ci else {},

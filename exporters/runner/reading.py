@@ -3,14 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
+from exporters.entries.renaming import two_spellings_notice
 from exporters.errors import SourceError, UsageError
 from exporters.model import Run
 from exporters.options import Options, Progress
 from exporters.reader.attachments import with_attachments
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.dates import with_shared_time_noticed
-from exporters.reader.runs.filters import apply_filters
-from exporters.reader.runs.renaming import two_spellings_notice, with_renamed_series
 from exporters.reader.scanner import Scanner
 from exporters.runner.choosing import Chooser
 from exporters.support.log import keep_out_of_log, logger, warn
@@ -39,13 +38,20 @@ class RunReader:
         self._notices = [f"withheld what looks like a secret in {short_list(withheld)}"] if withheld else []
 
     def scan(self, progress: Progress | None = None, quick: bool = False) -> tuple[list[Run], list[SourceError]]:
+        """The runs with all their series, since a tracker's run may remember other filters than were given."""
         runs, errors = self._scanner.scan(partial(progress, "reading") if progress else None, quick)
         self._log_news(runs, errors)
         choice = self._chooser.choose([self._with_given_params(run) for run in runs])
         chosen = [self._as_asked(run) for run in with_shared_time_noticed(choice.runs)]
         carried = [notice for run in runs for notice in run.carried_notices]
-        self._pass_on([*carried, *choice.notices, *filter(None, [two_spellings_notice(chosen)])], chosen)
+        spellings = two_spellings_notice(chosen, self._options.rename)
+        self._pass_on([*carried, *choice.notices, *filter(None, [spellings])], chosen)
         return chosen, [*errors, *choice.errors]
+
+    def read(self) -> tuple[list[Run], list[SourceError]]:
+        """Scans, and applies the filters and renames."""
+        runs, errors = self.scan(self._options.progress)
+        return list(map(self._options.selection.of, runs)), errors
 
     def _pass_on(self, notices: list[str], runs: list[Run]) -> None:
         """Adds notices that concern no run to the first run. Without one it warns, but only once in a watch."""
@@ -67,8 +73,6 @@ class RunReader:
         self._last_findings = set(findings)
 
     def _as_asked(self, run: Run) -> Run:
-        run = with_renamed_series(run, self._options.rename)
-        run = apply_filters(run, self._options.include, self._options.exclude)
         run = with_attachments(run, self._options.attach)
         return replace(run, notices=(*run.notices, *self._notices))
 
@@ -81,7 +85,7 @@ def read_baseline(options: Options) -> Run | None:
     if not options.baseline:
         return None
     asked = Options(options.baseline, rename=options.rename, salvage=options.salvage, params=options.params)
-    runs, errors = RunReader(asked).scan()
+    runs, errors = RunReader(asked).read()
     if errors:
         raise UsageError(f"the baseline cannot be read: {errors[0]}")
     if len(runs) != 1:

@@ -94,7 +94,7 @@ class _Batch:
     ) -> None:
         self._session, self._runs, self._report, self._advance = session, runs, report, advance
         self._jobs = session.jobs or backend.capabilities.jobs
-        self._indexes = {id(run): index for index, run in enumerate(runs)}
+        self._indexes = {(run.source, run.name): index for index, run in enumerate(runs)}
         self._replayer = Replayer(backend, session.request, self._advance_run)
         self._interrupted = threading.Event()
         self._unreachable_because: str | None = None
@@ -138,5 +138,5 @@ class _Batch:
     def _advance_run(self, run: Run, entries: int) -> None:
         if self._interrupted.is_set():
             raise TrackerError("interrupted")
-        if id(run) in self._indexes:  # a companion is not one of the session's runs
-            self._advance(self._indexes[id(run)], entries)
+        if (index := self._indexes.get((run.source, run.name))) is not None:  # a companion has none
+            self._advance(index, entries)

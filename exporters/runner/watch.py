@@ -24,13 +24,17 @@ def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, int
     for scan in itertools.count():
         last_scan = stop.is_set()  # at which no new file, retry or error is left waiting
         runs, errors = reader.scan(quick=not last_scan and scan % _SCANS_BETWEEN_THOROUGH_ONES > 0)
-        runs = [run for run in runs if last_scan or not dispatcher.requirements.is_awaited(run)]
+        runs = [run for run in runs if last_scan or not dispatcher.requirements.is_awaited(dispatcher.as_judged(run))]
         due, lasting = schedule.due(runs, last_scan), source_errors.lasting(errors, last_scan)
         if due or lasting:
             results = _send(dispatcher, list(due.values()), lasting, new_run)
             failed_sources = {result.source for result in results if result.status == "failed"}
             # A refusal stands until the run changes, so it is no failure to try again.
-            admitted = {state: run for state, run in due.items() if not dispatcher.requirements.refusal(run)}
+            admitted = {
+                state: run
+                for state, run in due.items()
+                if not dispatcher.requirements.refusal(dispatcher.as_judged(run))
+            }
             failed = {state for state, run in admitted.items() if run.source in failed_sources}
             schedule.note(sent=due.keys() - failed, failed=failed)
             if new_run and failed:

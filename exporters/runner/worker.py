@@ -112,8 +112,8 @@ def _do_nothing() -> None:
 def _orders(runs: Sequence[Run]) -> Iterator[object]:
     yield len(runs)
     for run in runs:
-        yield replace(run, entries=(), unfiltered=None)
-        yield from chunks(run.unfiltered or run.entries)
+        yield replace(run, entries=())
+        yield from chunks(run.entries)
         yield None
 
 

@@ -131,6 +131,7 @@ class Exports(RuleBasedStateMachine):
         lay_out("source", files_by_path)
         files = list(files_by_path.values())
         arguments = {"to": f"crashing={self.where}", "options": self.options, "exclude": exclude or ()}
+        arguments["include"] = () if exclude else "*"  # in place of a filter that the run remembers
         self.oracle.offer(files, exclude)
         self.filtered_losses |= exclude == "loss"
         run_export = partial(export, "source", x_axis=x_axis, repair=repair, **arguments)

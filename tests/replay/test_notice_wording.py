@@ -23,7 +23,7 @@ def test_a_narrower_filter_says_that_the_metric_stays(tensorboard):
     tensorboard.export(source)
     [narrower] = tensorboard.export(source, exclude="noise")
     assert noticed(narrower, "what the tracker has of noise stays there; --replace removes it")
-    assert noticed(tensorboard.export(source, rename="noise=signal")[0], "has of noise stays there")
+    assert noticed(tensorboard.export(source, rename="noise=signal", include="*")[0], "has of noise stays there")
     for _ in range(2):
         [without] = tensorboard.export(source, exclude="noise", project="other")
         assert noticed(without, "left out noise") and not noticed(without, "stays")

@@ -232,9 +232,10 @@ def test_an_offline_run_tells_an_earlier_checkpoint_from_a_fork(monkeypatch, wan
 
 def test_a_shorter_source_is_not_guessed_into_a_run_without_losses(memory):
     memory.export(history(7), exclude="loss")
-    [refused] = memory.export(history(6, parts_at=6))
+    [refused] = memory.export(history(6, parts_at=6), include="*")
     assert refused.status == "failed" and "without its losses" in refused.error and memory.curves() == [[]]
-    assert statuses(memory.export(history(7)) + memory.export(history(6, parts_at=6))) == ["appended", "created"]
+    whole = memory.export(history(7), include="*")
+    assert statuses(whole + memory.export(history(6, parts_at=6))) == ["appended", "created"]
 
 
 def test_a_closing_value_in_the_tracker_does_not_conflict_with_a_later_legs_own(memory):

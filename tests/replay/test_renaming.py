@@ -70,11 +70,11 @@ def test_a_run_stays_one_run_whether_it_was_renamed_from_the_start_or_not(kind, 
         assert runs[name].series[tracker.name(NEW)] == approximate_curve(history, OLD)
 
 
-def test_it_is_not_remembered_and_never_mixes_two_series(tensorboard):
+def test_a_rename_replaces_the_remembered_one_and_never_mixes_two_series(tensorboard):
     history = attempt(0, 30, old_trl)
     tensorboard.export(write_state("out", history), rename="reward=score")
     assert "has other values as score" in tensorboard.export("out", rename=f"{OLD}=score")[0].error
-    assert statuses(tensorboard.export("out", verify=True)) == ["appended"]
+    assert statuses(tensorboard.export("out", rename="*=*", verify=True)) == ["appended"]
     held = tensorboard.only_run().series
     assert held["train/score"] == held["train/reward"] == approximate_curve(history, "reward")
 

@@ -113,10 +113,12 @@ class ExportedSearch:
                 break
         return best
 
+    def candidates(self) -> Iterator[TrackerRun]:
+        return (each for family in self._candidates_by_family() for each in family)
+
     def copies(self) -> list[Match]:
         """Each run that the source could be added to, deleted ones too, the newest living one first."""
-        candidates = (each for family in self._candidates_by_family() for each in family)
-        matches = map(self._examine, sorted(candidates, key=_precedence, reverse=True))
+        matches = map(self._examine, sorted(self.candidates(), key=_precedence, reverse=True))
         return [each for each in matches if each and each.judgement.may_merge]
 
     def abandoned_attempts(self) -> list[Match]:

@@ -4,19 +4,23 @@ import json
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict, fields
 from typing import Any
 
 from exporters.backends.contract import Record
+from exporters.entries.selection import Selection
 from exporters.errors import TrackerError
 from exporters.model import Arguments
 from exporters.precision import EXACT, Precision
 from exporters.replay.record import format_1
 from exporters.replay.record.fields import Claim, ClockSpan, Note, RunRecord, TrainingProgress, sampled_counts
 from exporters.support.checksums import ENTRY_CHECKSUM_BYTES, LOSS_CHECKSUM_BYTES, Checksums
+from exporters.support.redact import scrub
 from exporters.trainer import DECIDING_ARGUMENTS
 
 VERSION = 2
 HEAD = "record"
+_SELECTION = "selection"
 PAGE_CHARACTERS = 1000
 _ROOM_FOR_LENGTHS = 40  # of the fields "notes" and "checksums"
 _POINT_CHECKSUM_BYTES = 3
@@ -40,9 +44,23 @@ def encode(record: RunRecord) -> Record:
     head = _encode_head(record)
     notes = ",".join(_compact(_encode_note(note)) for note in record.notes)
     whole = _compact(head | {"notes": json.loads(f"[{notes}]")})
+    pages = _selection_page(record.selection)
     if len(whole) <= PAGE_CHARACTERS:
-        return {HEAD: whole}
-    return _split("notes", notes) | {HEAD: _compact(head | {"notes": len(notes)})}
+        return pages | {HEAD: whole}
+    return pages | _split("notes", notes) | {HEAD: _compact(head | {"notes": len(notes)})}
+
+
+def _selection_page(selection: Selection) -> dict[str, str]:
+    """One page, which is whole by itself, since an export may overwrite it."""
+    if not selection:
+        return {}
+    text = _compact({name: value for name, value in asdict(selection).items() if value})
+    return {_SELECTION: text if len(text) <= PAGE_CHARACTERS and scrub(text) == text else "{}"}
+
+
+def _decode_selection(pages: Record) -> Selection:
+    stored = json.loads(pages.get(_SELECTION, "{}"))
+    return Selection(*(tuple(stored.get(each.name, ())) for each in fields(Selection)))
 
 
 def with_every_checksum(pages: Record, entries: Checksums, losses: Checksums) -> Record:
@@ -122,6 +140,7 @@ def _decode(head: dict[str, Any], pages: Record) -> RunRecord:
         clock=tuple(ClockSpan(step, origin, scale, bool(by_step)) for step, origin, scale, by_step in head["clock"]),
         end_ms=int(head["end_ms"]),
         x_axis=head["x_axis"],
+        selection=_decode_selection(pages),
         series_prefix=str(head.get("prefix", "")),
         notes=tuple(map(_decode_note, notes)),
     )

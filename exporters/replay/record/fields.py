@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from exporters.entries.selection import Selection
 from exporters.entries.streams import comparable
 from exporters.matching.points import samples_of
 from exporters.model import Arguments, Run, Value
@@ -81,6 +82,7 @@ class RunRecord:
     clock: tuple[ClockSpan, ...] = ()
     end_ms: int = 0
     x_axis: str = "step"
+    selection: Selection = field(default_factory=Selection)  # empty too if it was too long, or from before 0.2.0
     series_prefix: str = ""  # before the name of every series; fixed at creation
     # These only ever grow, and keep their order, so an old head with newer pages is still a true record.
     notes: tuple[Note, ...] = ()

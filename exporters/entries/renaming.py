@@ -10,24 +10,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 from exporters.entries.streams import Stream, history_stats, only
-from exporters.errors import UsageError
 from exporters.model import Entry, Run, make_entry
-from exporters.reader.limits import MAX_NAME_LENGTH
 from exporters.support.redact import scrub
 from exporters.support.wording import short_list
 from exporters.trainer import AXIS_KEYS
 
 TRL = "trl"
 _BEFORE_TRL_0_17 = re.compile(r"(eval_)?(?:completion_length|(rewards/.+)(?<!/mean)(?<!/std))")
-
-
-def check_rename(rule: str) -> None:
-    """Raises UsageError unless the rule is well formed and gives a name that a series may have."""
-    old, _, new = rule.rpartition("=")
-    if rule != TRL and not (old and new and old.count("*") == new.count("*") <= 1):
-        raise UsageError(f"a rename is {TRL}, or OLD=NEW with either no * or one on each side")
-    if new == "step" or len(new) > MAX_NAME_LENGTH or scrub(new) != new or not new.isprintable():
-        raise UsageError("a series cannot be renamed to step, or to a very long, unprintable or secret-like name")
 
 
 def with_renamed_series(run: Run, rules: Sequence[str]) -> Run:
@@ -63,7 +52,7 @@ def with_renamed_series(run: Run, rules: Sequence[str]) -> Run:
     )
 
 
-def two_spellings_notice(runs: Sequence[Run]) -> str | None:
+def two_spellings_notice(runs: Sequence[Run], rules: Sequence[str]) -> str | None:
     """A notice, if `--rename trl` would put some runs' series into the charts that others have."""
     present = {key for run in runs for key in run.metrics}
     pairs = (
@@ -71,6 +60,7 @@ def two_spellings_notice(runs: Sequence[Run]) -> str | None:
         for run in runs
         for old in run.metrics
         if (new := _new_name(TRL, old, run.metrics)) and new in present and new not in run.metrics
+        if not any(_new_name(rule, old, run.metrics) for rule in rules)
     )
     if listed := short_list(dict.fromkeys(pairs), 2):
         return f"TRL has renamed some series, so these runs have both {listed}; --rename trl gives them one name"
