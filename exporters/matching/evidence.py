@@ -151,10 +151,13 @@ class Evidence:
         return theirs.begins_late or theirs.first_step > ours.first_step
 
     @property
+    def shorter(self) -> Side:
+        return min(self.ours, self.theirs, key=lambda side: side.last_step)
+
+    @property
     def one_finished_sooner(self) -> bool:
         """True if one finished at a step that the other passed, as in a sweep over epochs."""
-        shorter, longer = sorted((self.ours, self.theirs), key=lambda side: side.last_step)
-        return shorter.is_finished and shorter.last_step < longer.last_step
+        return self.shorter.is_finished and self.ours.last_step != self.theirs.last_step
 
     def differs_past_checkpoint_of(self, side: Side) -> bool:
         """True if, in one folder, they agree up to that side's last checkpoint and differ after it."""

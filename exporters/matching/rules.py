@@ -38,7 +38,7 @@ def _has_other_arguments(e: Evidence) -> bool:
 def _finished_in_another_folder(e: Evidence) -> bool:
     if e.last_folder is not Folder.DIFFERENT:
         return False
-    if (e.ours.is_finished or e.theirs.is_finished) and e.ours.last_step == e.theirs.last_step:
+    if e.ours.is_finished and e.theirs.is_finished and e.ours.last_step == e.theirs.last_step:
         return e.agreement.summaries_differ or not e.is_same_process
     return e.one_finished_sooner
 
@@ -52,7 +52,8 @@ def _has_the_same_values_again(e: Evidence) -> bool:
 def _finished_on_other_values(e: Evidence) -> bool:
     """True if theirs finished and differs. What a finished attempt logged was not trained again."""
     ours, theirs = e.outlines
-    return theirs.finished_at is not None and (e.differs_from_saved or (e.differs and ours.finished_at is not None))
+    has_finished = theirs.finished_at is not None or e.theirs.is_finished
+    return has_finished and (e.differs_from_saved or (e.differs and ours.finished_at is not None))
 
 
 def _may_resume(e: Evidence) -> bool:
@@ -95,7 +96,7 @@ def _one_finished_sooner(e: Evidence) -> bool:
 
 def _one_attempt_finished_sooner(e: Evidence) -> bool:
     """True if console output or a timed file is among them. Only states show what was trained further."""
-    return _one_finished_sooner(e) and e.has_few_digits
+    return _one_finished_sooner(e) and e.has_few_digits and e.shorter.has_summary
 
 
 def _shares_only_zeros(e: Evidence) -> bool:

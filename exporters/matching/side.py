@@ -21,6 +21,7 @@ class Side:
     arguments: Arguments
     last_step: int = -1
     is_finished: bool = False
+    has_summary: bool = False  # at its last step
     precision: Precision = EXACT
     timings_vary: bool = False  # they may be those of another rank than the first
     family: str = ""

@@ -90,12 +90,9 @@ def make_plan(match: Pair, wanted: Details, x_axis: str | None, selection: Selec
 
 def _arguments(run: Run, held: RunRecord) -> Arguments:
     """Each stays as the first source gave it. The output_dir is that of the furthest source that has one."""
-    ours, theirs, ahead = (
-        run.fingerprint.arguments,
-        held.arguments,
-        run.results["final_step"] - held.progress.final_step,
-    )
-    is_last = ahead > 0 or (ahead == 0 and not (theirs.output_dir and theirs.ends_in_output_dir))
+    ours, theirs = run.fingerprint.arguments, held.arguments
+    reach, held_reach = TrainingProgress.of(run)[:2], held.progress[:2]
+    is_last = reach > held_reach or (reach == held_reach and not (theirs.output_dir and theirs.ends_in_output_dir))
     return theirs.filled_from(ours).continued_by(ours if is_last else theirs)
 
 

@@ -90,7 +90,7 @@ def test_filters_keep_the_axes_and_a_wider_one_sends_the_rest(tracker):
     path = save("run", [{"step": 1, "epoch": 0.5, "loss": 1, "kl": 2, "eval_a": 3, "eval_b": 4, "num_tokens": 5}])
     assert statuses(tracker.export(path, include=["loss", "eval_*"], exclude="eval_b")) == ["created"]
     assert set(tracker.only_run().series) == set(map(tracker.name, ["epoch", "loss", "eval_a", "tokens_seen"]))
-    [wider] = tracker.export(path, verify=True)
+    [wider] = tracker.export(path, include="*", verify=True)
     assert wider.status == "appended"
     assert [tracker.only_run().series[tracker.name(key)] for key in ("loss", "kl")] == [[(1, 1)], [(1, 2)]]
     assert statuses(tracker.export(path) + tracker.export(path, include="kl")) == ["unchanged"] * 2

@@ -8,7 +8,7 @@ import random
 import uuid
 
 import pytest
-from families import family, is_ambiguous, show_two_trainings
+from families import family, is_ambiguous, may_be_an_earlier_attempt, show_two_trainings
 
 import exporters
 from exporters.backends import InMemoryBackend, Target
@@ -46,8 +46,9 @@ def test_the_runs_do_not_depend_on_the_order_of_export(seed):
         to = exported(calls)
         if not is_ambiguous(files):
             assert sorted(losses(run.entries) for run in runs_in(to).values()) == wanted, (calls, files)
-        for source in sources:
-            assert [result.error for result in exporters.verify(source, to)] == [None], (source, calls, files)
+        for file, source in zip(files, sources):
+            if not (calls == [sources] and may_be_an_earlier_attempt(file, files)):
+                assert [result.error for result in exporters.verify(source, to)] == [None], (source, calls, files)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -55,7 +56,8 @@ def test_deleting_takes_nothing_from_another_training(seed):
     sources = {file: file.write("all") for file in family(seed)}
     for number, (file, source) in enumerate(sources.items()):
         order = orders(list(sources.values()), seed)[number % 2]
-        others = [sources[other] for other in sources if show_two_trainings(file, other, among=sources)]
+        apart = (other for other in sources if show_two_trainings(file, other, among=sources))
+        others = [sources[other] for other in apart if not may_be_an_earlier_attempt(other, sources)]
         for delete in (exporters.remove, lambda source, to: exporters.export(source, to, replace=True)):
             to = exported(order)
             delete(source, to)

@@ -38,7 +38,10 @@ def side(history, params=None, **known):
     """What is `known` is a field of the side or of its points."""
     own = points(history)
     own = replace(own, **{key: known.pop(key) for key in list(known) if hasattr(own, key) and key != "precision"})
-    ending = {"last_step": history[-1][0], "is_finished": "train_loss" in history[-1][1]}
+    ending = {
+        "last_step": history[-1][0],
+        **dict.fromkeys(("is_finished", "has_summary"), "train_loss" in history[-1][1]),
+    }
     keys = {key for _, metrics in history for key in metrics}
     return Side("a side", arguments_of(params or {}), **ending, points=lambda: own, keys=keys, **known)
 

@@ -103,19 +103,34 @@ def show_two_trainings(one, other, among=()):
     if ours.has_timings or (ours.variant != theirs.variant and shorter.last_step > SHARED_STEPS):
         return True
     ends_sooner = shorter.is_finished and shorter.last_step < longer.last_step
-    end_together = (one.is_finished or other.is_finished) and one.last_step == other.last_step
+    end_together = one.is_finished and other.is_finished and one.last_step == other.last_step
     if "console" in (one.kind, other.kind):  # which has no arguments
-        return ends_sooner or (end_together and one.has_summary and other.has_summary)
+        return (ends_sooner and shorter.has_summary) or (end_together and one.has_summary and other.has_summary)
     is_elsewhere = ours.output_dir != theirs.output_dir
     return ours.scheduler != theirs.scheduler or (is_elsewhere and (ends_sooner or end_together))
+
+
+def may_be_an_earlier_attempt(file, files):
+    """True for an event file whose last steps or summary a state in the same output_dir has gone on without."""
+    ours = file.training
+    return file.kind == "events" and any(
+        (theirs.scheduler, theirs.output_dir) == (ours.scheduler, ours.output_dir)
+        and (
+            file.has_summary and last_step > file.last_step
+            if file.is_finished
+            else theirs.variant != ours.variant and min(last_step, file.last_step) > SHARED_STEPS
+        )
+        for theirs, last_step in ((each.training, each.last_step) for each in files if each.kind in KINDS[:2])
+    )
 
 
 def is_ambiguous(files):
     """True if a file fits two others that are of different trainings, and is more than the beginning of both.
 
-    Nothing then shows which of them it goes with, and it joins the one that is exported first.
+    Nothing then shows which of them it goes with, and it joins the one that is exported first. Likewise, an
+    earlier attempt is known for one only beside its state.
     """
-    return any(
+    return any(may_be_an_earlier_attempt(file, files) for file in files) or any(
         show_two_trainings(one, other)
         and not (show_two_trainings(file, one) or show_two_trainings(file, other))
         and (

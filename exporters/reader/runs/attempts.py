@@ -49,6 +49,7 @@ class _Training:
             arguments=replace(self.run, attempts=tuple(self.attempts)).with_last_output_dir(self.arguments),
             last_step=last_step,
             is_finished=is_finished,
+            has_summary=self.chain.outline.finished_at is not None,
             precision=points.precision,
             timings_vary=saved.timings_vary,
             family=self.run.head.history.checksums.family,

@@ -148,6 +148,7 @@ def side_of(files: Sequence[ParsedFile]) -> Side:
         arguments=arguments_of_all(files),
         last_step=history.final_step,
         is_finished=history.is_finished,
+        has_summary=bool(history.last_summary),
         precision=history.precision,
         timings_vary=history.timings_vary,
         family=history.checksums.family,

@@ -76,6 +76,7 @@ def source_side(run: Run) -> Side:
         arguments=fingerprint.arguments,
         last_step=run.results["final_step"],
         is_finished=run.finished,
+        has_summary="train_runtime" in run.results,
         precision=run.precision,
         timings_vary=fingerprint.timings_vary,
         family=fingerprint.family,
@@ -109,7 +110,8 @@ class ExportedSearch:
         for family in self._candidates_by_family():
             candidates += family
             best = best_of(candidates, self._examine)
-            if best and (self._run.precision.is_exact or not best.lacks_points):
+            has_grown = best and self._run.precision.is_exact and self._run.stats.highest_step > best.record.last_step
+            if best and (has_grown or not best.lacks_points):
                 break
         return best
 
@@ -328,6 +330,7 @@ def _run_side(run: Run, candidate: TrackerRun, record: RunRecord) -> Side:
         arguments=arguments,
         last_step=record.progress.final_step,
         is_finished=record.progress.finished,
+        has_summary=record.progress.has_summary,
         precision=candidate.record.precision,
         timings_vary=record.timings_vary,
         family=candidate.family,

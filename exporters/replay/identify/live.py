@@ -319,5 +319,6 @@ class LiveSearch:
         ours = replace(self._history.points, has_every_entry=run.precision.is_exact and not run.stats.revisited)
         theirs = replace(held.points(LOGGED_LIVE), latest=held.latest_points(LOGGED_LIVE))
         name, outline = f"live run {live.stored.id}", theirs.outline
-        side = Side(name, self.listing.arguments[live], outline.last_step, outline.finished_at is not None)
+        has_summary = outline.finished_at is not None
+        side = Side(name, self.listing.arguments[live], outline.last_step, has_summary, has_summary)
         return match(replace(source_side(run), points=lambda: ours), replace(side, points=lambda: theirs))

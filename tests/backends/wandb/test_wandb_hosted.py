@@ -202,5 +202,5 @@ def test_rows_that_arrive_after_the_plan_was_made_stop_the_append(wandb):
             run.lines[3:] = [(0, 3, json.dumps(late))]
 
     wandb.server.fault = land_a_row_once_the_others_are_read
-    [result] = wandb.export(save("run", entries))  # another filter, so the rows are read
+    [result] = wandb.export(save("run", entries), include="*")  # another filter, so the rows are read
     assert "still arriving" in result.error and run.rows[3:] == [late]
