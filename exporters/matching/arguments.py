@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from exporters.model import Arguments
+from exporters.support.redact import as_checksummed
 from exporters.trainer import DECIDING_ARGUMENTS
 
 _UNKNOWN = ("", "none", "null")
@@ -15,7 +16,7 @@ def arguments_of(params: Mapping[str, Any], traits: Mapping[str, int] | None = N
     """A tracker may have the values as text. One that is null is unknown, and `out`, `out/` and `./out` are one."""
     spelled = {name: _spelled(params[name]) for name in DECIDING_ARGUMENTS if name in params}
     deciding = {name: _crc(text) % 0xFFFF + 1 for name, text in spelled.items() if text not in _UNKNOWN}
-    path = str(params.get("output_dir") or "")
+    path = str(as_checksummed(params).get("output_dir") or "")
     return Arguments(traits or {}, deciding, path and f"{_crc(str(PurePosixPath(path))):08x}")
 
 

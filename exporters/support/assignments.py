@@ -12,17 +12,24 @@ _ENOUGH_OF_A_VALUE = 300
 _QUOTE = r"""\\{0,7}["']"""  # with the backslashes that it gets inside JSON strings
 _NAME_START = re.compile(r"[\w.-]*")  # matched backwards
 _NAME_END = re.compile(
-    rf"""(?ix) (?P<name>(?:token|key|secret|pass|pwd|credential|authorization|login)[\w-]{{0,40}}) (?![\w-])
+    rf"""(?ix) (?=[_acklpstw])                                      # only to make the search quicker
+    (?P<name>(?:token|key|secret|pass|pw|_pat|credential|auth(?!or(?!iz))|login|webhook)[\w-]{{0,40}}) (?![\w-])
     (?:{_QUOTE}\]?)?
     (?P<sign>
         :[ ][\w\[\]|. ]{{1,30}}[ ]=[ ]                          # after a type
       | [ \t]{{0,40}} (?: :[-=] | =(?!=) | :(?![:?+]) )
         (?: [ ][|>]-?\s{{1,80}} | \s{{0,80}}(?={_QUOTE}) | [ \t]{{0,40}} )
-      | ,[ ]?(?={_QUOTE})                                       # the next argument
+      | ,\s{{0,80}}(?={_QUOTE})                                 # the next argument
+      | (?P<item>\r?\n[ ]{{0,80}}-[ ])                          # the next item of a list in YAML
       | \((?:key=)?(?={_QUOTE})
       | [ ]{{1,40}}(?!-)
     )"""
 )
+_PAIR = re.compile(
+    rf"""(?ix) (?:name|key) (?:{_QUOTE})? [ ]?[:=][ ]? (?:{_QUOTE})? (?P<name>[\w.-]{{1,{_LONGEST_NAME}}}) (?:{_QUOTE})?
+    [,\s]{{1,80}} (?:{_QUOTE})? value (?:{_QUOTE})? [ ]?[:=][ ]?"""
+)
+_END_OF_A_PAIR = re.compile(rf"alue(?:{_QUOTE})? ?[:=]")  # much quicker to look for
 _VALUE = re.compile(
     r"""(?x) [bfr]? (?P<escape>\\{0,7}) (?P<quote>["']) (?:(?P=escape)(?P=quote)(?P=escape)(?P=quote)(?=\w))?
         (?P<quoted> (?: (?!(?P=escape)(?P=quote)) (?:(?P=escape)(?P=escape)\\[\\"']|.) )* )
@@ -57,9 +64,21 @@ def assignments(text: str) -> Iterator[Assignment]:
         is_quoted = value.lastgroup == "quoted"
         if sign.isspace() and not name.startswith("--") and name != "login":
             continue
+        if found["item"] and not name.startswith("--"):
+            continue
+        if (found["item"] or sign.startswith(",")) and value[value.lastgroup].startswith("--"):
+            continue  # the next flag
         if sign.isspace() or sign.startswith((",", "(")):
             is_certain = name.startswith("--")
         else:
             ends = _END_OF_VALUE.match(text, value.end(), value.end() + _LONGEST_NAME)
             is_certain = is_quoted or sign == "=" or bool(ends)
         yield Assignment(name, value[value.lastgroup], start, is_quoted, is_certain)
+
+
+def pairs(text: str) -> Iterator[Assignment]:
+    """Each `name` that is followed by a `value`, as in the environment of a Kubernetes job."""
+    for found in _PAIR.finditer(text) if _END_OF_A_PAIR.search(text) else ():
+        value = _VALUE.match(text, found.end(), found.end() + _ENOUGH_OF_A_VALUE)
+        if value and value.lastgroup:
+            yield Assignment(found["name"], value[value.lastgroup], found.end(), value.lastgroup == "quoted", True)

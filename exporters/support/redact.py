@@ -5,13 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
-from exporters.support.assignments import Assignment, assignments
+from exporters.support.assignments import Assignment, assignments, pairs
+from exporters.support.secret_kinds import is_key_or_password, is_webhook, jwts_and_webhooks
 
 HIDDEN = "***"
 
+# Frozen: the checksum of a run's first entry rests on it. A new kind of name goes in secret_kinds.py.
 _SECRET_NAME = re.compile(
     r"(^|_)(password|passwd|pwd|passphrase|secret|credentials?|authorization"
     r"|(api|access|secret|private|account|auth|license|wandb)_?keys?)($|_)"
@@ -23,7 +26,7 @@ _VOCABULARY_TOKEN = re.compile(
 )
 _VOCABULARY_TEXT = re.compile(r"\s*(<[^<>]{1,30}>|\[[^\[\]]{1,30}\])\s*|\W+")  # <think>, [PAD], a line end
 _URL_PASSWORD = re.compile(r"(?<=://)[^\s/:]*:([^\s/]+)@")
-# Frozen, like _SECRET_ASSIGNMENT: see `scrub_for_identity`. A new shape needs a pattern of its own.
+# Frozen, like _SECRET_ASSIGNMENT: see `scrub_for_identity`. A new shape goes in secret_kinds.py.
 _SECRET_SHAPE = re.compile(
     r"(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{16,}|api_org_\w{16,}|sk-(?:\w{2,8}-){0,2}[A-Za-z0-9_]{20}[\w-]*"
     r"|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|wandb_v1_\w{20,}|dapi[0-9a-f]{32}"
@@ -66,6 +69,10 @@ _SCHEMES_WITH_A_NAME = tuple(
     f"{scheme}://" for scheme in ("abfs", "abfss", "wasb", "wasbs", "oci", "hf", "ssh", "sftp")
 )
 _NAME_IN_ADDRESS = re.compile(r"[\w$.-]+")
+_NAME_OR_FLAG = re.compile(r"[\w.-]{1,100}")
+_CHECKSUMMED_TEXTS = ("output_dir", "_name_or_path", "base_model_name_or_path")
+_SHORTEST_OWN_SECRET = 8
+_WORDS_OR_NUMBER = re.compile(r"[a-z_-]{1,19}|[\d.]{1,11}")  # hiding `postgres` everywhere would garble settings
 
 
 @lru_cache(4096)
@@ -80,6 +87,17 @@ def has_secret_name(name: str) -> bool:
 def is_secret(name: str, value: object) -> bool:
     if isinstance(value, float):
         return False  # a measurement, such as `eval_password_accuracy`
+    is_scalar = isinstance(value, str | int) and not isinstance(value, bool)
+    return _is_named_as_secret(name, value) or (is_scalar and _is_of_a_secret_kind(name, str(value), is_quoted=True))
+
+
+def _is_of_a_secret_kind(name: str, value: str, is_quoted: bool) -> bool:
+    words = _words(name)
+    is_of_a_kind = is_key_or_password(words, value) or is_webhook(words, value)
+    return is_of_a_kind and not _is_placeholder(name, value, is_quoted)
+
+
+def _is_named_as_secret(name: str, value: object) -> bool:
     if has_secret_name(name):
         return True
     words = _words(name)
@@ -89,10 +107,14 @@ def is_secret(name: str, value: object) -> bool:
 
 
 def scrub(text: str) -> str:
-    """Hides whatever has the shape of a credential, and the value that follows a secret's name."""
-    text = _hide(text)
+    """Hides whatever has the shape of a credential, the value that follows a secret's name, and this process's own."""
+    return _scrub(text, for_checksum=False)
+
+
+def _scrub(text: str, for_checksum: bool) -> str:
+    text = _hide(text, for_checksum)
     joined = _COLOUR_OR_SLASH_ESCAPE.sub("", text)  # these may stand in the middle of a secret
-    return scrubbed if joined != text and (scrubbed := _hide(joined)) != joined else text
+    return scrubbed if joined != text and (scrubbed := _hide(joined, for_checksum)) != joined else text
 
 
 def first_secret(text: str, is_vocabulary: bool = False) -> str | None:
@@ -103,21 +125,21 @@ def first_secret(text: str, is_vocabulary: bool = False) -> str | None:
     return None
 
 
-def _hide(text: str) -> str:
+def _hide(text: str, for_checksum: bool) -> str:
     parts, done = [], 0
-    for start, end, _ in sorted(_secrets(text)):
+    for start, end, _ in sorted(_secrets(text, for_checksum=for_checksum)):
         if start >= done:
             parts += [text[done:start], HIDDEN]
         done = max(done, end)
     return "".join(parts) + text[done:]
 
 
-def _secrets(original: str, is_vocabulary: bool = False) -> Iterator[tuple[int, int, str]]:
-    """The start, end and name of each. They may overlap."""
+def _secrets(original: str, is_vocabulary: bool = False, for_checksum: bool = False) -> Iterator[tuple[int, int, str]]:
+    """The start, end and name of each. They may overlap. `for_checksum` leaves what stored checksums include."""
     text = _COLOUR_OR_ESCAPED_SPACE.sub(_as_white_space, original)
     end = 0
     for assignment in () if is_vocabulary else assignments(text):
-        if assignment.start >= end and _gives_a_secret(assignment):
+        if assignment.start >= end and (_names_a_secret if for_checksum else _gives_a_secret)(assignment):
             start, end = assignment.span(text)
             yield start, end, assignment.name
     for match in _SECRET_ASSIGNMENT.finditer(text):
@@ -127,6 +149,42 @@ def _secrets(original: str, is_vocabulary: bool = False) -> Iterator[tuple[int, 
     for match in (*_SECRET_SHAPE.finditer(text), *_PRIVATE_KEY.finditer(text)):
         if not _is_ordinary(match):
             yield *match.span(), ""
+    if not for_checksum:
+        yield from _secrets_of_other_kinds(text)
+
+
+def _secrets_of_other_kinds(text: str) -> Iterator[tuple[int, int, str]]:
+    end = 0
+    for pair in pairs(text):
+        if pair.start >= end and _gives_a_secret(pair):
+            start, end = pair.span(text)
+            yield start, end, pair.name
+    for start, end in jwts_and_webhooks(text):
+        yield start, end, ""
+    for secret in _own_secrets() if len(text) >= _SHORTEST_OWN_SECRET else ():
+        for match in re.finditer(re.escape(secret), text):
+            yield *match.span(), ""
+
+
+def _own_secrets() -> Iterator[str]:
+    """The values of this process's secret variables, but for those that may well be in a text by chance."""
+    for name in _variables_to_check(tuple(os.environ)):
+        value = os.environ.get(name, "").strip()
+        is_distinct = len(value) >= _SHORTEST_OWN_SECRET and not _WORDS_OR_NUMBER.fullmatch(value)
+        if is_distinct and _is_secret_setting(name, value) and not os.path.exists(value):
+            yield value
+
+
+@lru_cache(1)
+def _variables_to_check(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if any(assignments(f"{name}=x"))]
+
+
+def _is_secret_setting(name: object, value: object, is_certain: bool = True) -> bool:
+    """Judges a name and a value that were found apart as if a text gave the one to the other."""
+    if not (isinstance(name, str) and isinstance(value, str | int)):
+        return False
+    return _gives_a_secret(Assignment(name, str(value), 0, is_quoted=True, is_certain=is_certain))
 
 
 def _as_white_space(match: re.Match[str]) -> str:
@@ -136,6 +194,12 @@ def _as_white_space(match: re.Match[str]) -> str:
 
 def _gives_a_secret(assignment: Assignment) -> bool:
     name, value = assignment.name, assignment.value
+    is_given = assignment.is_certain or bool(_RANDOM_PART.search(value))
+    return _names_a_secret(assignment) or (is_given and _is_of_a_secret_kind(name, value, assignment.is_quoted))
+
+
+def _names_a_secret(assignment: Assignment) -> bool:
+    name, value = assignment.name, assignment.value
     words = _words(name)
     if _NAME_OF_A_PLACE.search(words) or _is_placeholder(name, value, assignment.is_quoted):
         return False
@@ -143,7 +207,7 @@ def _gives_a_secret(assignment: Assignment) -> bool:
     if is_plainly_secret and assignment.is_certain:
         return True
     # A `token` may be a word of a text, and what follows `login` a user's name.
-    may_be_secret = is_plainly_secret or is_secret(name, value) or words in ("login", "wandb_login")
+    may_be_secret = is_plainly_secret or _is_named_as_secret(name, value) or words in ("login", "wandb_login")
     is_variable = assignment.is_certain and name.isupper() and not value.isdigit()  # SLACK_TOKEN=short
     return may_be_secret and (is_variable or bool(_RANDOM_PART.search(value)))
 
@@ -156,6 +220,17 @@ def _is_placeholder(name: str, value: str, is_quoted: bool) -> bool:
 def scrub_for_identity(text: str) -> str:
     """What the first release hid. Trackers hold checksums of this, so a change would make second runs."""
     return _SECRET_ASSIGNMENT.sub(rf"\1{HIDDEN}", _SECRET_SHAPE.sub(HIDDEN, text))
+
+
+class _Scrubbed(str):
+    """A param's text in which more is hidden than in the text that its checksum is taken of."""
+
+    checksummed: str
+
+
+def as_checksummed(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The params to take checksums of, which neither the environment nor secret_kinds.py affects. Never send them."""
+    return {name: value.checksummed if isinstance(value, _Scrubbed) else value for name, value in params.items()}
 
 
 def is_hidden_alike_for_identity(scrubbed: str) -> bool:
@@ -222,21 +297,40 @@ def scrub_message(text: str, addresses: Iterable[str] = ()) -> str:
 def without_secrets(fields: Mapping[str, Any], withheld: list[str]) -> dict[str, Any]:
     """A copy with no secret at any depth. The names of the fields that held one are added to `withheld`."""
 
-    def clean(name: str, value: Any) -> Any:
+    def clean(name: str, value: Any, is_known_secret: bool) -> Any:
+        if is_known_secret:
+            withheld.append(scrub(name))
+            return HIDDEN
         if isinstance(value, dict):
             return without_secrets(value, withheld)
-        if isinstance(value, list):
-            return [clean(name, item) for item in value]
+        if isinstance(value, list | tuple):
+            items = [clean(name, item, _follows_its_name(before, item)) for before, item in pairwise([None, *value])]
+            return items if isinstance(value, list) else tuple(items)
         if isinstance(value, str) and (scrubbed := scrub(value)) != value:
             withheld.append(scrub(name))
-            return scrubbed
+            return _with_checksummed_form(scrubbed, value) if name in _CHECKSUMMED_TEXTS else scrubbed
         return value
 
     kept = {}
     names = DistinctNames()
+    labels = [value for name, value in fields.items() if name.lower() in ("name", "key")]
     for name, value in fields.items():
+        label = next((each for each in labels if name.lower() == "value" and _is_secret_setting(each, value)), None)
         if not is_secret(name, value):
-            kept[names.give(name, scrub(name))] = clean(name, value)
+            kept[names.give(name, scrub(name))] = clean(label or name, value, is_known_secret=bool(label))
         elif value and value is not True and not (isinstance(value, str) and _PLACEHOLDER.fullmatch(value)):
             withheld.append(scrub(name))
     return kept
+
+
+def _follows_its_name(before: object, item: object) -> bool:
+    """True for a secret in a list such as `["--hub_token", "..."]`."""
+    if not (isinstance(before, str) and _NAME_OR_FLAG.fullmatch(before)) or str(item).startswith("--"):
+        return False
+    return _is_secret_setting(before, item, is_certain=before.startswith("--"))
+
+
+def _with_checksummed_form(scrubbed: str, original: str) -> str:
+    text = _Scrubbed(scrubbed)
+    text.checksummed = _scrub(original, for_checksum=True)
+    return scrubbed if text.checksummed == scrubbed else text

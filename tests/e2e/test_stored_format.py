@@ -273,3 +273,15 @@ def test_a_record_of_a_later_version_is_refused_and_left_alone(mlflow):
     [result] = mlflow.export(WHOLE)
     assert result.status == "failed" and "upgrade" in result.error
     assert mlflow.runs() == before
+
+
+def test_a_stored_run_loses_its_secrets_when_it_is_replaced(tracker):
+    def details():
+        run = tracker.runs()["not-withheld"]
+        return repr((run.params, run.tags))
+
+    restore(tracker, V3)
+    assert "MadeUp" in details()
+    [result] = tracker.export(V3 / "exported" / "not-withheld", replace=True, verify=True)
+    assert result.ok, result
+    assert "MadeUp" not in details() and "0a1b2c3d" not in details() and "train.py" in details()

@@ -24,7 +24,7 @@ from exporters.reader.sources.failures import Missing, ReadFailure, Refused, ope
 from exporters.reader.sources.locations import Location
 from exporters.reader.sources.overlap import side_by_side
 from exporters.support.log import logger
-from exporters.support.redact import is_hidden_alike_for_identity, scrub_for_identity, without_secrets
+from exporters.support.redact import as_checksummed, is_hidden_alike_for_identity, scrub_for_identity, without_secrets
 from exporters.trainer import CHECKSUMMED_ARGUMENTS
 
 ARGUMENTS = "training_args.bin"
@@ -173,6 +173,7 @@ def _as_text(value: Any) -> str:
 
 
 def traits(params: Mapping[str, Any]) -> dict[str, int]:
+    params = as_checksummed(params)
     known = {name: params[name] for name in CHECKSUMMED_ARGUMENTS if params.get(name) not in (None, "")}
     # A resumed run names its own checkpoint as the model.
     known = {name: value for name, value in known.items() if not re.search(r"checkpoint-\d+", str(value))}
