@@ -9,20 +9,23 @@ from typing import Any
 
 from exporters.backends.contract import Backend
 from exporters.backends.registry import backend_class, installed
-from exporters.entries.streams import distinct
+from exporters.entries.series import series, series_names
+from exporters.entries.streams import only
 from exporters.errors import SourceError, TrackerError, explain
-from exporters.measuring.measures import Cutoff, Measure, measure, no_such_series, reach
-from exporters.measuring.requirements import Requirements
+from exporters.measuring.measures import Measure, Scope, compared, measurable, no_such_series
+from exporters.measuring.requirements import Check, Requirements, refusal
 from exporters.model import Run, Value
 from exporters.options import Options
 from exporters.support.redact import scrub
 from exporters.trainer import EPOCH
 
 _TREND_POINTS = 24
-_MAIN_METRICS = (
-    *("reward", "objective/rlhf_reward", "objective/scores"),  # GRPO and RLOO; PPO and online DPO
-    *("eval_rewards/accuracies", "rewards/accuracies"),  # DPO and its like
-    "eval_loss",
+_MAIN_METRICS = (  # the first row whose series the run has gives its first one
+    *(("reward",), ("objective/rlhf_reward",), ("objective/scores",)),  # GRPO and RLOO; PPO and online DPO
+    *(("eval_rewards/accuracies",), ("rewards/accuracies",)),  # DPO and its like
+    *(("eval_rewards/margins",), ("rewards/margins",)),  # KTO, which has no pairs to be accurate on
+    *(("eval_accuracy", "margin"), ("accuracy", "margin")),  # reward models
+    ("eval_loss",),
 )
 
 
@@ -69,18 +72,24 @@ def inspect_runs(
     for name in installed():
         with suppress(TrackerError):  # `backends` says what is wrong with it
             backends[name] = backend_class(name)
-    cutoff = options.at
-    if cutoff and cutoff.value is None:
-        reaches = (reach(run, cutoff.axis) for run in filter(None, (*runs, baseline)))
-        cutoff = cutoff._replace(value=min((each for each in reaches if each is not None), default=None))
-    requirements = Requirements(options.require, baseline, cutoff)
+    all_runs = [*runs, baseline] if baseline else runs
+    cutoff, notice = options.at.among(all_runs) if options.at else (None, None)
+    requirements = Requirements(options.require, baseline)
     measures = list(dict.fromkeys(filter(None, (*options.metrics, options.sort))))
-    inspections = [_inspect(run, backends, requirements, measures, cutoff) for run in runs]
+    scopes = compared(all_runs, [*measures, *requirements.measures] if cutoff else [], cutoff)
+    inspections = []
+    for scope in scopes[: len(runs)]:
+        if cutoff:
+            checks = requirements.checks_within(scope, baseline=scopes[-1] if baseline else None)
+        else:
+            checks = requirements.checks(scope.run)
+        inspections.append(_inspect(scope, backends, checks, measures))
     if options.sort:
         inspections.sort(key=partial(_rank, text=options.sort.text, is_descending=options.descending))
-    known = dict.fromkeys(key for run in runs for key in run.stats.keys)
-    if inspections and (unknown := [no_such_series(each.name, known) for each in measures if each.name not in known]):
-        inspections[0] = replace(inspections[0], notices=(*inspections[0].notices, *map(scrub, dict.fromkeys(unknown))))
+    known = dict.fromkeys(key for run in runs for key in measurable(run))
+    unknown = dict.fromkeys(scrub(no_such_series(each.name, known)) for each in measures if each.name not in known)
+    if inspections:
+        inspections[0] = replace(inspections[0], notices=(*inspections[0].notices, *filter(None, (notice, *unknown))))
     return inspections + [Inspection(None, error.source, str(error)) for error in errors]
 
 
@@ -96,27 +105,25 @@ def _main_metric(keys: Collection[str]) -> str | None:
     """What matters most for this kind of run."""
     losses = (key for key in keys if key.endswith("_loss") and key != "train_loss")
     evaluated = (key for key in keys if key.startswith("eval_") and key.endswith("_loss"))
-    return next((key for key in (*_MAIN_METRICS, *evaluated, "loss", *losses) if key in keys), None)
+    usual = (row[0] for row in _MAIN_METRICS if all(key in keys for key in row))
+    return next((key for key in (*usual, *evaluated, "loss", *losses) if key in keys), None)
 
 
 def _inspect(
-    run: Run,
-    backends: Mapping[str, type[Backend]],
-    requirements: Requirements,
-    measures: list[Measure],
-    cutoff: Cutoff | None,
+    scope: Scope, backends: Mapping[str, type[Backend]], checks: list[Check], measures: list[Measure]
 ) -> Inspection:
+    run, cutoff = scope.run, scope.cutoff
     metrics = _summarize(run)
     main = _main_metric(metrics)
     if cutoff and main and not measures:
         measures = [Measure(main, "last", main)]
-    measured = measure(run, measures, cutoff) if measures else {}
+    measured = scope.measure(measures)
     limits = {name: _limits(name, backend, run) for name, backend in backends.items()}
     nans = [(each.first_nan_step, key) for key, each in metrics.items() if each.first_nan_step is not None]
     return Inspection(
         run=run.name,
         source=run.source,
-        error=requirements.refusal(run),
+        error=refusal(checks),
         finished=run.finished,
         finite=run.finite,
         entries=run.stats.entries,
@@ -132,7 +139,7 @@ def _inspect(
         particular_limits={name: particular for name, (_, particular) in limits.items()},
         main_metric=main,
         measures={each.text: found and found.value for each, found in measured.items()},
-        at=cutoff and cutoff._asdict(),
+        at=cutoff and {"axis": cutoff.axis, "value": cutoff.value},
     )
 
 
@@ -160,8 +167,8 @@ def _note_extremes(summary: MetricSummary, value: float, step: int) -> None:
 
 def _summarize(run: Run) -> dict[str, MetricSummary]:
     metrics: dict[str, MetricSummary] = {}
-    parts: dict[str, dict[int, tuple[float, int]]] = {key: {} for key in run.metrics}
-    for index, entry in enumerate(distinct(run.entries, run.stats.revisited)):
+    parts: dict[str, dict[int, tuple[float, int]]] = {key: {} for key in series_names(run) if key not in run.omitted}
+    for index, entry in enumerate(only(series(run), parts) if run.omitted else series(run)):
         part = index * _TREND_POINTS // run.stats.entries
         for key, value in zip(entry.keys, entry.values):
             summary = metrics.get(key) or metrics.setdefault(key, MetricSummary(value, value))

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from exporters.nulls import Nulls
 from exporters.precision import EXACT, Precision
 from exporters.support.checksums import Checksums
 from exporters.support.wording import numbered
@@ -98,7 +99,7 @@ class HistoryStats:
     beyond_float32: set[str] = field(default_factory=set)
     beyond_float64: set[str] = field(default_factory=set)  # integers that a double rounds
     needs_float64: bool = False
-    non_finite_since: dict[str, int] = field(default_factory=dict)  # the step, for losses and norms that end so
+    last_values: dict[str, Value] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,9 @@ class Run:
     fingerprint: Fingerprint = field(repr=False)
     stats: HistoryStats = field(repr=False)
     timed: bool = field(repr=False)  # whether the files held evidence for the clock
+    nulls: tuple[Nulls, ...] = field(default=(), repr=False)  # of the files that gave its entries
+    non_finite_since: Mapping[str, int] = field(default_factory=dict, repr=False)  # for losses and norms that end so
+    unread: tuple[str, ...] = field(default=(), repr=False)  # the files that may hold more of it than could be read
     omitted: tuple[str, ...] = field(default=(), repr=False)  # series that a filter took out
     idle_filters: tuple[str, ...] = field(default=(), repr=False)  # patterns that match no series
     renamed: Mapping[str, str] = field(default_factory=dict, repr=False)  # new names; the old ones are omitted
@@ -176,7 +180,7 @@ class Run:
     @property
     def finite(self) -> bool:
         """True if the last losses, reward and gradient norm are finite, even those that a filter took out."""
-        return not self.stats.non_finite_since
+        return not self.non_finite_since
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from typing import Annotated, Any, Protocol, TypedDict, TypeVar, get_args
 from exporters.entries.renaming import TRL
 from exporters.entries.selection import Selection
 from exporters.errors import UsageError
-from exporters.measuring.measures import Cutoff, Measure
+from exporters.measuring.cutoff import Cutoff
+from exporters.measuring.measures import Measure
 from exporters.measuring.requirements import thresholds_in
 from exporters.reader.formats.side_files import to_strict_json
 from exporters.reader.limits import MAX_NAME_LENGTH, Malformed

@@ -85,6 +85,11 @@ def is_training(keys: Collection[str]) -> bool:
     return "loss" in keys
 
 
+def is_evaluated(key: str) -> bool:
+    """True if the series is one of an evaluation."""
+    return key.startswith(_EVALUATION_PREFIXES)
+
+
 def is_summary(keys: Collection[str], train_loss_suffices: bool = False) -> bool:
     """True if an entry with these keys is the summary that ends `train()`.
 
@@ -99,7 +104,7 @@ def is_summary(keys: Collection[str], train_loss_suffices: bool = False) -> bool
 @lru_cache(256)
 def training_keys(keys: tuple[str, ...]) -> frozenset[str]:
     """The series that an entry measured of the training itself. Empty for an evaluation, whatever else that logs."""
-    is_evaluation = any(key.startswith(_EVALUATION_PREFIXES) for key in keys)
+    is_evaluation = any(map(is_evaluated, keys))
     if is_evaluation and "learning_rate" not in keys and not is_training(keys):
         return frozenset()
     return frozenset(key for key in keys if kind_of(key) is SeriesKind.MEASURED)
@@ -110,3 +115,8 @@ def as_number(value: float | str) -> float | None:
     if not isinstance(value, str):
         return value
     return float(value) if _NOT_FINITE.fullmatch(value) else None
+
+
+def number_or_text(value: float | str) -> float | str:
+    """Like `as_number`, but any other text stays as it is."""
+    return value if (number := as_number(value)) is None else number

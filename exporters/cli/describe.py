@@ -123,7 +123,7 @@ def _cutoff_remark(runs: Sequence[Inspection]) -> str | None:
     if not (runs and (at := runs[0].at)):
         return None
     if at["value"] is None:
-        return f"No run has a {at['axis']} axis, so none has a value."
+        return f"The runs have no {at['axis']} axis in common, so none has a value."
     axis = AXES.get(at["axis"])
     point = count(at["value"], axis.unit) if axis and axis.is_count else f"{at['axis']} {_number(at['value'])}"
     is_any_blank = any(None in run.measures.values() for run in runs)

@@ -16,7 +16,7 @@ from exporters.support.wording import short_list
 from exporters.trainer import AXIS_KEYS
 
 TRL = "trl"
-_BEFORE_TRL_0_17 = re.compile(r"(eval_)?(?:completion_length|(rewards/.+)(?<!/mean)(?<!/std))")
+_BEFORE_TRL_0_17 = re.compile(r"(eval_)?(?:completion_length|(rewards/[^/]+)(?<!/mean)(?<!/std))")
 
 
 def with_renamed_series(run: Run, rules: Sequence[str]) -> Run:
@@ -47,7 +47,7 @@ def with_renamed_series(run: Run, rules: Sequence[str]) -> Run:
         metrics=metrics,
         omitted=tuple(renamed),
         renamed=renamed,
-        stats=replace(history_stats(both), non_finite_since=run.stats.non_finite_since),
+        stats=history_stats(both),
         notices=(*run.notices, *notices),
     )
 

@@ -7,7 +7,6 @@ from functools import lru_cache
 from itertools import compress
 from typing import Any
 
-from exporters.entries.finiteness import note_non_finite, zero_may_hide_nan
 from exporters.model import Entry, HistoryStats, Value
 from exporters.trainer import is_training
 
@@ -62,19 +61,20 @@ def distinct(entries: Iterable[Entry], revisited: Collection[int]) -> Iterator[E
 def history_stats(entries: Iterable[Entry]) -> HistoryStats:
     found = HistoryStats()
     known_keys: tuple[str, ...] = ()
-    trains = doubts_zero = False
+    last_values: tuple[Value, ...] = ()
+    trains = False
     first_at_step: Entry | None = None
     at_step: dict[str, Value] = {}  # most steps have one entry, so this is filled only for a second one
     for entry in entries:
         step, found.end_ms, keys, values, _, closing = entry
         found.entries += 1
         if keys != known_keys:
-            known_keys, trains, doubts_zero = keys, is_training(keys), zero_may_hide_nan(keys)
+            found.last_values.update(zip(known_keys, last_values))
+            known_keys, trains = keys, is_training(keys)
             found.keys.update(dict.fromkeys(keys))
             found.first_trained = found.first_trained or (entry if trains else None)
-        is_ordinary = _note_odd_values(entry, found)
-        if not is_ordinary or found.non_finite_since or (doubts_zero and 0 in values):
-            note_non_finite(entry, found)
+        last_values = values
+        _note_odd_values(entry, found)
         if trains:
             found.last_trained = entry
         if first_at_step is not None and first_at_step.step == step:
@@ -94,6 +94,7 @@ def history_stats(entries: Iterable[Entry]) -> HistoryStats:
         else:
             found.last_step = step
             found.steps.append(step)
+    found.last_values.update(zip(known_keys, last_values))
     return found
 
 
@@ -102,8 +103,8 @@ def _not_yet_logged(entry: Entry, logged: dict[str, Value]) -> Entry:
     return keeping(entry, [key not in logged or comparable(logged[key]) != comparable(value) for key, value in pairs])
 
 
-def _note_odd_values(entry: Entry, found: HistoryStats) -> bool:
-    """Notes texts, infinities and numbers that a float rounds. True if the entry has only ordinary numbers."""
+def _note_odd_values(entry: Entry, found: HistoryStats) -> None:
+    """Notes texts, infinities and numbers that a float rounds."""
     values: Sequence[Any] = entry.values
     try:
         ordinary = math.hypot(*values) < 2**53  # one call rules out text, NaN, infinities and huge numbers
@@ -122,4 +123,3 @@ def _note_odd_values(entry: Entry, found: HistoryStats) -> bool:
         values = [value for value in values if not isinstance(value, str) and value == value]
     if not found.needs_float64:
         found.needs_float64 = array("f", values).tolist() != list(values)
-    return ordinary

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from exporters.backends.common import sectioned
-from exporters.entries.streams import distinct
+from exporters.entries.series import series, series_names
 from exporters.errors import UsageError
-from exporters.model import Entry, Run
+from exporters.measuring.cutoff import Cutoff
+from exporters.model import Run
 from exporters.support.redact import scrub
-from exporters.trainer import AXIS_CHOICES, AXIS_KEYS, AXIS_NAMES, as_number
 
-NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+STEP = "step"  # a series in any measure
 GRAMMAR = "a measure is NAME, first(NAME), min(NAME), max(NAME) or mean(NAME), the last three also as mean(NAME,N)"
 _CALL = re.compile(r"(first|min|max|mean)\s*\((.*)", re.DOTALL)
 _WINDOW = re.compile(r"(.*),\s*([+-]?[\d.]*)\s*", re.DOTALL)
@@ -45,45 +44,82 @@ class Measure(NamedTuple):
 
 class Measured(NamedTuple):
     value: float
-    step: int | None  # of an extreme, or of the NaN that decided
+    step: int | None  # of the value, or of the NaN that decided; None for a mean
+    first_step: int  # of the first point that counted
 
 
-class Cutoff(NamedTuple):
-    """Where on an axis the measures stop."""
-
-    axis: str
-    value: float | None  # None until the runs show how far they all went
-
-    @classmethod
-    def parse(cls, text: str) -> Cutoff:
-        """Raises UsageError."""
-        axis, equals, number = (part.strip() for part in text.partition("="))
-        if axis not in AXIS_NAMES or (equals and not (re.fullmatch(NUMBER, number) and 0 <= float(number) < 1e30)):
-            raise UsageError(f"at is {AXIS_CHOICES}, or one of them with a number from 0 up, such as tokens=2e7")
-        return cls(axis, (int(float(number)) if float(number).is_integer() else float(number)) if equals else None)
+class Point(NamedTuple):
+    name: str
+    value: float
+    step: int
+    is_of_best_model: bool  # evaluated after the summary, so logged at a step that it is not of
 
 
-def reach(run: Run, axis: str) -> float | None:
-    """How far a run went. None if it lacks the axis."""
-    if axis == "step":
-        return run.results["final_step"] if run.stats.entries else None
-    return max((position for _, position in _positions(run.entries, axis) if position is not None), default=None)
+class Scope(NamedTuple):
+    """A run, and the part of it that the measures cover."""
+
+    run: Run
+    cutoff: Cutoff | None = None
+    windows: Mapping[Measure, range] = {}  # the steps that stand in for the last N points
+
+    def measure(self, measures: Iterable[Measure]) -> dict[Measure, Measured | None]:
+        """Takes the measures in one pass, ignoring filters. None where a series or the cutoff is not in the run."""
+        tallies = {each: _Tally(each, self.windows.get(each)) for each in measures}
+        by_name = {each.name: [tally for of, tally in tallies.items() if of.name == each.name] for each in tallies}
+        of_best_model = []
+        for point in self.points(by_name):
+            if point.is_of_best_model:
+                of_best_model.append(point)
+            for tally in by_name[point.name]:
+                if not point.is_of_best_model or (tally.takes_best_model and not self.cutoff):
+                    tally.add(point.value, point.step)
+        for name, value, step, _ in of_best_model:  # such as a test score, of a series that has no other value
+            for tally in by_name[name]:
+                if tally.is_empty:
+                    tally.add(value, step)
+        return {each: tally.result() for each, tally in tallies.items()}
+
+    def points(self, names: Collection[str]) -> Iterator[Point]:
+        """The numbers of these series, up to the cutoff."""
+        run, cutoff = self.run, self.cutoff
+        if not any(name in names for name in measurable(run)):
+            return
+        wanted = lru_cache(256)(lambda keys: [(keys.index(name), name) for name in names if name in keys])
+        # Without the training arguments, a best checkpoint is the only sign.
+        loads_best = bool(run.params.get("load_best_model_at_end", "best_model_checkpoint" in run.results))
+        counts_steps, last_step = STEP in names, None
+        for step, _, keys, values, summary, closing in cutoff.entries(run) if cutoff else series(run):
+            for place, name in wanted(keys):
+                if not isinstance(value := values[place], str):
+                    yield Point(name, value, step, closing and not summary and loads_best)
+            if counts_steps and step != last_step:
+                last_step = step
+                yield Point(STEP, step, step, False)
+        end = run.results["final_step"]  # a checkpoint may be saved after the last entry
+        if cutoff:
+            end = int(cutoff.value or 0) if cutoff.axis == STEP else 0
+        if last_step is not None and end > last_step:
+            yield Point(STEP, end, end, False)
 
 
-def measure(run: Run, measures: Iterable[Measure], cutoff: Cutoff | None = None) -> dict[Measure, Measured | None]:
-    """Takes the measures in one pass, ignoring filters. None where a series or the cutoff is not in the run."""
-    tallies = {each: _Tally(each) for each in measures}
+def compared(runs: Sequence[Run], measures: Iterable[Measure], cutoff: Cutoff | None) -> list[Scope]:
+    """A scope for each run, in which a window is as many steps long as in the run that logs least often."""
+    windows: list[dict[Measure, range]] = [{} for _ in runs]
+    windowed = [each for each in measures if each.window] if len(runs) > 1 else []
+    paces = [_paces(Scope(run, cutoff), {each.name for each in windowed}) for run in runs]
+    for each in windowed:
+        logging = [(own, pace[each.name]) for own, pace in zip(windows, paces) if each.name in pace]
+        slowest = max((pace for _, pace in logging), default=_Pace(0, 0))
+        for own, pace in logging:
+            if pace.interval < slowest.interval:
+                end = slowest.last_step if cutoff and cutoff.axis == STEP else pace.last_step
+                own[each] = range(end - slowest.interval * (each.window or 0) + 1, end + 1)
+    return [Scope(run, cutoff, own) for run, own in zip(runs, windows)]
 
-    @lru_cache(256)
-    def wanted(keys: tuple[str, ...]) -> list[tuple[int, _Tally]]:
-        return [(keys.index(each.name), tally) for each, tally in tallies.items() if each.name in keys]
 
-    is_needed = any(each.name in run.stats.keys for each in tallies)
-    for entry in _entries_up_to(run, cutoff) if is_needed else ():
-        for place, tally in wanted(entry.keys):
-            if (value := as_number(entry.values[place])) is not None:
-                tally.add(value, entry.step)
-    return {each: tally.result() for each, tally in tallies.items()}
+def measurable(run: Run) -> list[str]:
+    """The names that a measure can have."""
+    return [*series_names(run), STEP]
 
 
 def no_such_series(name: str, known: Iterable[str]) -> str:
@@ -97,45 +133,51 @@ def no_such_series(name: str, known: Iterable[str]) -> str:
     return f"no series is called {name}" + (f"; did you mean {near[0]}?" if near else "")
 
 
-def _entries_up_to(run: Run, cutoff: Cutoff | None) -> Iterable[Entry]:
-    entries = distinct(run.unfiltered or run.entries, run.stats.revisited)
-    if cutoff is None:
-        return entries
-    reached, limit = reach(run, cutoff.axis), cutoff.value
-    if reached is None or limit is None or reached < limit:
-        return ()
-    if cutoff.axis == "step":
-        return (entry for entry in entries if entry.step <= limit)
-    return (entry for entry, position in _positions(entries, cutoff.axis) if (position or 0) <= limit)
+class _Pace(NamedTuple):
+    interval: int  # the usual number of steps from one point to the next
+    last_step: int
 
 
-def _positions(entries: Iterable[Entry], axis: str) -> Iterator[tuple[Entry, float | None]]:
-    """Each entry with the furthest value of the axis so far, since not every entry has one."""
-    key, position = AXIS_KEYS[axis], None
-    for entry in entries:
-        value = entry.values[entry.keys.index(key)] if key in entry.keys else ""
-        if not isinstance(value, str) and math.isfinite(value) and (position is None or value > position):
-            position = value
-        yield entry, position
+def _paces(scope: Scope, names: Collection[str]) -> dict[str, _Pace]:
+    gaps: dict[str, Counter[int]] = {name: Counter() for name in names}
+    last = dict.fromkeys(names, 0)
+    for name, _, step, is_of_best_model in scope.points(names):
+        if step > last[name] and not is_of_best_model:
+            gaps[name][step - last[name]] += 1
+            last[name] = step
+    return {
+        name: _Pace(max((times, gap) for gap, times in seen.items())[1], last[name])
+        for name, seen in gaps.items()
+        if seen
+    }
 
 
 class _Tally:
-    """Holds a window's points, and otherwise only a running result."""
+    """Holds the points of a window of N, and otherwise only a running result."""
 
-    def __init__(self, measure: Measure) -> None:
-        self._measure = measure
-        self._window: deque[tuple[float, int]] = deque(maxlen=measure.window)
+    def __init__(self, measure: Measure, steps: range | None = None) -> None:
+        self._measure, self._steps = measure, steps
+        self._size = measure.window if steps is None else None
+        self._window: deque[tuple[float, int]] = deque(maxlen=self._size)
         self._value: float = 0
-        self._step: int | None = None
-        self._count = 0
+        self._step = self._first_step = self._count = 0
+        self.takes_best_model = not measure.window and measure.function != "mean"  # the others are about steps
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._count or self._window)
 
     def add(self, value: float, step: int) -> None:
-        if self._measure.window:
+        if self._size:
             self._window.append((value, step))
+            return
+        if self._steps is not None and step not in self._steps:
             return
         function, held = self._measure.function, self._value
         self._count += 1
-        if self._count == 1 or function == "last":
+        if self._count == 1:
+            self._value, self._step, self._first_step = value, step, step
+        elif function == "last":
             self._value, self._step = value, step
         elif function == "first" or held != held:
             return
@@ -145,15 +187,13 @@ class _Tally:
             self._value = float(held) + value
 
     def result(self) -> Measured | None:
-        if self._measure.window:
+        if self._size:
             whole = _Tally(self._measure._replace(window=None))
             for point in self._window:
                 whole.add(*point)
             return whole.result()
         if not self._count:
             return None
-        function = self._measure.function
-        has_step = function in ("min", "max") or self._value != self._value
-        return Measured(
-            self._value / self._count if function == "mean" else self._value, self._step if has_step else None
-        )
+        if self._measure.function == "mean" and self._value == self._value:
+            return Measured(self._value / self._count, None, self._first_step)
+        return Measured(self._value, self._step, self._first_step)

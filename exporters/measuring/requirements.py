@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from exporters.errors import UsageError
-from exporters.measuring.measures import GRAMMAR, NUMBER, Cutoff, Measure, Measured, measure, no_such_series
+from exporters.measuring.cutoff import NUMBER
+from exporters.measuring.measures import GRAMMAR, STEP, Measure, Measured, Scope, compared, measurable, no_such_series
 from exporters.model import Run
 from exporters.support.redact import scrub
 from exporters.support.wording import short_list
@@ -51,50 +52,102 @@ def thresholds_in(required: Collection[str]) -> list[Threshold]:
     return [Threshold.parse(text) for text in required if text not in _WORDS]
 
 
+class Check(NamedTuple):
+    """How a run did by one rule."""
+
+    rule: str
+    passed: bool
+    value: float | None = None
+    bound: float | None = None
+    baseline: float | None = None  # its value, if the rule has one
+    measure: Measure | None = None
+    step: int | None = None  # of the value
+    first_miss_step: int | None = None  # of the first point past the bound, if an extreme is
+    cause: str | None = None  # why it failed, if the numbers do not say
+
+
 class Requirements:
-    def __init__(self, required: Collection[str], baseline: Run | None = None, cutoff: Cutoff | None = None) -> None:
-        self._required, self._thresholds, self._cutoff = required, thresholds_in(required), cutoff
-        self._measures = [each.measure for each in self._thresholds]
-        self._baseline = measure(baseline, self._measures, cutoff) if baseline else {}
+    def __init__(self, required: Collection[str], baseline: Run | None = None) -> None:
+        self._required, self._baseline = required, baseline
+        self._thresholds = thresholds_in(required)
+        self.measures = [each.measure for each in self._thresholds]
 
     def refusal(self, run: Run) -> str | None:
         """Why the run falls short, if it does."""
-        return scrub("; ".join(self._reasons(run))) or None
+        return refusal(self.checks(run))
 
     def is_awaited(self, run: Run) -> bool:
-        """Whether a watch holds the run back, since its training may yet end."""
-        return "finished" in self._required and not run.finished
+        """Whether a watch holds the run back, since its training may yet end, or a checkpoint is still being saved."""
+        return ("finished" in self._required and not run.finished) or bool(self._required and run.unread)
 
-    def _reasons(self, run: Run) -> Iterator[str]:
-        if self.is_awaited(run):
-            yield f"it is required to be finished, but {_how_far(run)}"
-        if "finite" in self._required and not run.finite:
-            metrics = (f"{key} since step {step:,}" for key, step in run.stats.non_finite_since.items())
-            yield f"it is required to be finite, but ends with NaN or infinity in {short_list(metrics)}"
-        found = measure(run, self._measures, self._cutoff) if self._measures else {}
-        for threshold in self._thresholds:
-            if shortfall := self._shortfall(run, threshold, found[threshold.measure]):
-                yield f"it is required that {threshold.text}, but {shortfall}"
+    def checks(self, run: Run) -> list[Check]:
+        """Judges the whole run."""
+        against = [each.measure for each in self._thresholds if each.has_baseline]
+        scopes = compared([run, self._baseline], against, None) if self._baseline else []
+        return self.checks_within(Scope(run), *scopes)
 
-    def _shortfall(self, run: Run, threshold: Threshold, found: Measured | None) -> str | None:
-        name, text = threshold.measure.name, threshold.measure.text
-        if name not in run.stats.keys:
-            return no_such_series(name, run.stats.keys)
-        if found is None:
-            return f"it has no value of {text}" + (
-                f" at that point of the {self._cutoff.axis} axis" if self._cutoff else ""
-            )
-        baseline = self._baseline.get(threshold.measure)
-        if threshold.has_baseline and baseline is None:
-            return f"the baseline has no value of {text}"
-        bound = threshold.bound(baseline.value if baseline else 0)
-        if _COMPARISONS[threshold.comparison](found.value, bound):
-            return None
-        # All digits where fewer would hide the difference.
-        show = repr if f"{found.value:.6g}" == f"{bound:.6g}" else "{:.6g}".format
-        at_step = "" if found.step is None else f" at step {found.step:,}"
-        against = f", and the baseline's is {show(baseline.value)}" if baseline and threshold.has_baseline else ""
-        return f"{text} is {show(found.value)}{at_step}{against}"
+    def checks_within(self, scope: Scope, beside: Scope | None = None, baseline: Scope | None = None) -> list[Check]:
+        """Judges part of a run. The rules with a baseline go by the two scopes that cover the same steps."""
+        run = scope.run
+        checks = [_check_word(word, run) for word in _WORDS if word in self._required]
+        by_rule: dict[Threshold, Check] = {}
+        for has_baseline, own, other in ((False, scope, None), (True, beside or scope, baseline)):
+            thresholds = [each for each in self._thresholds if each.has_baseline is has_baseline]
+            measures = [each.measure for each in thresholds]
+            found, theirs = own.measure(measures), other.measure(measures) if other else {}
+            by_rule |= {each: _check(each, own, found[each.measure], theirs.get(each.measure)) for each in thresholds}
+        checks += [by_rule[each] for each in self._thresholds]
+        if run.unread:
+            cause = f"{short_list(run.unread)} is damaged, and may hold more of the run"
+            checks = [each._replace(passed=False, cause=cause) if each.passed else each for each in checks]
+        return checks
+
+
+def refusal(checks: Iterable[Check]) -> str | None:
+    """The failed checks as a sentence, if there are any."""
+    return scrub("; ".join(_sentence(each) for each in checks if not each.passed)) or None
+
+
+def _check_word(word: str, run: Run) -> Check:
+    if word == "finished":
+        return Check(word, run.finished, cause=None if run.finished else _how_far(run))
+    metrics = short_list(f"{key} since step {step:,}" for key, step in run.non_finite_since.items())
+    return Check(word, run.finite, cause=None if run.finite else f"ends with NaN or infinity in {metrics}")
+
+
+def _check(threshold: Threshold, scope: Scope, found: Measured | None, baseline: Measured | None) -> Check:
+    measure, meets = threshold.measure, _COMPARISONS[threshold.comparison]
+    theirs = baseline.value if baseline else None
+    bound = None if threshold.has_baseline and theirs is None else threshold.bound(theirs or 0)
+    check = Check(threshold.text, False, bound=bound, baseline=theirs, measure=measure)
+    if measure.name not in (names := measurable(scope.run)):
+        return check._replace(cause=no_such_series(measure.name, names))
+    if found is None:
+        where = f" at that point of the {scope.cutoff.axis} axis" if scope.cutoff else ""
+        return check._replace(cause=f"it has no value of {measure.text}{where}")
+    check = check._replace(value=found.value, step=found.step)
+    if bound is None:
+        return check._replace(cause=f"the baseline has no value of {measure.text}")
+    if meets(found.value, bound):
+        return check._replace(passed=True)
+    if bound != bound or (measure.function, threshold.comparison[0]) not in (("max", "<"), ("min", ">")):
+        return check
+    counted = (point for point in scope.points([measure.name]) if point.step >= found.first_step)
+    return check._replace(first_miss_step=next((each.step for each in counted if not meets(each.value, bound)), None))
+
+
+def _sentence(check: Check) -> str:
+    required = f"it is required {'to be' if check.rule in _WORDS else 'that'} {check.rule}"
+    if check.cause or check.measure is None:
+        return f"{required}, but {check.cause}"
+    # All digits where fewer would hide the difference.
+    show = repr if f"{check.value:.6g}" == f"{check.bound:.6g}" or check.measure.name == STEP else "{:.6g}".format
+    sentence = f"{required}, but {check.measure.text} is {show(check.value)}"
+    if check.measure.function in ("min", "max") or check.value != check.value:
+        sentence += f" at step {check.step:,}"
+    if check.first_miss_step not in (None, check.step):
+        sentence += f" (first past the bound at step {check.first_miss_step:,})"
+    return sentence if check.baseline is None else f"{sentence}, and the baseline's is {show(check.baseline)}"
 
 
 def _how_far(run: Run) -> str:

@@ -16,6 +16,7 @@ from exporters.entries.streams import Stream
 from exporters.errors import SourceError
 from exporters.matching.points import Outline, Points
 from exporters.model import Entry, Value, make_entry
+from exporters.nulls import Nulls
 from exporters.precision import Precision
 from exporters.reader.fingerprint import RunningChecksums, closing_checksum
 from exporters.reader.formats.contract import Format, Logged
@@ -48,6 +49,7 @@ class History:
     checksums: RunningChecksums = field(default_factory=RunningChecksums)
     fields: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
+    nulls: Nulls = field(default_factory=Nulls)
     first_entry: bytes = b""  # packed for the family, if it is a closing one
     last_step: int = -1
     last_loss_step: int = 0
@@ -155,7 +157,7 @@ class Scan:
     def continued_in(self, location: Location) -> Scan:
         old = self.history
         history = replace(old, location=location, closings=list(old.closings), checksums=old.checksums.copy())
-        history.remarks, history.resumable = old.remarks.copy(), None
+        history.remarks, history.nulls, history.resumable = old.remarks.copy(), old.nulls.copy(), None
         scan = Scan(history, self._normalize.copy(history.remarks))
         scan._closing_step, scan._seen_train_loss = self._closing_step, self._seen_train_loss
         return scan
@@ -166,6 +168,8 @@ class Scan:
         has_few_digits = history.precision.has_few_digits
         for item, elapsed, known_summary in logged:
             step, metrics, keys, values, packed = normalize(item)
+            if metrics is not item:  # it had more than plain numbers
+                history.nulls.note(step, item)
             time_ms = NO_TIME if elapsed is None else round(elapsed * 1000)
             history.has_times = history.has_times or elapsed is not None
             history.counts_tokens = history.counts_tokens or any(map(metrics.get, TOKEN_COUNTERS))
@@ -195,7 +199,9 @@ def part_of(whole: History, entries: Iterable[Entry], spool: Spool, **changes: A
         elapsed = None if entry.time_ms == NO_TIME else entry.time_ms / 1000
         return Logged({**entry.metrics, "step": entry.step}, elapsed, entry.summary)
 
-    part = replace(History(whole.location, whole.format, whole.precision, fields=whole.fields), **changes)
+    part = replace(
+        History(whole.location, whole.format, whole.precision, fields=whole.fields, nulls=whole.nulls), **changes
+    )
     scan = Scan(part, Normalizer(part.remarks, text_series=whole.origins))  # what is still text stays so
     part.entries = spool.store(scan.entries(map(as_logged, entries)))
     part.origins = {key: whole.origins.get(key, key) for key in part.origins}

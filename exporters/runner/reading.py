@@ -92,6 +92,8 @@ def read_baseline(options: Options) -> Run | None:
         raise UsageError(
             f"the baseline must be one run, but it has {len(runs):,}: {short_list(each.name for each in runs)}"
         )
+    if runs[0].unread:
+        raise UsageError(f"the baseline cannot be read: {short_list(runs[0].unread)} is damaged")
     return runs[0]
 
 

@@ -29,7 +29,7 @@ def test_of_the_real_runs_exactly_three_are_refused(mixed, tensorboard):
         errors = {each.run: each.error for each in results if each.error}
         assert len(results) == 12 and errors.keys() == refused
         assert "step 40 of 60" in errors["killed-after-ckpt"] and "nothing was logged" in errors["empty-history"]
-        assert "grad_norm since step 35, eval_loss since step 40" in errors["quiet-nan"]
+        assert "grad_norm since step 35, loss since step 40, eval_loss since step 40" in errors["quiet-nan"]
     assert len(tensorboard.runs()) == 9 and not refused & tensorboard.runs().keys()
 
 

@@ -17,9 +17,10 @@ from typing import Any, NamedTuple
 from exporters.model import Value
 from exporters.reader.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_SERIES, TOO_DEEP, TOO_MANY_SERIES, Malformed
 from exporters.support.redact import HIDDEN, DistinctNames, has_secret_name, scrub, scrub_for_identity
+from exporters.trainer import as_number
 
 _NUMERIC_TEXT = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
-_NO_NUMBER = re.compile(r"\s*(|-|[+-]?(nan|inf|infinity)|n/?a|none|null)\s*", re.IGNORECASE)
+_NO_NUMBER = re.compile(r"\s*(|-|n/?a|none|null)\s*", re.IGNORECASE)
 _NEVER_TEXT = {"loss", "eval_loss", "learning_rate", "epoch"}  # a run is known by these
 _PLAIN = {int, float}
 _COUNTS = ("global_step", "max_steps", "best_global_step", "num_input_tokens_seen", "train_batch_size")
@@ -203,7 +204,9 @@ def _as_number_if_any(value: Value) -> Value:
 
 def _is_words(value: object) -> bool:
     """True for a text that is neither a number in quotes, nor what stands for a missing one."""
-    return isinstance(value, str) and _number(value) is None and not (len(value) < 20 and _NO_NUMBER.fullmatch(value))
+    if not isinstance(value, str) or _number(value) is not None:
+        return False
+    return len(value) >= 20 or not (_NO_NUMBER.fullmatch(value) or as_number(value.strip()) is not None)
 
 
 def _needs_no_cleaning(key: str) -> bool:

@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from exporters.entries.series import non_finite_since
 from exporters.entries.streams import Stream
 from exporters.matching.arguments import arguments_of
 from exporters.model import Fingerprint, HistoryStats, Run
@@ -47,8 +49,6 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     withheld = [field for fields in side.withheld.values() for field in fields]
     withheld += group.logged_settings.get("withheld", [])
     results = _outcome(history, summary, axis.total, later_results)
-    results["finite"] = not found.non_finite_since
-    results["clock"] = dates.description
     results = without_secrets(to_strict_json(results), withheld)
     batch_size = history.fields.get("train_batch_size")
     params = {"train_batch_size": batch_size} if isinstance(batch_size, int) else {}
@@ -56,7 +56,8 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     metrics = {key: history.origins.get(key, key) for key in found.keys}
     if history.counts_tokens and TOKENS in metrics:
         metrics[TOKENS] = ""
-    return Run(
+    giving_entries = (head, *group.logs, *(attempt.file for attempt in group.attempts))
+    run = Run(
         name=name.wanted,
         default_name=name.default,
         name_checksum=head.history.checksums.name_suffix(arguments_of_all(group.members).traits),
@@ -70,12 +71,16 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
         notices=(*notices, *_notices(history, found, axis, withheld), *dates.notices),
         fingerprint=_fingerprint(history, params, group),
         stats=found,
+        nulls=tuple(file.history.nulls for file in giving_entries if file.history.nulls.keys),
+        unread=group.unread,
         precision=history.precision,
         timed=dates.evidence is not None,
         dating=dates.dating,
         has_completions="completions" in (head.found.output_names or ()),
         folder=None if head.found.location.is_stream() else head.found.output_folder,
     )
+    since = non_finite_since(run)
+    return replace(run, non_finite_since=since, results={**results, "finite": not since, "clock": dates.description})
 
 
 def _fingerprint(history: History, params: dict[str, Any], group: RunFiles) -> Fingerprint:

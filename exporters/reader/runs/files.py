@@ -81,6 +81,7 @@ class RunFiles:
     attempts: tuple[Attempt, ...] = ()  # oldest first
     folder_side: SideFiles | None = None  # from an output folder that has no state file of its own
     notices: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()  # the damaged files that may hold more of it
 
     @property
     def head(self) -> ParsedFile:

@@ -11,7 +11,9 @@ from exporters.model import Entry, Value
 from exporters.precision import Precision
 from exporters.reader.formats.normalize import Normalizer
 from exporters.reader.history import NO_TIME, History
+from exporters.trainer import number_or_text
 
+_STRICT_SPELLINGS = ("NaN", "Infinity", "-Infinity")
 _ROUNDING = 0.01  # older Trainers, and the logs, round the epoch to two decimals
 
 
@@ -28,8 +30,8 @@ def with_final_results(history: History, files: Mapping[str, Mapping[str, Any]],
     for name, results in files.items() if history else ():
         normalize = Normalizer(Counter())
         metrics = normalize({**results, "step": step})[1]
-        # Strict JSON spelled these as text.
-        metrics |= {key: float(value) for key, value in metrics.items() if value in ("NaN", "Infinity", "-Infinity")}
+        # Our strict JSON spelled these as text. Other spellings stay text, as stored checksums have them so.
+        metrics |= {key: number_or_text(value) for key, value in metrics.items() if value in _STRICT_SPELLINGS}
         at_end = [entry for entry in history.in_order() if entry.step == step]
         ahead = _epochs_ahead(metrics.pop("epoch", None), history, at_end, step)
         new = {key: value for key, value in metrics.items() if not _is_held(key, value, at_end, history.precision)}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from exporters.errors import SourceError
-from exporters.reader.discover import STATE_NAME, SourceFile, output_folder_of
+from exporters.reader.discover import STATE_NAME, SourceFile, checkpoint_step, output_folder_of
 from exporters.reader.formats import LOG_NAMES
 from exporters.reader.formats.side_files import SideFiles, read_side_files
 from exporters.reader.history import UnrelatedFile
@@ -38,7 +38,10 @@ def with_folder_files(runs: list[RunFiles], broken: Broken) -> tuple[list[RunFil
     members = {run: tuple(_with_own_side_files(each, living, notices[run]) for each in run.members) for run in runs}
     fruitful = {file.found.root for run in runs for file in run.files} - {None}
     errors = []
+    damaged = {run: [each.found for each in run.members if each.history.cut_short] for run in runs}
     for found, error in broken:
+        for run in living[found.output_folder]:
+            damaged[run].append(found)
         if stand_ins := [run for run in living[found.output_folder] if _can_stand_in(run, found)]:
             for run in stand_ins:
                 notices[run].append(f"fell back to {run.head.label}, leaving out {error}")
@@ -48,9 +51,25 @@ def with_folder_files(runs: list[RunFiles], broken: Broken) -> tuple[list[RunFil
             errors.append(error)
     sides = _side_files_of_folders([run for run in runs if len(living[run.head.found.output_folder]) == 1])
     completed = [
-        replace(run, members=members[run], folder_side=sides.get(run), notices=(*notices[run],)) for run in runs
+        replace(
+            run,
+            members=members[run],
+            folder_side=sides.get(run),
+            notices=(*notices[run],),
+            unread=tuple(file.location.label for file in damaged[run] if _may_hold_more(file, run)),
+        )
+        for run in runs
     ]
     return completed, errors
+
+
+def _may_hold_more(damaged: SourceFile, run: RunFiles) -> bool:
+    if damaged == run.head.found:
+        return True
+    if damaged.location.plain_name in LOG_NAMES:
+        return not run.head.history.is_finished
+    step = checkpoint_step(damaged.location.parent)
+    return not run.head.history.last_summary if step is None else step > run.head.history.final_step
 
 
 def _side_files_of_folders(runs: list[RunFiles]) -> dict[RunFiles, SideFiles]:

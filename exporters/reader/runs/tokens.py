@@ -17,7 +17,7 @@ LOGGED_TOKENS = TOKENS + "_logged"  # where a file's own tokens_seen goes when w
 class _Counter:
     """Follows one of the file's token counters through the resumes that start it again."""
 
-    rank: int | None = None  # its place in TOKEN_COUNTERS
+    rank: int | None = None  # its place among the counters
     step: int = -1  # of the last count
     count: int = 0
     total: int = 0  # with the counts of the earlier attempts
@@ -46,8 +46,9 @@ class _Counter:
 class TokenAxis:
     """Adds `tokens_seen`. It depends only on earlier entries, so a later checkpoint never changes what was exported."""
 
-    def __init__(self, entries: Iterable[Entry], precision: Precision) -> None:
+    def __init__(self, entries: Iterable[Entry], precision: Precision, names: tuple[str, ...] = TOKEN_COUNTERS) -> None:
         self._entries = entries
+        self._names = names  # of the counters to follow, best first
         self._precision = precision
         # Both are known after one pass.
         self.restarts: set[int] = set()
@@ -60,7 +61,7 @@ class TokenAxis:
         for entry in self._entries:
             step, time_ms, logged_keys, values, summary, closing = entry
             if logged_keys is not known_keys:
-                known_keys, (keys, counters, trains) = logged_keys, _layout(logged_keys)
+                known_keys, (keys, counters, trains) = logged_keys, _layout(logged_keys, self._names)
             rank, count = _best_count(values, counters)
             if rank is not None and counter.follows(rank, count, trains):
                 counter.advance(entry, rank, count, self._precision)
@@ -85,6 +86,6 @@ def _best_count(values: tuple[Value, ...], counters: list[tuple[int, int]]) -> t
 
 
 @lru_cache(256)
-def _layout(keys: tuple[str, ...]) -> tuple[tuple[str, ...], list[tuple[int, int]], bool]:
-    counters = [(rank, keys.index(name)) for rank, name in enumerate(TOKEN_COUNTERS) if name in keys]
+def _layout(keys: tuple[str, ...], names: tuple[str, ...]) -> tuple[tuple[str, ...], list[tuple[int, int]], bool]:
+    counters = [(rank, keys.index(name)) for rank, name in enumerate(names) if name in keys]
     return (*(LOGGED_TOKENS if key == TOKENS else key for key in keys), TOKENS), counters, is_training(keys)
