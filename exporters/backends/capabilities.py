@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from exporters.model import Run
 
@@ -30,6 +31,8 @@ class Capabilities:
     """The same for tags and results together."""
     jobs: int = 1
     """How many runs to write at once, on threads, unless the user says."""
+    shared_folder: Path | None = None
+    """The folder that holds the runs, if machines may share it. Their exports take turns by a lock file in it."""
     append_refusal: str | None = None
     """Why a run cannot be changed or read back, if it cannot."""
     remark: str | None = None

@@ -12,7 +12,7 @@ from exporters.backends.registry import open_backend
 from exporters.errors import TrackerError, TrackerUnreachable, explain
 from exporters.model import Result, Run
 from exporters.replay.replayer import Replayer, Request
-from exporters.runner.locks import take_turn
+from exporters.runner.locks import take_turn, take_turn_in
 from exporters.support.log import hide, logger, secret_values
 from exporters.support.redact import scrub, scrub_message
 
@@ -64,6 +64,8 @@ def run_session(session: Session, get_runs: Callable[[], Sequence[Run]], report:
         logger.debug("opened %s at %s", session.request.backend, backend.address)
         batch = _Batch(session, backend, get_runs(), report_once, advance)
         with _turn(session, backend):
+            if (folder := backend.capabilities.shared_folder) and not session.target.read_only:
+                cleanup.enter_context(take_turn_in(folder, session.target.alive))  # its file goes before a kill
             batch.replay_all()
     except Exception as error:
         reason = session.explain(error)

@@ -57,6 +57,7 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
         self.capabilities = Capabilities(
             axis_by_companion=True,
             shares_charts_by_name=True,
+            shared_folder=self._root,
             hole_remark=f"points were added before later ones of their series, and {_FAST_LOADER}",
             open_command=f"tensorboard --logdir {shell_quote(str(self._logdir))}",
         )
