@@ -32,6 +32,7 @@ from exporters.backends import (
     shell_quote,
     short_list,
 )
+from exporters.backends.trackio.calls import check_calls
 
 _DEFAULT_PROJECT = "huggingface"  # as the Trainer's callback has it
 _ROWS_AT_ONCE = 2000
@@ -54,6 +55,7 @@ class TrackioBackend(WithListing, WithRemoval, Backend):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         _point_trackio_at(target.where)
+        check_calls()
         from trackio.sqlite_storage import SQLiteStorage
 
         asked = target.project or _DEFAULT_PROJECT
@@ -108,7 +110,7 @@ class TrackioBackend(WithListing, WithRemoval, Backend):
             self.target.alive()
 
     def read(self, run: StoredRun) -> Iterator[Point]:
-        for row in self._storage.get_logs(self._project, run_id=run.id):
+        for row in self._storage.get_logs(self._project, run_id=run.id, max_points=None):
             for name, value in row.items():
                 if name not in ("step", "timestamp", STEP) and isinstance(value, int | float | str):
                     yield Point(name, row["step"], value)
@@ -116,7 +118,7 @@ class TrackioBackend(WithListing, WithRemoval, Backend):
     def other_content(self, run: StoredRun) -> set[str]:
         storage = self._storage
         which: dict[str, Any] = {"project": self._project, "run_id": run.id}
-        rows = storage.get_logs(**which)
+        rows = storage.get_logs(**which, max_points=None)
         media = {name for row in rows for name, value in row.items() if isinstance(value, dict | list)}
         kinds = {
             "system metrics": storage.get_all_system_metrics_for_run(**which),

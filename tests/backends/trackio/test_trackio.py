@@ -1,6 +1,5 @@
 """The Trackio backend, against Trackio's real store."""
 
-import inspect
 import json
 from datetime import datetime
 from pathlib import Path
@@ -32,20 +31,29 @@ class TestContract(BackendContract, ListingContract, RemovalContract):
         return lambda result: storage.delete_run(destination["project"], None, run_id=result.run_id)
 
 
-def test_the_unexported_calls_are_as_we_use_them(storage):
-    from trackio.utils import is_network_filesystem
+@pytest.mark.parametrize(
+    "changed",
+    [
+        None,
+        lambda project, run: None,
+        lambda run, project, run_id=None: None,
+        lambda project, run, owner, run_id=None: None,
+        lambda project, run, **ignored: None,
+    ],
+    ids=["gone", "fewer", "reordered", "more", "ignored"],
+)
+def test_a_changed_call_is_named_before_anything_is_written(trackio, storage, monkeypatch, changed):
+    monkeypatch.setattr(TrackioBackend, "isolated", False)
+    monkeypatch.setattr(storage, "delete_run", changed)
+    [result] = trackio.export(save(losses(2)))
+    assert "has changed SQLiteStorage.delete_run" in result.error and "pip install 'trackio==" in result.error
+    assert not trackio.runs()
 
-    expected = {
-        storage.bulk_log: "project run metrics_list steps timestamps config log_ids space_id run_id",
-        storage.get_logs: "project run max_points run_id scalar_only",
-        storage.get_run_config: "project run run_id",
-        storage.get_all_run_configs: "project",
-        storage.get_run_records: "project",
-        storage.get_project_db_path: "project",
-        storage.validate_project_name: "project",
-        is_network_filesystem: "path",
-    }
-    assert {call: " ".join(inspect.signature(call).parameters) for call in expected} == expected
+
+def test_a_call_may_gain_optional_parameters(trackio, storage, monkeypatch):
+    monkeypatch.setattr(TrackioBackend, "isolated", False)
+    monkeypatch.setattr(storage, "delete_run", lambda project, run, owner=None, run_id=None: None)
+    assert trackio.export(save(losses(2)))[0].status == "created"
 
 
 def save(history):
