@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -119,6 +120,15 @@ class Attachment(ABC):
         """Why this copy of its content must not be published."""
 
 
+class Ending(Enum):
+    """What a run's files show of how its training ended."""
+
+    FINISHED = auto()  # at max_steps or by early stopping; without max_steps, with the Trainer's summary
+    STOPPED = auto()  # its last state shows that it ended short of max_steps, and not by early stopping
+    SHORT = auto()  # of max_steps, and nothing says why: it may have been killed, or may still be training
+    UNKNOWN = auto()  # there is neither max_steps nor a summary
+
+
 @dataclass(frozen=True)
 class Run:
     """One training run. `entries` can be iterated any number of times, and streams from temporary storage."""
@@ -139,6 +149,7 @@ class Run:
     nulls: tuple[Nulls, ...] = field(default=(), repr=False)  # of the files that gave its entries
     non_finite_since: Mapping[str, int] = field(default_factory=dict, repr=False)  # for losses and norms that end so
     unread: tuple[str, ...] = field(default=(), repr=False)  # the files that may hold more of it than could be read
+    ending: Ending = field(default=Ending.UNKNOWN, repr=False)
     omitted: tuple[str, ...] = field(default=(), repr=False)  # series that a filter took out
     idle_filters: tuple[str, ...] = field(default=(), repr=False)  # patterns that match no series
     renamed: Mapping[str, str] = field(default_factory=dict, repr=False)  # new names; the old ones are omitted

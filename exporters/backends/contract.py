@@ -30,6 +30,7 @@ class Target:
     timeout_seconds: float = 60.0
     read_only: bool = False  # verify and --dry-run: create nothing, not even an empty store
     alive: Callable[[], None] = field(default=lambda: None, repr=False)  # an isolated backend reports progress here
+    is_following: bool = False  # a watch or the callback will export these runs again
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class StoredRun:
     damaged: bool = False  # the tracker can tell that points have gone since the record was saved
     last_step: int | None = None  # of its points, if that is cheap to know: a live logger may have resumed into it
     series: frozenset[str] = frozenset()  # their names, if `metric_name` would no longer give some of them
+    has_old_status: bool = False  # `commit` would change its status, so it is called even if nothing else is new
 
 
 @dataclass(kw_only=True, eq=False)

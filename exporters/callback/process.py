@@ -70,4 +70,4 @@ def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
         named = Chooser(options).choose(list(map(as_asked, runs)))
         return [with_attachments(run, options.attach) for run in named.runs], [*errors, *named.errors]
 
-    return Dispatcher(options).dispatch(scan)
+    return Dispatcher(options).dispatch(scan, is_following=not snapshot.is_last)

@@ -1,10 +1,9 @@
 """Copies of what a Trainer has so far. Neither the next step nor the rotation of checkpoints changes one."""
 
-import json
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ class Snapshot:
     files: Mapping[str, bytes]  # by name, as a checkpoint has them
     observations: Observations
     model_params: Mapping[str, Any]  # which no file has, so they must not become traits
+    is_last: bool = False
 
 
 class _Save(NamedTuple):
@@ -66,16 +66,13 @@ class Recorder:
     def at_end(self, state: Any) -> Snapshot:
         """A snapshot of the state, or of a SIGTERM's checkpoint: the next job lacks what was logged after that."""
         if self._resumes_from:
-            return self._of_checkpoint(self._resumes_from)
-        return self._snapshot(as_saved(vars(state)))
+            return replace(self._of_checkpoint(self._resumes_from), is_last=True)
+        return replace(self._snapshot(as_saved(vars(state))), is_last=True)
 
     def _of_checkpoint(self, checkpoint: Path) -> Snapshot:
         saved = (checkpoint / name for name in PARAM_FILES)
         self._param_files |= {path.name: path.read_bytes() for path in saved if path.exists()}
-        state_file = (checkpoint / STATE_NAME).read_bytes()
-        if self._resumes_from:  # its should_training_stop would mark the run as finished
-            state_file = as_saved(json.loads(state_file) | {"stateful_callbacks": {}})
-        return self._snapshot(state_file)
+        return self._snapshot((checkpoint / STATE_NAME).read_bytes())
 
     def _saves(self) -> set[_Save]:
         saves = set()

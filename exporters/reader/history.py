@@ -15,9 +15,10 @@ from exporters.entries.spool import Spool, SpooledEntries
 from exporters.entries.streams import Stream
 from exporters.errors import SourceError
 from exporters.matching.points import Outline, Points
-from exporters.model import Entry, Value, make_entry
+from exporters.model import Ending, Entry, Value, make_entry
 from exporters.nulls import Nulls
 from exporters.precision import Precision
+from exporters.reader.ending import ending_of
 from exporters.reader.fingerprint import RunningChecksums, closing_checksum
 from exporters.reader.formats.contract import Format, Logged
 from exporters.reader.formats.normalize import Normalizer
@@ -81,9 +82,15 @@ class History:
             ending = [*self.entries, *ending]
         return next(({**entry.metrics, "step": entry.step} for entry in reversed(ending) if entry.summary), {})
 
+    @cached_property
+    def ending(self) -> Ending:
+        if not self:
+            return Ending.UNKNOWN
+        return ending_of(self.fields, self.final_step, bool(self.last_summary), self.entries)
+
     @property
     def is_finished(self) -> bool:
-        return bool(self) and (bool(self.last_summary) or _reached_its_end(self.fields, self.final_step))
+        return self.ending is Ending.FINISHED
 
     @property
     def timings_vary(self) -> bool:
@@ -208,16 +215,6 @@ def part_of(whole: History, entries: Iterable[Entry], spool: Spool, **changes: A
     if part.closings and not part:
         promote_closings(part)
     return part
-
-
-def _reached_its_end(state: Mapping[str, Any], step: int) -> bool:
-    planned = state.get("max_steps")
-    if isinstance(planned, int | float) and 0 < planned <= step:
-        return True
-    match state:
-        case {"stateful_callbacks": {"TrainerControl": {"args": {"should_training_stop": True}}}}:
-            return state.get("global_step") == step  # unless a log shows that it was trained further
-    return False
 
 
 def promote_closings(history: History) -> None:

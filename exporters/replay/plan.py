@@ -46,6 +46,10 @@ def make_plan(match: Pair, wanted: Details, x_axis: str | None, selection: Selec
     run, held, stored = match.source.run, match.record, match.target.stored
     notices = _notices(match)
     progress = TrainingProgress.of(run)
+    held = replace(held, progress=held.progress.corrected_by(run))
+    if not held.progress.finished and _is_short_of_the_held_plan(run, stored.details):
+        progress = progress._replace(finished=False)
+        wanted = _with_result_of(wanted, stored.details, "finished")
     was_whole = held.complete and not stored.damaged
     complete = was_whole or claim.reaches_the_end(run, held)
     appends = match.lacks_points or complete != held.complete
@@ -57,6 +61,8 @@ def make_plan(match: Pair, wanted: Details, x_axis: str | None, selection: Selec
         wins_a_tie = creates or appends or claim.is_the_claim(run, held)
         is_newest = progress >= held.progress if wins_a_tie else progress > held.progress
         details = _merge_details(run, stored.details, wanted, is_newest, notices)
+    if held.progress != match.record.progress:
+        details = _with_result_of(details, wanted, "finished")
     if not creates:
         details = _without_needless_results(details, match, appends)
     record = replace(
@@ -69,17 +75,19 @@ def make_plan(match: Pair, wanted: Details, x_axis: str | None, selection: Selec
     )
     if held.last_step >= 0:
         adds_times = record.end_ms > held.end_ms and ends_on_its_own_clock(run, record)
-        details = details if adds_times else _with_held_clock(details, stored.details)
+        # The clock says where the run's times came from, and its points keep those times.
+        details = details if adds_times else _with_result_of(details, stored.details, "clock")
         notices += _date_notices(run, held, record)
     if not appends and not creates and (added := _added(stored.details, details)):
         notices.append(f"added or updated {short_list(added)}")
     # A run that remembers nothing is not written to only to learn the filters that it was exported with.
     has_its_filters = not (held.selection or run.idle_filters) and held.claim.omitted == omitted_digest(run)
     is_reselected = selection != held.selection and not has_its_filters
+    has_news = record.x_axis != held.x_axis or details != stored.details or (was_whole and stored.has_old_status)
     return Plan(
         creates=creates,
         appends=appends,
-        writes=creates or appends or is_reselected or record.x_axis != held.x_axis or details != stored.details,
+        writes=creates or appends or is_reselected or has_news,
         entries=Stream(lambda: dated(match.lacking(), run, record.clock)) if match.lacks_points else (),
         details=details,
         record=record,
@@ -169,11 +177,16 @@ def _date_notices(run: Run, held: RunRecord, record: RunRecord) -> list[str]:
     return []
 
 
-def _with_held_clock(details: Details, held: Details) -> Details:
-    """Keeps the result `clock`, which says where the run's times came from, since its points keep those times."""
-    if "clock" not in held.results:
+def _with_result_of(details: Details, other: Details, key: str) -> Details:
+    if key not in other.results:
         return details
-    return replace(details, results={**details.results, "clock": held.results["clock"]})
+    return replace(details, results={**details.results, key: other.results[key]})
+
+
+def _is_short_of_the_held_plan(run: Run, held: Details) -> bool:
+    """True if only the tracker knows `max_steps`, and the source ends before it. Then its summary does not suffice."""
+    planned = str(held.results.get("max_steps"))
+    return not run.results.get("max_steps") and planned.isdecimal() and run.results["final_step"] < int(planned)
 
 
 def _without_needless_results(details: Details, match: Pair, appends: bool) -> Details:

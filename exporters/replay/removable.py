@@ -78,7 +78,7 @@ def _points_that_would_be_lost(match: Match, replacing: bool) -> Iterator[str]:
         return
     closing_points, closing_steps = record.closing_points, record.closing_steps
     summary_names = set(map(source.name_of, (*SUMMARY_KEYS, EPOCH)))
-    is_superseded = TrainingProgress.of(source.run) >= record.progress
+    is_superseded = TrainingProgress.of(source.run) >= record.progress.corrected_by(source.run)
 
     def may_go(name: str, step: int, value: Value) -> bool:
         """True for a step that was trained again, and a closing value that we wrote.

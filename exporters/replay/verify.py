@@ -130,7 +130,7 @@ def _first_step_of_later_training(run: Run, record: RunRecord) -> float:
 
 def _summary_faults(run: Run, target: TrackerRun, wanted: Details) -> Iterator[Fault]:
     record, held = target.record, target.stored.details.results
-    is_furthest = record.progress == TrainingProgress.of(run)
+    is_furthest = record.progress.corrected_by(run) == TrainingProgress.of(run)
     if is_furthest and not record.pieced and claim.is_the_claim(run, record) and run.stats.closing_steps:
         for key in SUMMARY_KEYS:
             if key in wanted.results and key in run.metrics and held.get(key) != wanted.results[key]:

@@ -45,9 +45,13 @@ class Dispatcher:
         """The run under the names that the rules use."""
         return with_renamed_series(run, self._rename)
 
-    def dispatch(self, scan: Scan, allow_new_run: bool = True) -> list[Result]:
-        """Replays what `scan` finds. Results are by run, then by tracker. A watch allows --new-run only once."""
+    def dispatch(self, scan: Scan, allow_new_run: bool = True, is_following: bool = False) -> list[Result]:
+        """Replays what `scan` finds. Results are by run, then by tracker. A watch allows --new-run only once.
+
+        `is_following` says that the same runs will be dispatched again.
+        """
         sessions = self.sessions if allow_new_run else [_without_new_run(session) for session in self.sessions]
+        sessions = [replace(each, target=replace(each.target, is_following=is_following)) for each in sessions]
         if not all(session.target.read_only for session in sessions):
             clear_abandoned_scratch()
         with ExitStack() as cleanup:

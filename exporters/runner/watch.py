@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from exporters.ci.github import tell_job
 from exporters.errors import SourceError
-from exporters.model import Result, Run
+from exporters.model import Ending, Result, Run
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader
 
@@ -26,8 +26,9 @@ def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, int
         runs, errors = reader.scan(quick=not last_scan and scan % _SCANS_BETWEEN_THOROUGH_ONES > 0)
         runs = [run for run in runs if last_scan or not dispatcher.requirements.is_awaited(dispatcher.as_judged(run))]
         due, lasting = schedule.due(runs, last_scan), source_errors.lasting(errors, last_scan)
+        followed = schedule.sent(runs) if last_scan else []
         if due or lasting:
-            results = _send(dispatcher, list(due.values()), lasting, new_run)
+            results = _send(dispatcher, list(due.values()), lasting, new_run, is_following=not last_scan)
             failed_sources = {result.source for result in results if result.status == "failed"}
             # A refusal stands until the run changes, so it is no failure to try again.
             admitted = {
@@ -37,12 +38,14 @@ def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, int
             }
             failed = {state for state, run in admitted.items() if run.source in failed_sources}
             schedule.note(sent=due.keys() - failed, failed=failed)
-            if new_run and failed:
+            if new_run and failed and not last_scan:
+                followed = schedule.sent(runs)
                 last_scan = True  # a retry could not tell which runs have their new copy already
             if admitted:
                 new_run = False
             yield results
         if last_scan:
+            yield from _stop_following(dispatcher, followed)
             return
         stop.wait(interval)
 
@@ -58,8 +61,23 @@ def tell_job_at_the_end(batches: Iterable[list[Result]], dry_run: bool) -> Itera
         tell_job(latest.results, dry_run)
 
 
-def _send(dispatcher: Dispatcher, runs: list[Run], errors: list[SourceError], new_run: bool) -> list[Result]:
-    return dispatcher.dispatch(lambda: (runs, errors), allow_new_run=new_run)
+def _send(
+    dispatcher: Dispatcher, runs: list[Run], errors: list[SourceError], new_run: bool, is_following: bool
+) -> list[Result]:
+    return dispatcher.dispatch(lambda: (runs, errors), new_run, is_following)
+
+
+def _stop_following(dispatcher: Dispatcher, runs: list[Run]) -> Iterator[list[Result]]:
+    """Exports once more the runs that a tracker may show as running. Only a failure is news."""
+    short = [run for run in runs if run.ending in (Ending.STOPPED, Ending.SHORT)]
+    if admitted := [run for run in short if not dispatcher.requirements.refusal(dispatcher.as_judged(run))]:
+        results = _send(dispatcher, admitted, [], new_run=False, is_following=False)
+        if failures := [result for result in results if not result.ok]:
+            yield failures
+
+
+def _state_of(run: Run) -> str:
+    return repr((run.fingerprint, run.results, run.params, run.attachments))
 
 
 class _Schedule:
@@ -70,13 +88,16 @@ class _Schedule:
         self._scans_until_retry: dict[str, int] = {}
 
     def due(self, runs: Sequence[Run], last_scan: bool) -> dict[str, Run]:
-        by_state = {repr((run.fingerprint, run.results, run.params, run.attachments)): run for run in runs}
+        by_state = {_state_of(run): run for run in runs}
         self._sent &= by_state.keys()
         self._scans_until_retry = {
             state: scans - 1 for state, scans in self._scans_until_retry.items() if scans > 1 and not last_scan
         }
         not_due = self._sent | self._scans_until_retry.keys()
         return {state: run for state, run in by_state.items() if state not in not_due}
+
+    def sent(self, runs: Sequence[Run]) -> list[Run]:
+        return [run for run in runs if _state_of(run) in self._sent]
 
     def note(self, sent: set[str], failed: set[str]) -> None:
         self._sent |= sent

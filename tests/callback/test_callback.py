@@ -174,6 +174,18 @@ def test_after_a_sigterm_only_the_checkpoint_is_sent(gate, tensorboard, saves_ag
     assert tensorboard.only_run().series["train/loss"] == losses(entries)
 
 
+def test_in_mlflow_a_run_is_running_until_the_training_is_stopped(gate, mlflow):
+    gate.open.set()
+    job = Job(exporters.ReplayCallback(**mlflow.destination))
+    job.log(*history(3))
+    job.save_unannounced()
+    job.tell("on_save")
+    assert job.callback._training.background.finish(60)
+    assert mlflow.only_run().raw.info.status == "RUNNING"
+    job.tell("on_train_end")
+    assert mlflow.only_run().raw.info.status == "KILLED"
+
+
 def test_early_stopping_is_not_taken_for_a_sigterm(gate):
     gate.open.set()
     save("out [1]/checkpoint-5", history(5))  # of an earlier training

@@ -249,6 +249,15 @@ def test_a_stored_attachment_is_known_as_ours_and_so_replaced(tracker):
         assert Path(tracker.client.download_artifacts(run.info.run_id, "notes.txt", ".")).read_text() == "second\n"
 
 
+def test_a_stopped_run_that_was_stored_as_finished_is_corrected(mlflow):
+    restore(mlflow, V3)
+    for name in "stopped", "stopped-with-summary":
+        assert statuses(mlflow.export(V3 / "exported" / name, verify=True)) == ["unchanged"]
+        run = mlflow.runs()[name]
+        assert (run.raw.info.status, run.tags["outcome.finished"]) == ("KILLED", "False")
+        assert run.raw.data.tags["mlflow.note.content"].startswith("Training had not finished by step 30 of 100")
+
+
 def test_a_real_version_1_run_is_unchanged_verified_and_appended_to(tracker):
     restore_first_leg(tracker)
     assert statuses(tracker.verify(FIRST_LEG)) == ["verified"]

@@ -19,8 +19,10 @@ def checkpoint(step, nan_at=20, planned=30):
     return save(f"run/checkpoint-{step}", entries, global_step=step, max_steps=planned)
 
 
-def test_of_the_real_runs_exactly_three_are_refused(mixed, tensorboard):
-    sources, refused = [mixed / "runs", ODD / "empty-history"], {"killed-after-ckpt", "quiet-nan", "empty-history"}
+def test_of_the_real_runs_exactly_four_are_refused(mixed, tensorboard):
+    """quiet-early-stop was stopped by a callback of its own, which its state cannot tell from a time limit."""
+    sources = [mixed / "runs", ODD / "empty-history"]
+    refused = {"killed-after-ckpt", "quiet-early-stop", "quiet-nan", "empty-history"}
     for results in (
         tensorboard.export(sources, require=BOTH, include="learning_rate"),
         tensorboard.verify(sources, require=BOTH, include="learning_rate"),
@@ -30,7 +32,7 @@ def test_of_the_real_runs_exactly_three_are_refused(mixed, tensorboard):
         assert len(results) == 12 and errors.keys() == refused
         assert "step 40 of 60" in errors["killed-after-ckpt"] and "nothing was logged" in errors["empty-history"]
         assert "grad_norm since step 35, loss since step 40, eval_loss since step 40" in errors["quiet-nan"]
-    assert len(tensorboard.runs()) == 9 and not refused & tensorboard.runs().keys()
+    assert len(tensorboard.runs()) == 8 and not refused & tensorboard.runs().keys()
 
 
 def test_the_command_says_how_a_run_ended_with_or_without_the_flag():
@@ -64,14 +66,6 @@ def test_the_command_says_how_a_run_ended_with_or_without_the_flag():
 def test_only_the_last_losses_and_norm_count(finite, logged):
     run = read_one(save("run", [{"step": step, **each} for step, each in enumerate(logged, 1)]), exclude="*")
     assert run.finite is run.results["finite"] is finite
-
-
-def test_a_stop_counts_only_at_the_end_of_a_run_that_logged_something():
-    stopped = {"TrainerControl": {"args": {"should_training_stop": True}}}
-    assert read_one(save("a", history(5), global_step=5, max_steps=9, stateful_callbacks=stopped)).finished
-    assert not read_one(save("b", history(7), global_step=5, max_steps=9, stateful_callbacks=stopped)).finished
-    assert not read_one(save("c", [], global_step=9, max_steps=9, stateful_callbacks=stopped)).finished
-    assert not read_one(save("d", history(5), global_step=5, stateful_callbacks={"TrainerControl": []})).finished
 
 
 class Training(threading.Event):

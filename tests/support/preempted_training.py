@@ -18,7 +18,8 @@ import exporters
 
 class Line(torch.nn.Linear):
     def forward(self, x, labels):
-        return {"loss": (super().forward(x) - labels).square().mean()}
+        guess = super().forward(x)
+        return {"loss": (guess - labels).square().mean(), "logits": guess}
 
 
 class Preemption(TrainerCallback):

@@ -80,6 +80,7 @@ class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, WithRemoval, Backend
         self._found_ids: set[str] = set()
         self._created_by_us: set[str] = set()
         self._live_runs_seen: dict[str, Any] = {}  # by id, as they last were
+        self._written_results: dict[str, Mapping[str, Any]] = {}  # by run id
         self.capabilities = Capabilities(
             holds_text=False,
             orders_by_step=True,
@@ -112,11 +113,20 @@ class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, WithRemoval, Backend
         return self._stored(self._experiment.run(run.id)).record
 
     def _stored(self, run: Any) -> StoredRun:
+        stored = self._runs.stored(run)
         if was_created_by_us(run.data.tags):
             self._created_by_us.add(run.info.run_id)
         else:
             self._live_runs_seen[run.info.run_id] = run
-        return self._runs.stored(run)
+        # Only a person marks one of our runs as FAILED, and only a run that is short has a status that can go stale.
+        if stored.id in self._created_by_us and _is_short(stored.details.results):
+            stored.has_old_status = run.info.status not in (self._status(stored.details.results), "FAILED")
+        return stored
+
+    def _status(self, results: Mapping[str, Any]) -> str:
+        if not _is_short(results):
+            return "FINISHED"
+        return "RUNNING" if self.target.is_following else "KILLED"
 
     @cached_property
     def _listing(self) -> list[Any]:
@@ -191,6 +201,7 @@ class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, WithRemoval, Backend
 
     def _write_details(self, run: StoredRun, details: Details) -> None:
         held = run.details
+        self._written_results[run.id] = details.results
         results = prefixed(RESULT, changed(details.results, held.results))
         self._runs.set_tags(run, changed(details.tags, held.tags) | self._description(run, details) | results)
         self._runs.add_params(run, {key: text for key, text in details.params.items() if key not in held.params})
@@ -203,11 +214,22 @@ class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, WithRemoval, Backend
         return {_DESCRIPTION: text} if text else {}
 
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
-        status = "FINISHED"
+        results = self._written_results.pop(run.id, run.details.results)
+        status = self._status(results)
         held = self._live_runs_seen.get(run.id)  # from `reread_record`, which comes just before
         if held and is_closed(held):
-            status, end_ms = held.info.status, max(end_ms, held.info.end_time or 0)
-        self._call(lambda client: client.set_terminated(run.id, status, end_ms))
+            has_finished_since = (
+                held.info.status == "KILLED" and _is_short(run.details.results) and status == "FINISHED"
+            )
+            status = status if has_finished_since else held.info.status
+            end_ms = max(end_ms, held.info.end_time or 0)
+        elif held and status == "RUNNING":  # we would not come back to close someone else's run
+            status = "KILLED"
+        if status == "RUNNING":
+            self._call(lambda client: client.update_run(run.id, status))
+        else:
+            self._call(lambda client: client.set_terminated(run.id, status, end_ms))
+        run.has_old_status = False
         self.save(run, record)
 
     def read(self, run: StoredRun) -> Iterator[Point]:
@@ -289,6 +311,13 @@ class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, WithRemoval, Backend
         if found.text:
             kept = f"only the last text is kept, in a tag {RESULT}text.*"
             yield f"MLflow has no text series; {kept}: {short_list(found.text)}"
+
+
+def _is_short(results: Mapping[str, Any]) -> bool:
+    """True if the training is known not to have reached its end. The results are tags, and so are text."""
+    step, planned = results.get("final_step", ""), results.get("max_steps", "")
+    is_known = step.isdecimal() and planned.isdecimal()
+    return is_known and int(step) < int(planned) and results.get("finished") == "False"
 
 
 def _take_out_of_parent(client: MlflowClient, run_id: str) -> None:

@@ -73,6 +73,7 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
         stats=found,
         nulls=tuple(file.history.nulls for file in giving_entries if file.history.nulls.keys),
         unread=group.unread,
+        ending=history.ending,
         precision=history.precision,
         timed=dates.evidence is not None,
         dating=dates.dating,

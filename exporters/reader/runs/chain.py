@@ -104,11 +104,21 @@ def _with_log(state: History, log: History) -> History:
     first_step = min([state.last_step + 1, *(closing.entry.step for closing in ending)])
     return replace(
         history,
+        fields=_fields_after(history, log) if added else state.fields,
         closings=state.closings + ending,
         origins=log.origins | state.origins,
         precision=replace(log.precision, from_step=first_step) if added or ending else state.precision,
         notices=(*state.notices, *notices, *log.notices),
     )
+
+
+def _fields_after(history: History, last: History) -> dict[str, Any]:
+    """With the `max_steps` of the file that gave the last steps, since a resume may have changed it."""
+    if planned := last.fields.get("max_steps"):
+        return history.fields | {"max_steps": planned}
+    earlier = history.fields.get("max_steps")
+    is_outdated = isinstance(earlier, int) and earlier < history.last_step
+    return history.fields | ({"max_steps": None} if is_outdated else {})
 
 
 class Chain:
@@ -201,10 +211,9 @@ class Chain:
                 [saved.last_step + 1, *(each.entry.step for each in history.closings[len(saved.closings) :])]
             )
             origins = {key: origin for file in used for key, origin in file.history.origins.items()}
-            planned = files and files[-1].history.fields.get("max_steps")  # a resume may have changed it
             history = replace(
                 history,
-                fields=history.fields | ({"max_steps": planned} if planned else {}),
+                fields=_fields_after(history, files[-1].history) if files else history.fields,
                 origins={key: origins.get(key, key) for key in history.origins} | saved.origins,
                 precision=saved.precision.least_exact(_least_exact(used, first_step)),
             )

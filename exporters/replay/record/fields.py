@@ -12,7 +12,7 @@ from typing import NamedTuple
 from exporters.entries.selection import Selection
 from exporters.entries.streams import comparable
 from exporters.matching.points import samples_of
-from exporters.model import Arguments, Run, Value
+from exporters.model import Arguments, Ending, Run, Value
 from exporters.precision import EXACT, Precision
 from exporters.support.checksums import highest_count
 from exporters.trainer import SeriesKind, kind_of, training_keys
@@ -32,6 +32,11 @@ class TrainingProgress(NamedTuple):
     @classmethod
     def of(cls, run: Run) -> TrainingProgress:
         return cls(run.results["final_step"], run.finished, "train_runtime" in run.results)
+
+    def corrected_by(self, run: Run) -> TrainingProgress:
+        """Not finished, if the run's state shows a stop at this step. A summary alone can be taken for the end."""
+        is_refuted = run.ending is Ending.STOPPED and run.results["final_step"] == self.final_step
+        return self._replace(finished=False) if is_refuted else self
 
 
 class ClockSpan(NamedTuple):
