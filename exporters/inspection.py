@@ -158,13 +158,6 @@ def _limits(name: str, backend: type[Backend], run: Run) -> tuple[list[str], lis
         return [], [f"its limits are unknown: {explain(error, name)}"]
 
 
-def _note_extremes(summary: MetricSummary, value: float, step: int) -> None:
-    if summary.lowest is None or value < summary.lowest:
-        summary.lowest, summary.lowest_step = value, step
-    if summary.highest is None or value > summary.highest:
-        summary.highest, summary.highest_step = value, step
-
-
 def _summarize(run: Run) -> dict[str, MetricSummary]:
     metrics: dict[str, MetricSummary] = {}
     parts: dict[str, dict[int, tuple[float, int]]] = {key: {} for key in series_names(run) if key not in run.omitted}
@@ -179,7 +172,10 @@ def _summarize(run: Run) -> dict[str, MetricSummary]:
             if value != value:
                 summary.first_nan_step = entry.step if summary.first_nan_step is None else summary.first_nan_step
                 continue
-            _note_extremes(summary, value, entry.step)
+            if summary.lowest is None or value < summary.lowest:
+                summary.lowest, summary.lowest_step = value, entry.step
+            if summary.highest is None or value > summary.highest:
+                summary.highest, summary.highest_step = value, entry.step
             if math.isfinite(value):
                 mean, count = parts[key].get(part, (0.0, 0))
                 parts[key][part] = mean + value / (count + 1) - mean / (count + 1), count + 1

@@ -48,11 +48,8 @@ class Measured(NamedTuple):
     first_step: int  # of the first point that counted
 
 
-class Point(NamedTuple):
-    name: str
-    value: float
-    step: int
-    is_of_best_model: bool  # evaluated after the summary, so logged at a step that it is not of
+# The series, the value, the step, and whether it is of the best model, which is evaluated after the summary.
+Point = tuple[str, float, int, bool]  # a named tuple would take longer to make than to measure
 
 
 class Scope(NamedTuple):
@@ -67,13 +64,13 @@ class Scope(NamedTuple):
         tallies = {each: _Tally(each, self.windows.get(each)) for each in measures}
         by_name = {each.name: [tally for of, tally in tallies.items() if of.name == each.name] for each in tallies}
         of_best_model = []
-        for point in self.points(by_name):
-            if point.is_of_best_model:
-                of_best_model.append(point)
-            for tally in by_name[point.name]:
-                if not point.is_of_best_model or (tally.takes_best_model and not self.cutoff):
-                    tally.add(point.value, point.step)
-        for name, value, step, _ in of_best_model:  # such as a test score, of a series that has no other value
+        for name, value, step, is_of_best_model in self.points(by_name):
+            if is_of_best_model:
+                of_best_model.append((name, value, step))
+            for tally in by_name[name]:
+                if not is_of_best_model or (tally.takes_best_model and not self.cutoff):
+                    tally.add(value, step)
+        for name, value, step in of_best_model:  # such as a test score, of a series that has no other value
             for tally in by_name[name]:
                 if tally.is_empty:
                     tally.add(value, step)
@@ -91,15 +88,15 @@ class Scope(NamedTuple):
         for step, _, keys, values, summary, closing in cutoff.entries(run) if cutoff else series(run):
             for place, name in wanted(keys):
                 if not isinstance(value := values[place], str):
-                    yield Point(name, value, step, closing and not summary and loads_best)
+                    yield name, value, step, closing and not summary and loads_best
             if counts_steps and step != last_step:
                 last_step = step
-                yield Point(STEP, step, step, False)
+                yield STEP, step, step, False
         end = run.results["final_step"]  # a checkpoint may be saved after the last entry
         if cutoff:
             end = int(cutoff.value or 0) if cutoff.axis == STEP else 0
         if last_step is not None and end > last_step:
-            yield Point(STEP, end, end, False)
+            yield STEP, end, end, False
 
 
 def compared(runs: Sequence[Run], measures: Iterable[Measure], cutoff: Cutoff | None) -> list[Scope]:

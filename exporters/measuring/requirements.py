@@ -132,8 +132,8 @@ def _check(threshold: Threshold, scope: Scope, found: Measured | None, baseline:
         return check._replace(passed=True)
     if bound != bound or (measure.function, threshold.comparison[0]) not in (("max", "<"), ("min", ">")):
         return check
-    counted = (point for point in scope.points([measure.name]) if point.step >= found.first_step)
-    return check._replace(first_miss_step=next((each.step for each in counted if not meets(each.value, bound)), None))
+    misses = (step for _, value, step, _ in scope.points([measure.name]) if not meets(value, bound))
+    return check._replace(first_miss_step=next((step for step in misses if step >= found.first_step), None))
 
 
 def _sentence(check: Check) -> str:
