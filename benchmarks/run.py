@@ -24,6 +24,7 @@ from sweep import sweep
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests" / "support"))
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_ERROR_REPORTING="false")
+os.environ.update(WANDB__DISABLE_STATS="true", WANDB__STATS_COREWEAVE_METADATA_BASE_URL="http://127.0.0.1:9")
 
 from checkpoints import kept_checkpoints, long_watch  # noqa: E402
 from event_files import event_files  # noqa: E402

@@ -5,6 +5,7 @@ from exporters.backends.abilities import (
     WithListing,
     WithLiveRuns,
     WithLookAhead,
+    WithOfflineMode,
     WithQuickVerify,
     WithRemoval,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "WithListing",
     "WithLiveRuns",
     "WithLookAhead",
+    "WithOfflineMode",
     "WithQuickVerify",
     "WithRemoval",
     "backoff",

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from exporters.backends.contract import Details, LiveRun, Record, StoredRun, Target
-from exporters.model import Entry
+from exporters.model import Entry, Run
 
 
 class WithFiles(ABC):
@@ -68,6 +68,18 @@ class WithQuickVerify(ABC):
     @abstractmethod
     def holds_exactly(self, run: StoredRun, entries: Iterable[Entry]) -> bool:
         """True only if, read back, the run has these points and no others in their series."""
+
+
+class WithOfflineMode(ABC):
+    """Has an offline mode, whose exports wait on this machine for an upload. Neither mode may repeat the other."""
+
+    @abstractmethod
+    def sync_offline_exports(self, source: Run) -> Iterable[str]:
+        """Before an export: uploads those that may be of this source, unless the target is read-only. Gives notices."""
+
+    @abstractmethod
+    def note_for_offline_exports(self, run: StoredRun) -> None:
+        """After an export to this run: tells later offline exports what it holds, unless the target is read-only."""
 
 
 class WithRemoval(ABC):

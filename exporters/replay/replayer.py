@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
+from exporters.backends.abilities import WithOfflineMode
 from exporters.backends.contract import Backend, Details
 from exporters.entries.selection import Selection
 from exporters.errors import TrackerError
@@ -52,7 +53,7 @@ class Replayer:
         self._families = families = Families(backend)
         self._exporter = Exporter(backend, families, listing, request.dry_run, advance)
         self._removal = Removal(backend, self._exporter, listing, request.dry_run)
-        self._verifier = Verifier(backend, listing, families if request.command == "verify" else None)
+        self._verifier = Verifier(backend, families, listing, follows_exports=request.command == "export")
         self._live_runs = LiveListing(backend)
 
     def replay(self, run: Run, notices: list[str]) -> Result:
@@ -73,6 +74,8 @@ class Replayer:
 
     def _export(self, whole: Run, notices: list[str]) -> Outcome:
         request, backend = self._request, self._backend
+        if isinstance(backend, WithOfflineMode):
+            notices += backend.sync_offline_exports(whole)
         losses: list[str] = []
         job = self._job(whole, notices, losses)
         run = job.run
@@ -82,6 +85,8 @@ class Replayer:
         if outcome.wrote or outcome.error or self._tags(run) or run.given_params:
             notices += [*backend.loss_notices(run), *losses]
         notices += self._notices(run, outcome)
+        if isinstance(backend, WithOfflineMode) and outcome.target:
+            backend.note_for_offline_exports(outcome.target.stored)
         if not (stored := outcome.stored):
             return outcome
         if request.repair and job.live:

@@ -29,22 +29,25 @@ _ABSENT = "the tracker does not have this run"
 
 
 class Verifier:
-    def __init__(self, backend: Backend, listing: RecordListing, families: Families | None) -> None:
-        """Without `families`, each look-up is made afresh, since an export outdates it."""
-        self._backend, self._listing, self._families = backend, listing, families
+    def __init__(self, backend: Backend, families: Families, listing: RecordListing, follows_exports: bool) -> None:
+        self._backend, self._families, self._listing = backend, families, listing
+        self._follows_exports = follows_exports
 
     def verify(self, job: Job, exported_to: TrackerRun | None = None) -> Outcome:
         run = job.run
         if refusal := self._backend.capabilities.append_refusal:
             raise TrackerError(f"there is nothing to verify against: {refusal}")
-        families = self._families or Families(self._backend)
+        families = Families(self._backend) if self._follows_exports else self._families  # an export outdates look-ups
         match = self._find(job, families, exported_to)
         live = job.live.best if job.live and leaves_room_for_live(match) else None
         if live and live.is_whole:
             return Outcome("verified", live.as_it_is(), live.differences.found)
+        if match and match.target.stored.deleted:
+            return Outcome("differs", match.target, error=DELETED)
         if match:
-            is_deleted = match.target.stored.deleted
-            return Outcome("differs", match.target, error=DELETED) if is_deleted else self._check(match, job.details)
+            outcome = self._check(match, job.details)
+            error = "; ".join(filter(None, [outcome.error, self._second_run(job, match)]))
+            return outcome._replace(status="differs", error=error) if error else outcome
         closest = families[run.fingerprint.family].closest(run)
         if closest is None:
             return Outcome("differs", error=f"live run {live}, holds a part of it" if live else _ABSENT)
@@ -59,6 +62,24 @@ class Verifier:
         known = find_again(backend, exported_to) if exported_to and is_known else []
         found = best_of(known, lambda candidate: examine(run, candidate, backend))
         return found or ExportedSearch(run, backend, families, None if job.is_companion else self._listing).best
+
+    def _second_run(self, job: Job, match: Match) -> str | None:
+        """A sentence on another of our runs that holds the same training, unless --new-run asked for it."""
+        run, ours = job.run, match.target
+        if job.is_companion or ours.record.live or match.judgement.doubt:
+            return None
+
+        def rules_out(record: RunRecord) -> bool:
+            return record.live or record.copy != ours.record.copy or record == ours.record
+
+        for other in ExportedSearch(run, self._backend, self._families, self._listing, rules_out).copies():
+            stored = other.target.stored
+            # Two runs that both go on past the source may be two branches.
+            covers_one = any(claim.reaches_the_end(run, each.record) for each in (match, other))
+            if covers_one and stored.id != ours.stored.id and not (stored.deleted or other.judgement.doubt):
+                second = f"run {stored.name} ({stored.id})"
+                return f"the tracker has this training twice, also as {second}; --replace leaves one run"
+        return None
 
     def _check(self, match: Match, wanted: Details) -> Outcome:
         source, target, differences = match.source, match.target, match.differences

@@ -10,7 +10,8 @@ from trainer_files import START, tag_of, timed, training_args, write_events
 WANDB_LOGGER = """
 import json, sys, wandb
 rows, summary, options = json.load(sys.stdin)
-with wandb.init(settings=wandb.Settings(silent=True, console="off", x_disable_meta=True), **options) as run:
+settings = wandb.Settings(silent=True, console="off", x_disable_meta=True, x_disable_stats=True)
+with wandb.init(settings=settings, **options) as run:
     run.define_metric("train/global_step")
     run.define_metric("*", step_metric="train/global_step", step_sync=True)
     for row in rows:

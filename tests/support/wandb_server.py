@@ -3,7 +3,8 @@
 It shows what the SDK sends. It cannot show what W&B's cloud stores or draws. Unlike a real server it keeps every row
 that it is sent, so a double is never hidden. Like the real one, by W&B's docs and bug reports, it alters the last digit
 of numbers in a config or summary, counts rows before they can be read, limits queries, and archives rows as parquet.
-It merges a new config into the old, can count rows that never become readable, and refuses to edit a teammate's run.
+It merges a new config into the old, can count rows that never become readable, and refuses a long group and
+an edit of a teammate's run. A key may have no default entity.
 """
 
 import base64
@@ -89,6 +90,7 @@ class WandbServer(Loopback):
         self.runs = {}
         self.deleted = set()
         self.is_self_hosted = False
+        self.default_entity = ENTITY
         self.lag = 0.0  # seconds before a row can be read
         self.non_finite = float  # or str: which form NaN takes in a summary is not documented
         self.query_limit, self.window_seconds = math.inf, 60
@@ -215,6 +217,8 @@ class WandbServer(Loopback):
         is_an_edit = variables.keys() <= editable and variables.get("id")
         if (project, run_id) in self.deleted:
             return 409, {"errors": [{"message": f"run {run_id} was previously created and deleted; try a new id"}]}
+        if len(variables.get("groupName") or "") > 128:
+            return 400, {"errors": [{"message": "invalid parameters: 128 limit exceeded for GroupName"}]}
         inserted = (project, run_id) not in self.runs
         run = self.runs.setdefault((project, run_id), StoredRun(run_id, project))
         if run.read_only:
@@ -240,7 +244,13 @@ class WandbServer(Loopback):
         run_id = next((variables[key] for key in ("name", "run", "runId", "runName") if variables.get(key)), None)
         run = self.runs.get((project, run_id))
         if "Viewer" in operation or operation == "GetDefaultEntity":
-            person = {"id": "u", "entity": ENTITY, "username": ENTITY, "name": ENTITY, "email": "team@example.invalid"}
+            person = {
+                "id": "u",
+                "entity": self.default_entity,
+                "username": ENTITY,
+                "name": ENTITY,
+                "email": "team@example.invalid",
+            }
             lists = {"teams": {"edges": []}, "apiKeys": {"edges": []}}
             data = {"viewer": {**person, **lists, "flags": "{}", "admin": False, "deletedAt": None}}
         elif operation in ("ServerFeaturesQuery", "ServerInfo"):

@@ -1,6 +1,9 @@
 """The W&B backend: rows as the live callback logs them, and our record in the config."""
 
+import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote
@@ -14,18 +17,22 @@ from exporters.backends import (
     NewRun,
     Point,
     Record,
+    Run,
+    RunDeleted,
     StoredRun,
     Target,
     TrackerError,
     WithListing,
     WithLiveRuns,
     WithLookAhead,
+    WithOfflineMode,
     WithRemoval,
     without_our_sentences,
 )
 from exporters.backends.wandb import limits, sdk
 from exporters.backends.wandb.adoption import AdoptedUpload
 from exporters.backends.wandb.files import WandbFiles
+from exporters.backends.wandb.folders import Folders
 from exporters.backends.wandb.live import WandbLiveRun, files_it_under, is_someone_elses
 from exporters.backends.wandb.mapping import (
     ADOPTED,
@@ -43,6 +50,8 @@ from exporters.backends.wandb.mapping import (
     without_points,
 )
 from exporters.backends.wandb.offline import OfflineWandb
+from exporters.backends.wandb.offline_sync import sync_part
+from exporters.backends.wandb.own_rows import OwnRows
 from exporters.backends.wandb.project import Project, Rows
 from exporters.backends.wandb.retry_policy import Logs, RetryPolicy
 from exporters.backends.wandb.upload import Before, Upload
@@ -55,7 +64,7 @@ class _BesidePoints(NamedTuple):
     details: Details  # without the summary values that repeat a row's
 
 
-class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRemoval, WandbMapping):
+class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithOfflineMode, WithRemoval, WandbMapping):
     """Weights & Biases, online or with WANDB_MODE=offline."""
 
     requires: ClassVar[Mapping[str, str]] = {"wandb": "the extra trainer-replay[wandb]"}
@@ -83,13 +92,22 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
         self._project_name = sdk.project_of(target, settings)
         self._retry_policy = retry_policy = RetryPolicy(target, self._base_url, Logs(service.folder))
         api = retry_policy.call(lambda: wandb.Api(timeout=sdk.NEVER_SECONDS))
-        self._entity: str = target.where or settings.entity or retry_policy.call(lambda: api.default_entity) or ""
+        default_entity = retry_policy.call(lambda: api.default_entity)
+        self._entity: str = target.where or settings.entity or default_entity or ""
+        if not self._entity:
+            raise TrackerError("this W&B account has no default entity; give --to wandb=ENTITY")
+        entities: list[str | None] = [self._entity, None] if self._entity == default_entity else [self._entity]
+        self._folders = Folders(sdk.folder_of(settings), self._project_name, entities)
         api.settings["entity"] = self._entity  # else each copy of the Api asks for the default one again
         self._project = Project(api, self._entity, self._project_name, retry_policy)
         self._uploads: dict[str, Upload] = {}  # between `create` or `save`, and `commit`
         self._states: dict[str, Before] = {}  # what the next `save` of each run goes on from
         self._beside_points: dict[str, _BesidePoints] = {}  # as the last `read` of each run found it
         self._new_names: set[str] = set()  # which a look-up that was made ahead cannot know
+        self._found: dict[str, Any] = {}  # our runs as a search showed them, by their ids
+        self._committed: dict[str, Any] = {}  # and as an upload left them
+        self._synced: defaultdict[str, set[str]] = defaultdict(set)  # by family; a search may not show them yet
+        self._sync_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @property
     def address(self) -> str:
@@ -102,8 +120,34 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
     def shut_down(self) -> None:
         self._service.stop()
 
+    def sync_offline_exports(self, source: Run) -> Iterator[str]:
+        for last in self._folders.last_parts():
+            # An export from another kind of file has another family.
+            if last.family != source.fingerprint.family and last.run.name != source.name:
+                continue
+            with self._sync_locks[last.run.id], suppress(RunDeleted):
+                for part in self._folders.parts(last.run.id):
+                    if part.sync_marker.exists():
+                        continue
+                    if not self.target.read_only:
+                        sync_part(part, self._project, self._service, self._retry_policy)
+                        self._synced[last.family].add(last.run.id)
+                        self._new_names.add(last.run.name)
+                    yield f"{part.path.parent} {'would be' if self.target.read_only else 'was'} synced first"
+
+    def note_for_offline_exports(self, run: StoredRun) -> None:
+        remote = self._committed.get(run.id) or self._found.get(run.id)
+        if remote is None or self.target.read_only:
+            return
+        is_live = ADOPTED in remote.config  # a sync would replace what its own logger keeps in the config
+        summary = None if is_live else {**remote.summary_metrics, "_step": max(Rows.of(remote)) - 1}
+        self._folders.note_online(remote.config[FAMILY], self._stored(remote), summary)
+
     def find(self, family: str) -> list[StoredRun]:
-        return [self._stored(run) for run in self._project.by_family.ask(family) if run.config.get(FAMILY) == family]
+        found = {run.id: run for run in self._project.by_family.ask(family) if run.config.get(FAMILY) == family}
+        found |= {run_id: self._project.fetch(run_id) for run_id in tuple(self._synced[family])}
+        self._found |= found
+        return [self._stored(run) for run in found.values()]
 
     @cached_property
     def _listing(self) -> list[Any]:
@@ -164,6 +208,7 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
         upload.claim({RECORD: dict(record)})
 
     def _open(self, run: StoredRun, before: Before) -> Upload:
+        self._folders.note_online(before.config[FAMILY], run, None)  # until the upload is confirmed
         kind = AdoptedUpload if ADOPTED in before.config else Upload
         self._uploads[run.id] = kind(run, before, self._project, self._service, self._retry_policy)
         return self._uploads[run.id]
@@ -175,7 +220,7 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
 
     def commit(self, run: StoredRun, record: Record, end_ms: int) -> None:
         self._states.pop(run.id, None)
-        self._uploads.pop(run.id).finish(record, end_ms)
+        self._committed[run.id] = self._uploads.pop(run.id).finish(record, end_ms)
 
     def other_content(self, run: StoredRun) -> list[str]:
         artifacts = ["an artifact"] if self._project.has_artifacts(run.id) else []
@@ -196,6 +241,9 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithRem
                 now = self._project.fetch(listed.id)
                 self._project.replace_tags(now, [tag for tag in now.tags if not files_it_under(tag, run)])
         self._project.delete(run.id)
+        self._folders.forget_online(run.id)
+        for synced in tuple(self._synced.values()):
+            synced.discard(run.id)
         self._states.pop(run.id, None)
 
     def read(self, run: StoredRun) -> Iterator[Point]:
@@ -223,4 +271,5 @@ def _before(remote: Any, rows: Rows) -> Before:
     stored = max(rows.stored, remote.historyLineCount)
     config = {key: remote.config[key] for key in (FAMILY, ADOPTED) if key in remote.config}
     rows = Rows(max(rows.next_step, stored), stored)
-    return Before(record_of(remote), rows, dict(remote.summary_metrics), config, remote.notes or "")
+    summary, notes = dict(remote.summary_metrics), remote.notes or ""
+    return Before(record_of(remote), rows, summary, config, notes, own_rows=OwnRows.of(remote))

@@ -1,6 +1,7 @@
 """What W&B can take."""
 
 TAG_LENGTH = 64
+GROUP_LENGTH = 128
 PROJECT_LENGTH = 128
 NOT_IN_PROJECT = "/\\#?%:"
 INTEGER_BOUND = 2**63  # the config and the summary take integers below it

@@ -21,7 +21,7 @@ from exporters.backends import (
     sectioned,
     short_list,
 )
-from exporters.backends.wandb.limits import INTEGER_BOUND, RELATIVE_DRIFT, TAG_LENGTH
+from exporters.backends.wandb.limits import GROUP_LENGTH, INTEGER_BOUND, RELATIVE_DRIFT, TAG_LENGTH
 
 RECORD, FAMILY = "trainer_replay", "trainer_replay_family"  # config keys
 ADOPTED, PUT_ASIDE = "trainer_replay_live", "trainer_replay_put_aside"  # those of a run that someone else created
@@ -72,9 +72,9 @@ class WandbMapping(Backend):
             f"{key[: TAG_LENGTH - 1]}={value}"[:TAG_LENGTH].split("=", 1) for key, value in details.tags.items()
         )
         if GROUP in tags:
-            tags[GROUP] = details.tags[GROUP]
+            tags[GROUP] = details.tags[GROUP][:GROUP_LENGTH]
         if tags != details.tags:
-            notices.append(f"W&B cuts a tag at {TAG_LENGTH} characters")
+            notices.append(f"W&B cuts a tag at {TAG_LENGTH} characters, and a group at {GROUP_LENGTH}")
         return Details(_spelling_empty_dicts(params), tags, _spelling_empty_dicts(_in_range(dict(details.results))))
 
     @classmethod

@@ -14,6 +14,7 @@ from exporters.backends import TrackerError
 from exporters.backends.wandb import limits
 from exporters.backends.wandb.batching import ReadAhead, SharedPoll
 from exporters.backends.wandb.mapping import FAMILY, utc_ms
+from exporters.backends.wandb.own_rows import OwnRows
 from exporters.backends.wandb.retry_policy import RetryPolicy
 
 # W&B itself calls a run crashed once its heartbeats stop. One that is pending or preempted is expected to go on.
@@ -106,8 +107,8 @@ class Project:
         for remote in self._by_id.ask(run_id):
             if remote.id == run_id:
                 return remote
-        # A search may not know of a new run yet.
-        return self._retry_policy.call(lambda: self._uncached().run(f"{self._path}/{run_id}"))
+        # A search may not know of a new run yet. Between slashes, the SDK would drop a project called `runs`.
+        return self._retry_policy.call(lambda: self._uncached().run(f"{self._path}:{run_id}"))
 
     def _ask(self, query: str, **variables: Any) -> Any:
         return self._retry_policy.call(partial(self._api._service_api.execute_graphql, query, variables))
@@ -116,8 +117,11 @@ class Project:
         """The run's storage id and config, or None if there is no such run."""
         return (self._ask(_CONFIG, **self.scope, name=run_id)["project"] or {}).get("run")
 
+    def has(self, run_id: str) -> bool:
+        return bool(self._stored(run_id))
+
     def create(self, run_id: str, name: str, config: Mapping[str, Any]) -> None:
-        if self._stored(run_id):  # the search missed it, and failing is better than writing it twice
+        if self.has(run_id):  # the search missed it, and failing is better than writing it twice
             raise TrackerError(f"W&B has a run {run_id} already, which its search does not show yet; export again")
         self._ask(_CREATE, **self.scope, name=run_id, displayName=name, config=_with_values({}, config))
 
@@ -164,8 +168,9 @@ class Project:
         return self._with_retries(scan, _ROWS_PER_CALL)
 
     def rows(self, remote: Any) -> Iterator[dict[str, Any]]:
-        """Every row that W&B has counted and not lost. To plan without some would be to give their steps to others."""
-        read, counted = Rows(), remote.historyLineCount
+        """Every row that W&B has counted, unless it has lost someone else's. A plan without ours would repeat them."""
+        read, counted, ours = Rows(), remote.historyLineCount, OwnRows.of(remote)
+        ours_unread = ours.count(counted)
 
         def more_can_be_read() -> bool:
             return Rows.of(self.fetch(remote.id)).next_step > read.next_step
@@ -173,8 +178,9 @@ class Project:
         while True:
             for row in self.readable_rows(remote, read.next_step):
                 read = read.with_step(row["_step"])
+                ours_unread -= row["_step"] in ours
                 yield row
-            if read.stored >= counted or _gets_no_more_rows(remote, read):
+            if read.stored >= counted or (ours_unread <= 0 and _gets_no_more_rows(remote, read)):
                 return
             self._retry_policy.until(more_can_be_read, f"{row_count(counted - read.stored)} of an earlier upload")
 

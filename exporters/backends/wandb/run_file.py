@@ -154,6 +154,15 @@ def records_of(path: Path) -> Iterator[Any]:
         raise TrackerError(f"{path} is damaged, so what that run holds is unknown; move its folder away to redo it")
 
 
+def row_numbers(path: Path) -> range:
+    """The values of `_step` in a file. If it has no rows, the range starts where they would."""
+    rows, last = 0, -1
+    for record in records_of(path):
+        rows += record.HasField("history")
+        last = values_of(record.history.item or record.summary.update).get("_step", last)
+    return range(last + 1 - rows, last + 1)
+
+
 def values_of(items: Iterable[Any]) -> dict[str, Any]:
     """The values of a record's items by key, without the nested ones."""
     return {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items if len(item.nested_key) < 2}

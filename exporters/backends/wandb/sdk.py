@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from exporters.backends import Target, TrackerError
+from exporters.backends import Target, TrackerError, cause
 from exporters.backends.wandb.limits import LONGEST_RETRY_PAUSE_SECONDS, NOT_IN_PROJECT, PROJECT_LENGTH
 from exporters.backends.wandb.retry_policy import SyncFailed
 
@@ -62,13 +62,18 @@ class Service:
         os.environ.setdefault("GOMAXPROCS", "1")
         import wandb
 
-        self._setup: Any = wandb.setup(wandb.Settings(**_PRIVATE, **_PERSISTENT))  # type: ignore[arg-type]
+        try:
+            settings = wandb.Settings(**_PRIVATE, **_PERSISTENT)  # type: ignore[arg-type]
+        except (TypeError, ValueError) as error:
+            shutil.rmtree(self.folder)
+            raise TrackerError(f"the SDK refuses a setting: {cause(error)}; install an earlier wandb") from error
+        self._setup: Any = wandb.setup(settings)
         self.settings = self._setup.settings
 
     def sync(self, path: Path, settings: Mapping[str, Any]) -> None:
-        """What `wandb sync` asks of wandb-core, which serves many such calls at once. Its log goes beside the file."""
+        """What `wandb sync` asks of wandb-core, which serves many such calls at once. It logs below `root_dir`."""
         connection = self._setup.ensure_service()
-        changed = self.settings.model_copy(update={**_PROMPT, **settings, "root_dir": str(path.parent)})
+        changed = self.settings.model_copy(update={**_PROMPT, "root_dir": str(path.parent), **settings})
         no_overrides = {"entity": "", "project": "", "run_id": "", "job_type": "", "tag_replacements": {}}
 
         async def upload() -> Any:
@@ -89,6 +94,11 @@ class Service:
             connection._proc._process.kill()
             connection._proc.join()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def folder_of(settings: Any) -> Path:
+    """Where the SDK keeps its runs: `wandb`, in the working directory or in WANDB_DIR."""
+    return Path(os.path.relpath(settings.wandb_dir))
 
 
 def project_of(target: Target, settings: Any) -> str:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from exporters.backends import Details, Entry, Record, StoredRun, new_description
 from exporters.backends.wandb.mapping import GROUP, NOTES, RECORD, inexact, record_of, runtime_of, start_ms_of, to_tags
+from exporters.backends.wandb.own_rows import OwnRows
 from exporters.backends.wandb.project import Project, Rows, row_count
 from exporters.backends.wandb.retry_policy import RetryPolicy
 from exporters.backends.wandb.run_file import RunFile, summary_of
@@ -27,6 +28,7 @@ class Before(NamedTuple):
     notes: str = ""
     last_values: Mapping[str, Any] = {}  # of each series, if the rows were read
     is_new: bool = False
+    own_rows: OwnRows = OwnRows()
 
 
 class Upload:
@@ -40,6 +42,7 @@ class Upload:
         self._run, self._before, self._project, self._service = run, before, project, service
         self._retry_policy = retry_policy
         self._confirmed = before.rows.next_step
+        self._own_rows = before.own_rows.and_all_from(before.rows.next_step)
         self._remote: Any = None  # as the last poll showed it
         self._pinned: Mapping[str, Any] = {}  # summary values that must not follow the rows
         self.has_begun = False
@@ -52,7 +55,7 @@ class Upload:
     def claim(self, config: Mapping[str, Any]) -> None:
         """Stores our keys of the config, before any row is sent."""
         self.polled_record = None
-        self._project.update_config(self._run.id, config)
+        self._project.update_config(self._run.id, {**config, RECORD: self._own_rows.added_to(config[RECORD])})
         self._wait_for_record(config[RECORD])
 
     def _wait_for_record(self, record: Record) -> None:
@@ -140,13 +143,15 @@ class Upload:
             and file.run["run_group"] in (None, remote.group)
         )
 
-    def finish(self, record: Record, end_ms: int) -> None:
+    def finish(self, record: Record, end_ms: int) -> Any:
+        """Returns the run as W&B now has it."""
         if end_ms != self._file.end_ms:  # the run does not end with the last row that was sent
             self._file.end_ms, self._file.run = end_ms, {**self._file.run, "resume": True}
             self._file.config = {key: value for key, value in self._file.config.items() if key != RECORD}
             self._send((), {})
-        self._complete(record)
+        self._complete(self._own_rows.until(self._file.next_step).added_to(record))
         self._wait_for_record(record)
+        return self._remote
 
     def _complete(self, record: Record) -> None:
         if self._before.is_new:

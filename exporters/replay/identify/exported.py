@@ -149,10 +149,12 @@ class ExportedSearch:
             yield f"it may be a copy of one of {count(unread, 'run')} that went unread; export the two together"
 
     def _candidates_by_family(self) -> Iterator[list[TrackerRun]]:
-        own = self._family.candidates(self._run)
-        yield [each for each in own if not (self._rules_out and self._rules_out(each.record))]
+        def allowed(runs: Iterable[TrackerRun]) -> list[TrackerRun]:
+            return [each for each in runs if not (self._rules_out and self._rules_out(each.record))]
+
+        yield allowed(self._family.candidates(self._run))
         for family in self._other_families[0]:
-            yield [each for each in self._families[family] if not each.unreadable]
+            yield allowed(each for each in self._families[family] if not each.unreadable)
 
     @cached_property
     def _other_families(self) -> tuple[list[str], int]:

@@ -126,3 +126,9 @@ finally:
 def test_a_file_that_the_sdk_cannot_take_is_an_error(wandb):
     done = subprocess.run([sys.executable, "-c", REFUSED_FILE], capture_output=True, text=True)
     assert "TrackerError: W&B at URL: the SDK could not sync the run's file" in done.stderr
+
+
+def test_a_setting_that_the_sdk_refuses_is_an_error(wandb):
+    code = "from exporters.backends.wandb import sdk; sdk._PRIVATE['x_retired'] = True; sdk.Service()"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "TrackerError: the SDK refuses a setting" in done.stderr and "install an earlier wandb" in done.stderr
