@@ -195,12 +195,13 @@ def test_rows_that_arrive_after_the_plan_was_made_stop_the_append(wandb):
     entries = [entry | {"grad_norm": 1} for entry in history(6)]
     wandb.export(save("run", entries[:3]), exclude="grad_norm")
     run = wandb.only_run().raw
-    late = {"_step": 3, "train/global_step": 4, "train/epoch": 9}
+    late = []
 
-    def land_a_row_once_the_others_are_read(request):
+    def land_a_row_at_each_poll_after_a_read(request):
         if b"query Runs" in request.body and any(b"HistoryPage" in each.body for each in wandb.server.requests):
-            run.lines[3:] = [(0, 3, json.dumps(late))]
+            late.append({"_step": len(run.lines), "score": 9})
+            run.lines.append((0, len(run.lines), json.dumps(late[-1])))
 
-    wandb.server.fault = land_a_row_once_the_others_are_read
+    wandb.server.fault = land_a_row_at_each_poll_after_a_read
     [result] = wandb.export(save("run", entries), include="*")  # another filter, so the rows are read
-    assert "still arriving" in result.error and run.rows[3:] == [late]
+    assert "still arriving" in result.error and run.rows[3:] == late
