@@ -133,8 +133,8 @@ def carried_over(job: Job, copies: list[Removable]) -> tuple[Job, list[str]]:
         wanted = job.details_for(target)
         # A param of the source's that is not among the details was left out on purpose, or has another name there.
         params |= without(without_secrets(held.params, changed), {*wanted.params, *run.params})
-        tags |= without(held.tags, wanted.tags)
-        results |= without(held.results, {*wanted.results, *_outdated_results(run, target)})
+        tags |= without(without_secrets(held.tags, changed), wanted.tags)
+        results |= without(without_secrets(held.results, changed), {*wanted.results, *_outdated_results(run, target)})
         arguments = arguments.filled_from(target.record.arguments)
         changed += [*_differing(held.params, wanted.params), *_differing(held.tags, wanted.tags)]
     carried = [*without(tags, asked.tags), *without(results, asked.results), *without(params, asked.params)]

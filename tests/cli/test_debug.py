@@ -95,7 +95,7 @@ def test_a_bug_in_the_replay_is_ours_and_the_logger_has_its_traceback(monkeypatc
 
 @pytest.mark.parametrize("name", ["export", "verify", "inspect"])
 def test_a_bug_outside_any_run_is_one_line_until_debug_is_given(monkeypatch, name):
-    monkeypatch.setattr("exporters.runner.reading.apply_filters", None)
+    monkeypatch.setattr("exporters.runner.reading.with_attachments", None)
     done = here(name, "run")
     [line] = done.stderr.splitlines()
     assert done.exit_code == 1 and line.startswith("error: a bug in trainer-replay") and "--debug" in line
@@ -111,7 +111,7 @@ def test_a_bug_in_a_worker_process_is_ours(plugin):
 
 
 def test_a_bug_in_passing_runs_to_a_worker_process_is_ours(plugin):
-    write("site/sitecustomize.py", "import exporters.runner.child as child; child._with_entries = None")
+    write("site/sitecustomize.py", "import exporters.runner.child as child; child.Spool = None")
     done = installed("export", "run", "--to", "plugin")
     assert done.returncode == 1 and "a bug in trainer-replay (TypeError" in done.stderr
 

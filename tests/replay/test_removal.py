@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import EXAMPLE, RESUMED, command, history, losses, noticed, save, statuses, strict_results, write
+from helpers import EXAMPLE, RESUMED, TOKEN, command, history, losses, noticed, save, statuses, strict_results, write
 from mlflow_proxy import GitLab
 from trackers import Mlflow, TensorBoard
 from trainer_files import attempt, grpo, summary, write_console, write_events, write_state
@@ -441,3 +441,10 @@ def test_a_sibling_that_differs_only_in_what_was_filtered_out_is_not_removed(kin
     tracker.export("a", exclude="reward")
     assert statuses(remove(tracker, "b")) != ["removed"]
     assert list(tracker.runs()) == ["a"]
+
+
+def test_a_secret_among_the_old_runs_tags_is_not_carried_over(mlflow):
+    [old] = mlflow.export(save("run", history(4)))
+    mlflow.client.set_tag(old.run_id, "note", f"use {TOKEN}")
+    assert statuses(mlflow.export("run", replace=True)) == ["replaced"]
+    assert mlflow.only_run().raw.data.tags["note"] == "use ***"
