@@ -208,7 +208,10 @@ def test_offline_wandb_runs_are_unchanged_verified_and_appended_to(wandb, monkey
     cases = restore_offline(release, monkeypatch)
     folders = set(Path("wandb").glob("offline-run-*"))
     assert_as_exported(wandb, release, cases)
-    assert set(Path("wandb").glob("offline-run-*")) == folders
+    added = set(Path("wandb").glob("offline-run-*")) - folders
+    assert len(added) == (2 if release == V3 else 0)  # they correct the two stopped runs that were stored as finished
+    assert_as_exported(wandb, release, cases)
+    assert set(Path("wandb").glob("offline-run-*")) == folders | added
     assert_grows(wandb, release, cases)
     sync(monkeypatch)
     runs = wandb.runs()
