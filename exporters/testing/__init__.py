@@ -5,6 +5,7 @@ from exporters.testing.abilities import (
     ListingContract,
     LiveRunsContract,
     LookAheadContract,
+    OfflineModeContract,
     QuickVerifyContract,
     RemovalContract,
 )
@@ -18,6 +19,7 @@ __all__ = [
     "ListingContract",
     "LiveRunsContract",
     "LookAheadContract",
+    "OfflineModeContract",
     "QuickVerifyContract",
     "RemovalContract",
 ]

@@ -54,6 +54,17 @@ class LookAheadContract:
         run_check(_check_look_ahead, destination, _export_two_families(destination, tmp_path))
 
 
+class OfflineModeContract:
+    def test_each_mode_goes_on_from_the_other(
+        self, destination: Destination, tmp_path: Path, set_offline: Callable[[bool], None]
+    ) -> None:
+        for steps in (2, 4, 6, 8):
+            set_offline(steps in (2, 6))
+            source = save_state(tmp_path, make_history(steps))
+            expect(export(source, **destination), "created" if steps == 2 else "appended", 6)
+        expect(verify(source, **destination), "verified", 24)
+
+
 class QuickVerifyContract:
     def test_only_the_stored_points_are_held_exactly(self, destination: Destination, tmp_path: Path) -> None:
         source = save_state(tmp_path, make_history(5))

@@ -15,6 +15,7 @@ from exporters.testing import (
     ListingContract,
     LiveRunsContract,
     LookAheadContract,
+    OfflineModeContract,
     QuickVerifyContract,
 )
 
@@ -70,10 +71,14 @@ class TestMlflow(FilesContract, ListingContract):
         return mlflow.destination
 
 
-class TestWandb(FilesContract, ListingContract, LookAheadContract):
+class TestWandb(FilesContract, ListingContract, LookAheadContract, OfflineModeContract):
     @pytest.fixture
     def destination(self, wandb):
         return wandb.destination
+
+    @pytest.fixture
+    def set_offline(self, monkeypatch):
+        return lambda is_offline: monkeypatch.setenv("WANDB_MODE", "offline" if is_offline else "online")
 
 
 @pytest.mark.parametrize(
