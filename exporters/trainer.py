@@ -47,6 +47,7 @@ DECIDING_ARGUMENTS = (
     *("max_grad_norm", "adam_beta1", "adam_beta2", "adam_epsilon", "label_smoothing_factor", "neftune_noise_alpha"),
     *("beta", "epsilon", "epsilon_high", "num_iterations", "lora_alpha", "lora_dropout", "model_type", *_MODEL_SHAPE),
 )
+OFF_IF_NULL = ("neftune_noise_alpha",)  # any other argument that is null is unknown
 # A fingerprint's `traits`. Stored records and run ids rest on these names and their order.
 CHECKSUMMED_ARGUMENTS = ("learning_rate", "seed", "model_type", *MODEL_NAMES, *_MODEL_SHAPE)
 

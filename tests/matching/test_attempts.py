@@ -100,3 +100,20 @@ def test_states_that_finished_in_two_folders_are_two_trainings():
         write_state(f"all/{number}", attempt(0, 100) + summary(100, 60.5 + number), output_dir=str(number))
     for expected in ("created", "unchanged"):
         assert [each.status for each in exporters.export("all")] == [expected] * 2
+
+
+def test_a_resume_goes_to_the_training_in_its_folder_that_has_its_arguments():
+    files = [
+        write_events("out/runs/a", attempt(0, 50), neftune_noise_alpha=None),
+        write_events("out/runs/b", attempt(0, 50, unrelated(1)), START + 9000, neftune_noise_alpha=5),
+        write_events("out/runs/c", attempt(50, 90), START + 18000, neftune_noise_alpha=None),
+    ]
+    assert sorted(run.results["final_step"] for run in exporters.read(files)) == [50, 90]
+
+
+def test_console_output_that_fits_two_trainings_follows_its_jobs_event_file():
+    write_state("all/one/checkpoint-50", attempt(0, 50), output_dir="one")
+    write_state("all/two/checkpoint-50", attempt(0, 50, unrelated(1)), output_dir="two")
+    write_events("all/one/runs/second", attempt(50, 90), output_dir="one")
+    runs = exporters.read(["all", write_console("slurm/job.out", attempt(50, 90))])
+    assert [(run.name, run.results["final_step"]) for run in runs] == [("one", 90), ("two", 50)]

@@ -137,10 +137,10 @@ class _Trainings:
         if outline.first_step == outline.last_step and (ended := self._finished.get(_process_and_end(file))):
             ended.add(Attempt(file, is_last_evaluation=True))
             return
-        judged = self._judge(file, self._candidates(file))
-        if all(each.verdict < Verdict.ATTEMPT for each in judged.values()):
-            judged |= self._judge_as_resume(file)
-        home = _choose(file, judged)
+        home, judged = self._find_home(file)
+        if home is None and _doubts(file, judged):  # a job's event file may show what its console output does not
+            by_copies = map(self._find_home, self._copies(file))
+            home, judged = next((each for each in by_copies if each[0]), (home, judged))
         if home is not None:
             home.add(Attempt(file, _abandoned_at(judged[home])))
         elif file.is_named and not _adds_nothing(file, judged):
@@ -152,6 +152,18 @@ class _Trainings:
         self._homes[file] = home
         if outline.finished_at is not None and _WRITER.search(file.found.location.name):
             self._finished[_process_and_end(file)] = home
+
+    def _find_home(self, file: ParsedFile) -> tuple[_Training | None, Judgements]:
+        judged = self._judge(file, self._candidates(file))
+        if all(each.verdict < Verdict.ATTEMPT for each in judged.values()):
+            judged |= self._judge_as_resume(file)
+        return _choose(file, judged), judged
+
+    def _copies(self, file: ParsedFile) -> list[ParsedFile]:
+        """The other files that hold the same attempt."""
+        others = (each for each in self._hits[file] if isinstance(each, ParsedFile) and each is not file)
+        alike = (each for each in others if each.outline.first_step == file.outline.first_step)
+        return [each for each in alike if match(side_of([each]), side_of([file])).verdict is Verdict.SAME]
 
     def _begin_training(self, file: ParsedFile, judged: Judgements) -> _Training:
         training = _Training(RunFiles((file,)))
