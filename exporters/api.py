@@ -66,6 +66,7 @@ def export(
         tags: Tags for each run.
         group_format: Each run's group, made of the fields of `name_format`.
         tag_formats: Tags whose values are made of those fields.
+        metrics: Measures to store as final values that the tracker can sort by: "max(kl)" becomes "max/kl".
         x_axis: What the charts open on: "step", "epoch" or "tokens".
         jobs: Runs at a time. Default: what suits the tracker.
         timeout: Give up on a tracker that makes no progress for this many seconds.

@@ -81,6 +81,7 @@ class _TrackerKeywords(TypedDict, total=False):
     tags: Mapping[str, str] | None
     group_format: str | None
     tag_formats: Mapping[str, str] | None
+    metrics: Texts
     x_axis: str | None
     timeout: float
     options: Mapping[str, str] | None
@@ -373,7 +374,7 @@ class Options:
 
     @property
     def selection(self) -> Selection:
-        return Selection(self.include, self.exclude, self.rename)
+        return Selection(self.include, self.exclude, self.rename, tuple(each.text for each in self.metrics))
 
     @classmethod
     def checked(cls, keywords: Mapping[str, Any]) -> "Options":

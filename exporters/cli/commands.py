@@ -112,6 +112,12 @@ _replaying = _together(
     _repeatable_pair(
         "--tag-format", "tag_formats", metavar="KEY=FORMAT", help="A tag for each run, with the same fields."
     ),
+    _repeatable(
+        "--metric",
+        "metrics",
+        metavar="MEASURE",
+        help="A number that the tracker's table of runs can sort by: 'max(kl)' is stored as max/kl.",
+    ),
     click.option("--x-axis", type=click.Choice(AXIS_NAMES), help="The x-axis that the charts open with."),
     click.option("--start-time", metavar="TIME", help="When training began, in ISO 8601."),
     click.option("--end-time", metavar="TIME", help="When training ended, in ISO 8601. Default: the file's time."),

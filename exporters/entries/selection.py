@@ -15,6 +15,7 @@ class Selection:
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     rename: tuple[str, ...] = ()
+    metrics: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return any(astuple(self))
