@@ -109,7 +109,7 @@ class Exports(RuleBasedStateMachine):
         lay_out("source", files_by_path)
         filters = {"exclude": exclude} if exclude not in (None, "*") else {}
         command = partial(function, "source", to=f"crashing={self.where}", options=self.options, **filters)
-        refusals = ["is kept, since", "was logged live", "no metric matches grad_norm"]  # a log has none
+        refusals = ["is kept, since", "was logged live", f"no metric matches {exclude},"]
         for planned in [crash, None] if crash else [None]:
             before = snapshot(self.runs)
             succeeded = succeeds(command, planned, [*self._excuses(), *refusals])

@@ -57,7 +57,7 @@ def test_final_results_are_points_only_if_they_are_of_the_last_step(planned, epo
     write("run/all_results.json", {"epoch": epoch, "train_loss": 2, "eval_accuracy": 0.75})
     run = read_one("run")
     assert series(run, "eval_accuracy") == [(4, 0.75)] * is_point
-    assert run.finished == is_point != noticed(run, "all_results.json")
+    assert is_point != noticed(run, "all_results.json") and run.finished == (planned == 4)
 
 
 def test_the_results_of_an_earlier_leg_are_not_those_of_the_run():
