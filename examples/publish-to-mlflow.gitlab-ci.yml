@@ -1,4 +1,5 @@
-# Publishes a finished run to MLflow, and fails unless every point can be read back. A retried job doubles nothing.
+# Publishes main's run to MLflow. A merge request's run is published too, and fails the job if it is worse than main's
+# newest. A retried job doubles nothing.
 #
 # Copy this job into .gitlab-ci.yml, after one that keeps the Trainer's output folder as an artifact, and set these
 # CI/CD variables:
@@ -10,6 +11,9 @@ publish:
   image: python:3.12
   # Exports take turns on one machine only, so two runners must not publish at once.
   resource_group: publish-to-mlflow
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH == "main"
   variables:
     RUN: output
     MLFLOW_EXPERIMENT_NAME: $CI_PROJECT_NAME
@@ -17,9 +21,12 @@ publish:
     - pip install "trainer-replay[mlflow-client] @ git+$TRAINER_REPLAY_URL"
   script:
     # Without the URI, MLflow would fall back on a store on the runner, which is thrown away.
-    - >-
-      trainer-replay export "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}"
-      --name "$CI_COMMIT_REF_NAME-$CI_COMMIT_SHORT_SHA"
-      --require finished --require finite --require 'mean(loss,3)<3'
-      --attach config.json --attach '*_results.json'
-      --ci --verify
+    - |
+      if [ "$CI_PIPELINE_SOURCE" = merge_request_event ]; then
+        options=(--name "mr-$CI_MERGE_REQUEST_IID-$CI_COMMIT_SHORT_SHA" --publish-failed
+          --baseline-run 'main-*' --require 'mean(loss,3)<=baseline+2%')
+      else
+        options=(--name "main-$CI_COMMIT_SHORT_SHA")
+      fi
+      trainer-replay export "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}" "${options[@]}" \
+        --require finished --require finite --attach config.json --attach '*_results.json' --ci --verify

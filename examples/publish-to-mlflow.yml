@@ -1,4 +1,5 @@
-# Publishes a finished run to MLflow, and fails unless every point can be read back. A retried job doubles nothing.
+# Publishes main's run to MLflow. A pull request's run is published too, and fails the job if it is worse than main's
+# newest. A retried job doubles nothing.
 #
 # Copy this file to .github/workflows/ in the repository that holds the run, and set in that repository:
 #   the variable TRAINER_REPLAY_URL    the Git URL of trainer-replay, such as https://HOST/OWNER/trainer-replay
@@ -7,22 +8,24 @@
 name: Publish to MLflow
 
 on:
-  workflow_dispatch:
-    inputs:
-      run:
-        description: The Trainer's output folder
-        default: output
+  push:
+    branches: [main]
+  pull_request:
 
 permissions:
   contents: read
 
 # Two runners must not publish one run at once. GitHub cancels a group's waiting job when another arrives, so a group
 # holds only jobs that publish the same files.
-concurrency: publish-to-mlflow-${{ github.sha }}-${{ inputs.run }}
+concurrency: publish-to-mlflow-${{ github.sha }}
 
 jobs:
   publish:
     runs-on: ubuntu-latest
+    env:
+      RUN: output # the Trainer's output folder
+      MLFLOW_EXPERIMENT_NAME: ${{ github.event.repository.name }}
+      MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
     outputs:
       run_id: ${{ steps.publish.outputs.run_id }}
       url: ${{ steps.publish.outputs.url }}
@@ -39,15 +42,15 @@ jobs:
       - name: Publish
         id: publish
         env:
-          RUN: ${{ inputs.run }}
-          MLFLOW_EXPERIMENT_NAME: ${{ github.event.repository.name }}
-          MLFLOW_TRACKING_URI: ${{ vars.MLFLOW_TRACKING_URI }}
           MLFLOW_TRACKING_USERNAME: ${{ secrets.MLFLOW_TRACKING_USERNAME }}
           MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_TRACKING_PASSWORD }}
         # Without the URI, MLflow would fall back on a store on the runner, which is thrown away.
-        run: >-
-          trainer-replay export "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}"
-          --name "$GITHUB_REF_NAME-${GITHUB_SHA:0:8}"
-          --require finished --require finite --require 'mean(loss,3)<3'
-          --attach config.json --attach '*_results.json'
-          --ci --verify
+        run: |
+          if [ "$GITHUB_EVENT_NAME" = pull_request ]; then
+            options=(--name "pr-${GITHUB_REF_NAME%/merge}-${GITHUB_SHA:0:8}" --publish-failed
+              --baseline-run 'main-*' --require 'mean(loss,3)<=baseline+2%')
+          else
+            options=(--name "main-${GITHUB_SHA:0:8}")
+          fi
+          trainer-replay export "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}" "${options[@]}" \
+            --require finished --require finite --attach config.json --attach '*_results.json' --ci --verify

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from exporters.callback.hooks import ReplayCallback
     from exporters.errors import ReplayError, SourceError, TrackerError, UsageError
     from exporters.inspection import Inspection, MetricSummary
-    from exporters.model import Entry, Result, Run
+    from exporters.model import Entry, Result, RuleResult, Run
 
 __all__ = [
     "BackendInfo",
@@ -19,6 +19,7 @@ __all__ = [
     "ReplayCallback",
     "ReplayError",
     "Result",
+    "RuleResult",
     "Run",
     "SourceError",
     "TrackerError",

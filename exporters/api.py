@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from exporters.ci.github import tell_job
+from exporters.ci.environment import job_origin
+from exporters.ci.github import tell_job, tell_job_of_inspections
 from exporters.errors import UsageError
 from exporters.inspection import Inspection, inspect_runs
 from exporters.model import Result, Run
@@ -55,6 +56,9 @@ def export(
         require: "finished", "finite", a threshold such as "max(kl)<100" or "reward>=baseline-2%", or several. A run
             that falls short is "failed", and is not exported.
         baseline: The source of the one run that "baseline" stands for in `require`.
+        baseline_run: In place of `baseline`: the id or name of a run in the first tracker, or a glob of names. Of
+            several, the finished run that ended last. Never the source's own run.
+        publish_failed: Export a run that falls short of `require` all the same. Its result has the rule's error.
         salvage: Take the whole entries of a file that is cut short.
         start_time: When training began, as a datetime or in ISO 8601.
         end_time: When training ended. Default: the file's time.
@@ -173,4 +177,7 @@ def inspect(sources: Sources, **keywords: Unpack[InspectKeywords]) -> list[Inspe
             there; without a number, up to the furthest that all runs reached.
     """
     asked = Options.checked({"sources": sources, **keywords})
-    return inspect_runs(*RunReader(asked).read(), asked, read_baseline(asked))
+    if asked.ci:
+        job_origin()  # raises outside CI
+    inspections = inspect_runs(*RunReader(asked).read(), asked, read_baseline(asked))
+    return tell_job_of_inspections(inspections) if asked.ci else inspections

@@ -13,8 +13,8 @@ from exporters.entries.series import series, series_names
 from exporters.entries.streams import only
 from exporters.errors import SourceError, TrackerError, explain
 from exporters.measuring.measures import Measure, Scope, compared, measurable, no_such_series
-from exporters.measuring.requirements import Check, Requirements, refusal
-from exporters.model import Run, Value
+from exporters.measuring.requirements import Check, Requirements, refusal, rule_results
+from exporters.model import MainMetric, RuleResult, Run, Value
 from exporters.options import Options
 from exporters.support.redact import scrub
 from exporters.trainer import EPOCH
@@ -63,6 +63,8 @@ class Inspection:
     main_metric: str | None = None  # the series that matters most for this kind of run
     measures: Mapping[str, float | None] = field(default_factory=dict)  # by the text that was given
     at: Mapping[str, Any] | None = None  # the axis and the value up to which they were taken
+    checks: tuple[RuleResult, ...] = ()
+    _baseline_name: str | None = field(default=None, repr=False, compare=False)  # not part of the API
 
 
 def inspect_runs(
@@ -83,7 +85,8 @@ def inspect_runs(
             checks = requirements.checks_within(scope, baseline=scopes[-1] if baseline else None)
         else:
             checks = requirements.checks(scope.run)
-        inspections.append(_inspect(scope, backends, checks, measures))
+        inspection = _inspect(scope, backends, checks, measures)
+        inspections.append(replace(inspection, _baseline_name=baseline.name if baseline else None))
     if options.sort:
         inspections.sort(key=partial(_rank, text=options.sort.text, is_descending=options.descending))
     known = dict.fromkeys(key for run in runs for key in measurable(run))
@@ -99,6 +102,12 @@ def _rank(inspection: Inspection, text: str, is_descending: bool) -> tuple[int, 
     if value is None or value != value:
         return 2 if value is None else 1, 0
     return 0, -value if is_descending else value
+
+
+def main_metric_of(run: Run) -> MainMetric | None:
+    metrics = _summarize(run)
+    name = _main_metric(metrics)
+    return MainMetric(name, metrics[name].last, metrics[name].trend) if name else None
 
 
 def _main_metric(keys: Collection[str]) -> str | None:
@@ -124,6 +133,7 @@ def _inspect(
         run=run.name,
         source=run.source,
         error=refusal(checks),
+        checks=rule_results(checks),
         finished=run.finished,
         finite=run.finite,
         entries=run.stats.entries,

@@ -195,6 +195,23 @@ class Run:
 
 
 @dataclass(frozen=True)
+class RuleResult:
+    """How a run did by one rule of `--require`."""
+
+    rule: str
+    passed: bool
+    value: float | None = None
+    bound: float | None = None
+    baseline: float | None = None  # its value, if the rule has one
+
+
+class MainMetric(NamedTuple):
+    name: str
+    last: Value
+    trend: list[float]
+
+
+@dataclass(frozen=True)
 class Result:
     """What happened to one run in one tracker."""
 
@@ -212,9 +229,13 @@ class Result:
     live: bool = False  # the tracker's run was logged live
     finite: bool | None = None
     legs: tuple[str, ...] = ()  # the live runs that --repair marked as its attempts, or would
-    # Not part of the API: `run` as the source gave it, if the tracker's run has another name.
+    checks: tuple[RuleResult, ...] = ()
+    # Not part of the API: what a CI job's summary shows besides.
+    _baseline_name: str | None = field(default=None, repr=False, compare=False)
+    _main_metric: MainMetric | None = field(default=None, repr=False, compare=False)
+    # Nor is this: `run` as the source gave it, if the tracker's run has another name.
     _source_name: str | None = field(default=None, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
-        return self.status not in ("failed", "differs")
+        return self.status not in ("failed", "differs") and not self.error

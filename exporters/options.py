@@ -99,11 +99,14 @@ class InspectKeywords(ReadKeywords, _RequirementKeywords, total=False):
     metrics: Texts
     sort: str | None
     descending: bool
+    ci: bool
     at: str | None
 
 
 class VerifyKeywords(ReadKeywords, _RequirementKeywords, _TrackerKeywords, total=False):
     jobs: int | None
+    baseline_run: str | None
+    publish_failed: bool
 
 
 class ExportKeywords(VerifyKeywords, _WritingKeywords, total=False):
@@ -338,6 +341,8 @@ class Options:
     rename: Annotated[tuple[str, ...], _renames] = ()
     require: Annotated[tuple[str, ...], _requirements] = ()
     baseline: Annotated[tuple[str | Location, ...], _sources] = ()
+    baseline_run: Annotated[str | None, _text] = None
+    publish_failed: Annotated[bool, _flag] = False
     salvage: Annotated[bool, _flag] = False
     start_time: Annotated[int | None, _time] = None
     end_time: Annotated[int | None, _time] = None
@@ -385,7 +390,9 @@ class Options:
     def __post_init__(self) -> None:
         if self.start_time and self.end_time and self.end_time <= self.start_time:
             raise UsageError("the end time must be after the start time")
-        if any(each.has_baseline for each in thresholds_in(self.require)) != bool(self.baseline):
+        if self.baseline and self.baseline_run:
+            raise UsageError("baseline_run takes the place of baseline, so give only one of them")
+        if any(each.has_baseline for each in thresholds_in(self.require)) != bool(self.baseline or self.baseline_run):
             raise UsageError("a baseline and a requirement such as 'reward>=baseline' go together; give both")
         if self.descending and not self.sort:
             raise UsageError("descending needs a measure to sort by")

@@ -1,6 +1,7 @@
 """What a backend is written against, the built-in ones too. docs/internals/writing-a-backend.md is the guide."""
 
 from exporters.backends.abilities import (
+    WithBaselines,
     WithFiles,
     WithListing,
     WithLiveRuns,
@@ -41,6 +42,7 @@ __all__ = [
     "TrackerError",
     "TrackerUnreachable",
     "Value",
+    "WithBaselines",
     "WithFiles",
     "WithListing",
     "WithLiveRuns",

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from exporters.backends.contract import Details, LiveRun, Record, StoredRun, Target
+from exporters.backends.contract import Backend, Details, LiveRun, Point, Record, StoredRun, Target
 from exporters.model import Entry, Run
 
 
@@ -48,6 +48,19 @@ class WithLiveRuns(ABC):
     @abstractmethod
     def live_runs(self) -> Iterable[LiveRun] | None:
         """The runs that we did not create, except deleted ones. None if they cannot be seen. Asked once at most."""
+
+
+class WithBaselines(ABC):
+    """Lets `--baseline-run` find one of our runs by its name. Live runs come from `WithLiveRuns`."""
+
+    @abstractmethod
+    def exported_runs(self) -> Iterable[StoredRun]:
+        """What `find` would return for all families together. Deleted runs may be left out."""
+
+    def read_series(self, run: StoredRun, names: Collection[str]) -> Iterable[Point]:
+        """What `read` gives of these series. Override this if each series costs a request."""
+        assert isinstance(self, Backend)
+        return (point for point in self.read(run) if point.name in names)
 
 
 class WithLookAhead(ABC):

@@ -95,6 +95,12 @@ class LiveRun(ABC):
     def adopt(self, new: NewRun) -> None:
         """Like `Backend.create`, but the run keeps its id, name and start, and all else that it has."""
 
+    def summary_step(self) -> int | None:
+        """The step of the Trainer's summary, if the run ends in one. Override this if `samples` are not the last."""
+        steps = [each.step for each in self.samples if each.name in ("train_loss", "train/train_loss")]
+        is_last = steps and steps[-1] == max(each.step for each in self.samples)
+        return steps[-1] if is_last else None
+
     def mark_as_leg_of(self, whole: StoredRun) -> None:
         """Files this run under `whole`, as one attempt of its training. Is called only if `can_be_marked`."""
         raise NotImplementedError

@@ -105,6 +105,13 @@ _replaying = _together(
     click.option("--experiment", metavar="NAME", help="Another word for --project."),
     _reading,
     click.option(
+        "--baseline-run",
+        metavar="NAME",
+        help="In place of --baseline: a run in the first tracker, by its id, its name or a glob. "
+        "Of several, the finished run that ended last.",
+    ),
+    click.option("--publish-failed", is_flag=True, help="Do not hold back a run that misses a rule. It still fails."),
+    click.option(
         "--group", metavar="NAME", help='Each run\'s group in W&B and Trackio. Elsewhere it is the tag "group".'
     ),
     click.option("--group-format", metavar="FORMAT", help="A group for each run, with the same fields."),
@@ -309,6 +316,7 @@ def remove(sources: tuple[str, ...], as_json: bool, quiet: bool, yes: bool, dry_
     metavar="AXIS[=N]",
     help=f"Measure up to this {AXIS_CHOICES}. Without N, up to the furthest that all runs reached.",
 )
+@click.option("--ci", is_flag=True, help="Write the CI job's summary.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table of runs as CSV, with all digits.")
 def inspect(sources: tuple[str, ...], as_json: bool, as_csv: bool, **options: Any) -> None:
     """Show what the sources hold, or rank their runs. Contacts no tracker."""

@@ -11,10 +11,9 @@ from exporters.cli.layout import Column
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
 from exporters.inspection import Inspection
 from exporters.model import Value
-from exporters.support.wording import count, printable
+from exporters.support.wording import count, printable, sparkline
 from exporters.trainer import AXES
 
-_BARS = "▁▂▃▄▅▆▇█"
 _ROOMY = 132  # a narrower terminal gets fewer digits and bars
 _FEW_BARS = 8
 
@@ -156,10 +155,7 @@ def _number(value: Value | None, brief: bool = False) -> str:
 
 
 def _plot(trend: Sequence[float], brief: bool) -> str:
-    if len(trend) < 2:
-        return ""
     if brief and len(trend) > _FEW_BARS:
         edges = [part * len(trend) // _FEW_BARS for part in range(_FEW_BARS + 1)]
         trend = [mean(trend[start:end]) for start, end in pairwise(edges)]
-    low, span = min(trend) / 2, max(trend) / 2 - min(trend) / 2  # halved, so that the span cannot overflow
-    return "".join(_BARS[round((value / 2 - low) / span * 7) if span > abs(low) * 1e-12 else 0] for value in trend)
+    return sparkline(trend)

@@ -13,7 +13,7 @@ _SECTIONS = {
     "Choosing metrics": "--include --exclude --rename",
     "Naming and describing runs": "--name --name-format --group --group-format --tag --tag-format --param",
     "If the tracker has the run already": "--repair --replace --new-run",
-    "Failing bad runs": "--require --baseline",
+    "Failing bad runs": "--require --baseline --baseline-run --publish-failed",
     "Axis and dates": "--x-axis --start-time --end-time",
     "Other uses": "--attach --ci --watch --salvage",
     "Talking to the tracker": "--jobs --timeout --option",

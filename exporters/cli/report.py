@@ -154,7 +154,7 @@ class Report:
 
 
 def _is_as_it_was(result: Result) -> bool:
-    return result.status in ("unchanged", "verified") and not result.legs
+    return result.status in ("unchanged", "verified") and result.ok and not result.legs
 
 
 def _say_command(introduction: str, command: str) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from exporters.errors import UsageError
 from exporters.measuring.cutoff import NUMBER
 from exporters.measuring.measures import GRAMMAR, STEP, Measure, Measured, Scope, compared, measurable, no_such_series
-from exporters.model import Run
+from exporters.model import RuleResult, Run
 from exporters.support.redact import scrub
 from exporters.support.wording import short_list
 
@@ -67,14 +67,12 @@ class Check(NamedTuple):
 
 
 class Requirements:
-    def __init__(self, required: Collection[str], baseline: Run | None = None) -> None:
-        self._required, self._baseline = required, baseline
+    def __init__(
+        self, required: Collection[str], baseline: Run | None = None, why_no_baseline: str | None = None
+    ) -> None:
+        self._required, self._baseline, self._why_no_baseline = required, baseline, why_no_baseline
         self._thresholds = thresholds_in(required)
         self.measures = [each.measure for each in self._thresholds]
-
-    def refusal(self, run: Run) -> str | None:
-        """Why the run falls short, if it does."""
-        return refusal(self.checks(run))
 
     def is_awaited(self, run: Run) -> bool:
         """Whether a watch holds the run back, since its training may yet end, or a checkpoint is still being saved."""
@@ -96,6 +94,8 @@ class Requirements:
             measures = [each.measure for each in thresholds]
             found, theirs = own.measure(measures), other.measure(measures) if other else {}
             by_rule |= {each: _check(each, own, found[each.measure], theirs.get(each.measure)) for each in thresholds}
+        if cause := self._why_no_baseline:
+            by_rule |= {each: check._replace(cause=cause) for each, check in by_rule.items() if each.has_baseline}
         checks += [by_rule[each] for each in self._thresholds]
         if run.unread:
             cause = f"{short_list(run.unread)} is damaged, and may hold more of the run"
@@ -106,6 +106,10 @@ class Requirements:
 def refusal(checks: Iterable[Check]) -> str | None:
     """The failed checks as a sentence, if there are any."""
     return scrub("; ".join(_sentence(each) for each in checks if not each.passed)) or None
+
+
+def rule_results(checks: Iterable[Check]) -> tuple[RuleResult, ...]:
+    return tuple(RuleResult(scrub(each.rule), each.passed, each.value, each.bound, each.baseline) for each in checks)
 
 
 def _check_word(word: str, run: Run) -> Check:
@@ -137,7 +141,7 @@ def _check(threshold: Threshold, scope: Scope, found: Measured | None, baseline:
 
 
 def _sentence(check: Check) -> str:
-    required = f"it is required {'to be' if check.rule in _WORDS else 'that'} {check.rule}"
+    required = f"it is required to be {check.rule}" if check.rule in _WORDS else f"it is required that {check.rule}"
     if check.cause or check.measure is None:
         return f"{required}, but {check.cause}"
     # All digits where fewer would hide the difference.

@@ -11,6 +11,7 @@ from exporters.entries.selection import Selection
 from exporters.errors import TrackerError
 from exporters.model import NO_CLOCK, Result, Run
 from exporters.replay.attaching import attach
+from exporters.replay.baseline import BaselineQuery, BaselineResult, BaselineSearch
 from exporters.replay.companion import companion_job
 from exporters.replay.decide import DELETED, Job, Outcome, without
 from exporters.replay.exporter import Exporter
@@ -42,6 +43,7 @@ class Request:
     tags: Mapping[str, str] = field(default_factory=dict)
     origin: Mapping[str, str] = field(default_factory=dict)
     group: str | None = None
+    baseline: BaselineQuery | None = None  # if given, each run's baseline is read in place of the command
 
 
 class Replayer:
@@ -55,10 +57,15 @@ class Replayer:
         self._removal = Removal(backend, self._exporter, listing, request.dry_run)
         self._verifier = Verifier(backend, families, listing, follows_exports=request.command == "export")
         self._live_runs = LiveListing(backend)
+        query = request.baseline
+        self._baselines = BaselineSearch(backend, families, listing, self._live_runs, query) if query else None
 
     def replay(self, run: Run, notices: list[str]) -> Result:
         """Adds to `notices` as it goes, so that they outlive an error."""
         command = self._request.command
+        if self._baselines:
+            baseline = self._baselines.baseline_for(run, self._request.selection.rename)
+            return BaselineResult(run.name, run.source, self._request.backend, "unchanged", baseline=baseline)
         if not run.stats.entries:
             notices.append("nothing was logged yet, so there is no run to export")
             return self._result(run, Outcome("verified" if command == "verify" else "skipped"))

@@ -8,14 +8,12 @@ from functools import partial
 from exporters.backends.contract import Target
 from exporters.backends.registry import backend_class, usable_backend
 from exporters.ci.environment import job_origin
-from exporters.entries.renaming import with_renamed_series
 from exporters.errors import SourceError, TrackerError, UsageError
-from exporters.measuring.requirements import Requirements
 from exporters.model import Result, Run
 from exporters.options import Options, Progress
 from exporters.replay.replayer import Command, Request
+from exporters.runner.gate import Gate, Judged
 from exporters.runner.locks import lock_folder
-from exporters.runner.reading import read_baseline
 from exporters.runner.session import Advance, Report, Session, run_session
 from exporters.support.log import keep_out_of_log, logger
 from exporters.support.redact import scrub, without_secrets
@@ -23,6 +21,7 @@ from exporters.support.scratch import clear_abandoned_scratch
 from exporters.support.wording import count, short_list
 
 Scan = Callable[[], tuple[list[Run], list[SourceError]]]
+_Replay = Callable[[Sequence[Run], Report, Advance], None]
 
 
 class Dispatcher:
@@ -31,7 +30,6 @@ class Dispatcher:
     def __init__(self, options: Options, command: Command = "export") -> None:
         keep_out_of_log(options.to, options.options)
         self._progress = options.progress
-        self._rename = options.rename if options.require else ()
         self.new_run = options.new_run
         self.sessions = [_session(each, options, command) for each in dict.fromkeys(options.to)]
         names = {session.request.backend for session in self.sessions}
@@ -39,11 +37,9 @@ class Dispatcher:
             raise UsageError("no tracker was named")
         if unclaimed := [key for key in options.options if key.partition(".")[0] not in names]:
             raise UsageError(f"{short_list(unclaimed)} is not BACKEND.KEY for a backend that --to names")
-        self.requirements = Requirements(options.require, read_baseline(options))
-
-    def as_judged(self, run: Run) -> Run:
-        """The run under the names that the rules use."""
-        return with_renamed_series(run, self._rename)
+        if command == "remove" and options.publish_failed:  # the rules kept nothing out of the tracker
+            options = replace(options, require=(), baseline=(), baseline_run=None)
+        self.gate = Gate(options)
 
     def dispatch(self, scan: Scan, allow_new_run: bool = True, is_following: bool = False) -> list[Result]:
         """Replays what `scan` finds. Results are by run, then by tracker. A watch allows --new-run only once.
@@ -56,24 +52,43 @@ class Dispatcher:
             clear_abandoned_scratch()
         with ExitStack() as cleanup:
             replays = [_prepare(session, cleanup) for session in sessions]
+            look_up = self._prepare_look_up(cleanup)
             found, errors = scan()
-            judged = [(run, self.requirements.refusal(self.as_judged(run))) for run in found]
-            runs = [run for run, reason in judged if not reason]
-            tally = _Tally(runs, len(sessions), self._progress)
-            for tracker, (session, replay) in enumerate(zip(sessions, replays) if runs else ()):
-                tally.advance(tracker, 0, 0)
-                try:
-                    replay(runs, partial(tally.report, tracker), partial(tally.advance, tracker))
-                except Exception as error:
-                    tally.fail_the_rest(tracker, session, session.explain(error))
-                tally.raise_callers_error()
-        refused = [_refused(session, run, reason) for run, reason in judged if reason for session in sessions]
+            judged = list(map(self.gate.judge, found, look_up(found)))
+            admitted = [each for each in judged if not each.is_held_back]
+            results = _replay_all([each.run for each in admitted], sessions, replays, self._progress)
+        sent = map(Judged.added_to, (each for each in admitted for _ in sessions), results)
+        refused = [_refused(session, each) for each in judged if each.is_held_back for session in sessions]
         unreadable = [
             Result(None, error.source, session.request.backend, "failed", error=str(error))
             for error in errors
             for session in sessions
         ]
-        return tally.results() + refused + unreadable
+        return [*sent, *refused, *unreadable]
+
+    def _prepare_look_up(self, cleanup: ExitStack) -> Callable[[Sequence[Run]], Sequence[Result | None]]:
+        """A function that asks the first tracker for each run's baseline, if --baseline-run names one."""
+        if not self.gate.query:
+            return lambda runs: [None] * len(runs)
+        first = self.sessions[0]
+        request, target = replace(first.request, baseline=self.gate.query), replace(first.target, read_only=True)
+        session = replace(first, request=request, target=target, jobs=1)
+        return partial(_replay_all, sessions=[session], replays=[_prepare(session, cleanup)], progress=None)
+
+
+def _replay_all(
+    runs: Sequence[Run], sessions: Sequence[Session], replays: Sequence[_Replay], progress: Progress | None
+) -> list[Result]:
+    """A result for each run and tracker, by run."""
+    tally = _Tally(runs, len(sessions), progress)
+    for tracker, (session, replay) in enumerate(zip(sessions, replays) if runs else ()):
+        tally.advance(tracker, 0, 0)
+        try:
+            replay(runs, partial(tally.report, tracker), partial(tally.advance, tracker))
+        except Exception as error:
+            tally.fail_the_rest(tracker, session, session.explain(error))
+        tally.raise_callers_error()
+    return tally.results()
 
 
 class _Tally:
@@ -120,7 +135,7 @@ def _without_new_run(session: Session) -> Session:
     return replace(session, request=replace(session.request, new_run=False))
 
 
-def _prepare(session: Session, cleanup: ExitStack) -> Callable[[Sequence[Run], Report, Advance], None]:
+def _prepare(session: Session, cleanup: ExitStack) -> _Replay:
     """Chooses where the session runs. If it cannot, that fails its runs later, and stops no other tracker."""
     try:
         if usable_backend(session.request.backend).isolated:
@@ -136,11 +151,11 @@ def _refuse(error: Exception, *arguments: object) -> None:
     raise error
 
 
-def _refused(session: Session, run: Run, reason: str) -> Result:
+def _refused(session: Session, judged: Judged) -> Result:
     """The result of a run that misses a requirement: failed, or skipped for `remove`, since it was never sent."""
-    failure = session.failure(run, reason)
+    failure = judged.added_to(session.failure(judged.run, ""))
     return (
-        replace(failure, status="skipped", error=None, notices=(reason,))
+        replace(failure, status="skipped", error=None, notices=(str(judged.refusal),))
         if session.request.command == "remove"
         else failure
     )

@@ -24,20 +24,17 @@ def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, int
     for scan in itertools.count():
         last_scan = stop.is_set()  # at which no new file, retry or error is left waiting
         runs, errors = reader.scan(quick=not last_scan and scan % _SCANS_BETWEEN_THOROUGH_ONES > 0)
-        runs = [run for run in runs if last_scan or not dispatcher.requirements.is_awaited(dispatcher.as_judged(run))]
+        runs = [run for run in runs if last_scan or not dispatcher.gate.is_awaited(run)]
         due, lasting = schedule.due(runs, last_scan), source_errors.lasting(errors, last_scan)
         followed = schedule.sent(runs) if last_scan else []
         if due or lasting:
             results = _send(dispatcher, list(due.values()), lasting, new_run, is_following=not last_scan)
             failed_sources = {result.source for result in results if result.status == "failed"}
             # A refusal stands until the run changes, so it is no failure to try again.
-            admitted = {
-                state: run
-                for state, run in due.items()
-                if not dispatcher.requirements.refusal(dispatcher.as_judged(run))
-            }
+            held_back = {result.source for result in results if dispatcher.gate.holds_back(result)}
+            admitted = {state: run for state, run in due.items() if run.source not in held_back}
             failed = {state for state, run in admitted.items() if run.source in failed_sources}
-            schedule.note(sent=due.keys() - failed, failed=failed)
+            schedule.note(sent=admitted.keys() - failed, failed=failed, refused=due.keys() - admitted.keys())
             if new_run and failed and not last_scan:
                 followed = schedule.sent(runs)
                 last_scan = True  # a retry could not tell which runs have their new copy already
@@ -70,9 +67,9 @@ def _send(
 def _stop_following(dispatcher: Dispatcher, runs: list[Run]) -> Iterator[list[Result]]:
     """Exports once more the runs that a tracker may show as running. Only a failure is news."""
     short = [run for run in runs if run.ending in (Ending.STOPPED, Ending.SHORT)]
-    if admitted := [run for run in short if not dispatcher.requirements.refusal(dispatcher.as_judged(run))]:
-        results = _send(dispatcher, admitted, [], new_run=False, is_following=False)
-        if failures := [result for result in results if not result.ok]:
+    if short:
+        results = _send(dispatcher, short, [], new_run=False, is_following=False)
+        if failures := [result for result in results if result.status in ("failed", "differs")]:
             yield failures
 
 
@@ -85,22 +82,25 @@ class _Schedule:
 
     def __init__(self) -> None:
         self._sent: set[str] = set()
+        self._refused: set[str] = set()
         self._scans_until_retry: dict[str, int] = {}
 
     def due(self, runs: Sequence[Run], last_scan: bool) -> dict[str, Run]:
         by_state = {_state_of(run): run for run in runs}
         self._sent &= by_state.keys()
+        self._refused &= by_state.keys()
         self._scans_until_retry = {
             state: scans - 1 for state, scans in self._scans_until_retry.items() if scans > 1 and not last_scan
         }
-        not_due = self._sent | self._scans_until_retry.keys()
+        not_due = self._sent | self._refused | self._scans_until_retry.keys()
         return {state: run for state, run in by_state.items() if state not in not_due}
 
     def sent(self, runs: Sequence[Run]) -> list[Run]:
         return [run for run in runs if _state_of(run) in self._sent]
 
-    def note(self, sent: set[str], failed: set[str]) -> None:
+    def note(self, sent: set[str], failed: set[str], refused: set[str]) -> None:
         self._sent |= sent
+        self._refused |= refused
         self._scans_until_retry |= dict.fromkeys(failed, _SCANS_BETWEEN_RETRIES)
 
 

@@ -4,7 +4,9 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+
+_BARS = "▁▂▃▄▅▆▇█"
 
 
 def short_list(items: Iterable[str], most: int = 5) -> str:
@@ -61,3 +63,11 @@ def numbered(name: str, taken: Collection[str]) -> str:
         number += 1
         free = f"{name}_{number}"
     return free
+
+
+def sparkline(trend: Sequence[float]) -> str:
+    """A bar for each value. Empty for fewer than two."""
+    if len(trend) < 2:
+        return ""
+    low, span = min(trend) / 2, max(trend) / 2 - min(trend) / 2  # halved, so that the span cannot overflow
+    return "".join(_BARS[round((value / 2 - low) / span * 7) if span > abs(low) * 1e-12 else 0] for value in trend)

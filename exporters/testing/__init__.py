@@ -1,6 +1,7 @@
 """The backend contract as pytest tests. docs/internals/writing-a-backend.md shows how to run them."""
 
 from exporters.testing.abilities import (
+    BaselinesContract,
     FilesContract,
     ListingContract,
     LiveRunsContract,
@@ -15,6 +16,7 @@ from exporters.testing.contract import BackendContract
 __all__ = [
     "AppendRefusalContract",
     "BackendContract",
+    "BaselinesContract",
     "FilesContract",
     "ListingContract",
     "LiveRunsContract",

@@ -13,6 +13,14 @@ from exporters.testing.contract import Destination, expect, make_history, run_ch
 LogLive = Callable[[list[dict[str, Any]]], None]
 
 
+class BaselinesContract:
+    def test_a_baseline_is_found_by_its_name(self, destination: Destination, tmp_path: Path) -> None:
+        _export_two_families(destination, tmp_path)
+        source = save_state(tmp_path / "new", [{"step": 1, "loss": 1.5}])
+        [result] = export(source, require="loss<baseline", baseline_run="run-2", **destination)
+        assert result.ok and result.checks[0].baseline == 2, result
+
+
 class FilesContract:
     def test_files_are_stored_and_replaced(self, destination: Destination, tmp_path: Path) -> None:
         source, name = save_state(tmp_path, make_history(5)), "notes/a b.txt"

@@ -11,6 +11,7 @@ from exporters.backends import Entry, InMemoryBackend, Target, sectioned
 from exporters.backends.memory import MemoryRun
 from exporters.backends.tensorboard.backend import TensorBoardBackend
 from exporters.testing import (
+    BaselinesContract,
     FilesContract,
     ListingContract,
     LiveRunsContract,
@@ -46,7 +47,7 @@ class TestMemory(FilesContract, ListingContract, LiveRunsContract):
         return log
 
 
-class TestTensorBoard(ListingContract, LiveRunsContract, QuickVerifyContract):
+class TestTensorBoard(BaselinesContract, ListingContract, LiveRunsContract, QuickVerifyContract):
     @pytest.fixture
     def destination(self, tensorboard):
         return tensorboard.destination

@@ -21,9 +21,9 @@ def outside_ci(monkeypatch):
     save("run", history(3))
 
 
-def summary_rows():
+def summary_rows(place=0):
     summary = Path("summary.md").read_text()
-    table = summary[summary.index("<table>") :].partition("\n\n")[0]  # Markdown resumes at a blank line
+    table = [part for part in summary.split("\n\n") if "<table>" in part][place]  # Markdown resumes at a blank line
     return [["".join(cell.itertext()) for cell in row] for row in ElementTree.fromstring(table)][1:]
 
 
@@ -106,3 +106,22 @@ def test_a_summary_that_cannot_be_written_costs_no_result(tensorboard):
     os.environ.update(github_job(1) | {"GITHUB_STEP_SUMMARY": "missing/summary.md"})
     [result] = tensorboard.export("run", ci=True)
     assert noticed(result, "GITHUB_STEP_SUMMARY cannot be written") and outputs()["status"] == "created"
+
+
+@pytest.mark.parametrize("function", [exporters.export, exporters.inspect])
+def test_the_summary_has_the_main_metric_and_each_rule(function):
+    os.environ.update(github_job(1))
+    save("new", [{"step": 1, "reward": 0.25}, {"step": 2, "reward": 0.5}])
+    save("old", [{"step": 1, "reward": 0.75}])
+    function("new", require=["max(reward)<1", "reward>=baseline", "[a](b)x<1"], baseline="old", ci=True)
+    assert summary_rows()[0][-2] == "reward 0.5 ▁█"
+    assert summary_rows(1) == [
+        ["new", "reward>=baseline", "0.5", "old 0.75", "-0.25", "fail"],
+        ["new", "[a](b)x<1", "", "", "", "fail"],
+        ["new", "max(reward)<1", "0.5", "", "", "pass"],
+    ]
+
+
+def test_inspect_outside_ci_is_wrong_usage_too():
+    with pytest.raises(exporters.UsageError, match="needs GitHub Actions or GitLab CI"):
+        exporters.inspect("run", ci=True)

@@ -43,8 +43,8 @@ def test_every_keyword_is_spelled_out_documented_and_has_one_default(function):
 def test_the_functions_share_their_keywords():
     read, inspected, export, verify, watch = map(keywords, FUNCTIONS)
     ranking = {"metrics", "sort", "descending", "at"}
-    assert inspected.keys() - read.keys() == {"require", "baseline", *ranking}
-    assert read.keys() < inspected.keys() - ranking < verify.keys() < export.keys()
+    assert inspected.keys() - read.keys() == {"require", "baseline", "ci", *ranking}
+    assert read.keys() < inspected.keys() - ranking - {"ci"} < verify.keys() < export.keys()
     assert watch.keys() - export.keys() == {"stop", "interval"}
     assert all(watch[name] == each for some in (read, verify, export) for name, each in some.items())
     assert {each.name for each in dataclasses.fields(Options)} == {"sources", "to", *watch, *ranking}

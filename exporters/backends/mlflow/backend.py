@@ -24,6 +24,7 @@ from exporters.backends import (
     TrackerError,
     TrackerUnreachable,
     Value,
+    WithBaselines,
     WithListing,
     WithLiveRuns,
     WithRemoval,
@@ -60,7 +61,7 @@ _DESCRIPTION = "mlflow.note.content"
 _AXIS_REMARK = "MLflow keeps a chart's axis in its UI: in the chart's menu choose Configure, X-axis, Metric, {key}"
 
 
-class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, WithRemoval, Backend):
+class MlflowBackend(MlflowFiles, WithBaselines, WithListing, WithLiveRuns, WithRemoval, Backend):
     """An MLflow server or database (default MLFLOW_TRACKING_URI)."""
 
     requires: ClassVar[Mapping[str, str]] = {
@@ -131,6 +132,13 @@ class MlflowBackend(MlflowFiles, WithListing, WithLiveRuns, WithRemoval, Backend
     @cached_property
     def _listing(self) -> list[Any]:
         return self._experiment.living_runs()
+
+    def exported_runs(self) -> list[StoredRun]:
+        return [self._runs.stored(run) for run in self._listing if OURS + "family" in run.data.tags]
+
+    def read_series(self, run: StoredRun, names: Collection[str]) -> Iterator[Point]:
+        for name in run.series.intersection(names):
+            yield from self._runs.series(run, name)
 
     def records(self) -> list[tuple[str, Record]]:
         families = ((run.data.tags.get(OURS + "family"), run) for run in self._listing)

@@ -25,6 +25,7 @@ from exporters.backends import (
     Target,
     TrackerError,
     Value,
+    WithBaselines,
     WithListing,
     WithLiveRuns,
     WithQuickVerify,
@@ -44,7 +45,7 @@ _FAST_LOADER = "TensorBoard's default loader hides some of them; start it with -
 _REPEATED = f"several values at one step are all written, but {_FAST_LOADER}"
 
 
-class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval, Backend):
+class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVerify, WithRemoval, Backend):
     """Event files in a folder (default ./tensorboard)."""
 
     def __init__(self, target: Target) -> None:
@@ -107,6 +108,10 @@ class TensorBoardBackend(WithListing, WithLiveRuns, WithQuickVerify, WithRemoval
         for parent, folders, names in os.walk(self._root, onerror=refuse, followlinks=True):
             folders[:] = [name for name in sorted(folders) if is_new(os.path.join(parent, name))]
             yield Path(parent), names
+
+    def exported_runs(self) -> list[StoredRun]:
+        with self._lock:
+            return [self._stored(folder) for folders in self._families.values() for folder in folders]
 
     def records(self) -> list[tuple[str, Record]]:
         with self._lock:

@@ -45,6 +45,9 @@ class LiveFolder(LiveRun):
     def is_closed(self) -> bool:
         return self._newest_end.is_closing_summary
 
+    def summary_step(self) -> int | None:
+        return last_step_of(self._files(self._folder)) if self.is_closed() else None
+
     def adopt(self, new: NewRun) -> None:
         self._write_manifest(self, new)
 

@@ -24,6 +24,7 @@ from exporters.backends import (
     Target,
     TrackerError,
     Value,
+    WithBaselines,
     WithListing,
     WithRemoval,
     new_description,
@@ -45,7 +46,7 @@ _NON_FINITE = ("NaN", "Infinity", "-Infinity")  # how Trackio stores these float
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
-class TrackioBackend(WithListing, WithRemoval, Backend):
+class TrackioBackend(WithBaselines, WithListing, WithRemoval, Backend):
     """Trackio's local store, in a folder (default TRACKIO_DIR, or Trackio's own)."""
 
     requires: ClassVar[Mapping[str, str]] = {"trackio": "trainer-replay[trackio]"}
@@ -84,6 +85,10 @@ class TrackioBackend(WithListing, WithRemoval, Backend):
 
     def has_name(self, name: str) -> bool:
         return name in self._names().values()
+
+    def exported_runs(self) -> list[StoredRun]:
+        runs = (self._stored(run_id, name) for run_id, name in self._names().items())
+        return [run for run in runs if run.record]
 
     def records(self) -> Iterator[tuple[str, Record]]:
         for run_id, config in self._storage.get_all_run_configs(self._project).items():

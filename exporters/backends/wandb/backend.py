@@ -22,6 +22,7 @@ from exporters.backends import (
     StoredRun,
     Target,
     TrackerError,
+    WithBaselines,
     WithListing,
     WithLiveRuns,
     WithLookAhead,
@@ -64,7 +65,9 @@ class _BesidePoints(NamedTuple):
     details: Details  # without the summary values that repeat a row's
 
 
-class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithOfflineMode, WithRemoval, WandbMapping):
+class WandbBackend(
+    WandbFiles, WithBaselines, WithListing, WithLiveRuns, WithLookAhead, WithOfflineMode, WithRemoval, WandbMapping
+):
     """Weights & Biases, online or with WANDB_MODE=offline."""
 
     requires: ClassVar[Mapping[str, str]] = {"wandb": "the extra trainer-replay[wandb]"}
@@ -152,6 +155,9 @@ class WandbBackend(WandbFiles, WithListing, WithLiveRuns, WithLookAhead, WithOff
     @cached_property
     def _listing(self) -> list[Any]:
         return self._project.runs()
+
+    def exported_runs(self) -> list[StoredRun]:
+        return [self._stored(run) for run in self._listing if FAMILY in run.config]
 
     def records(self) -> list[tuple[str, Record]]:
         return [(str(run.config[FAMILY]), record_of(run)) for run in self._listing if FAMILY in run.config]
