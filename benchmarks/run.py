@@ -27,6 +27,7 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_ERROR_REPORTING="false"
 os.environ.update(WANDB__DISABLE_STATS="true", WANDB__STATS_COREWEAVE_METADATA_BASE_URL="http://127.0.0.1:9")
 
 from checkpoints import kept_checkpoints, long_watch  # noqa: E402
+from completions import completions  # noqa: E402
 from event_files import event_files  # noqa: E402
 from loopback import mlflow_server  # noqa: E402
 from measures import measures  # noqa: E402
@@ -250,7 +251,7 @@ PARTS = {
         removal,
     )
 }
-PARTS |= {part.__name__: part for part in (event_files, measures, kept_checkpoints, long_watch, remote)}
+PARTS |= {part.__name__: part for part in (event_files, measures, kept_checkpoints, long_watch, remote, completions)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -79,6 +79,7 @@ def export(
         replace: Write a new copy with these keywords, read it back, and then remove our earlier copies.
         repair: Add to a run that was logged live what it lacks, and file its abandoned attempts under it.
         attach: Store the files of the run's output folder that match this glob or these globs.
+        completions: Send a sample of the text that TRL logged, as a table. The run remembers it.
         dry_run: Say what would happen, and write nothing.
         verify: Then read every point back and compare it.
         ci: Link each run to this GitHub or GitLab job and its commit. On GitHub, write the summary and outputs.

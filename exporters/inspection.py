@@ -157,7 +157,7 @@ def _remarks(run: Run) -> Iterator[str]:
     if not run.stats.entries:
         yield "nothing was logged yet"
     if run.has_completions:
-        yield "TRL's sampled text in completions/ is not replayed; export --attach 'completions/*' stores the files"
+        yield "TRL's sampled text in completions/ is sent only with export --completions"
 
 
 def _limits(name: str, backend: type[Backend], run: Run) -> tuple[list[str], list[str]]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
@@ -15,6 +15,7 @@ from exporters.support.checksums import Checksums
 from exporters.support.wording import numbered
 
 Value = float | int | str
+Cell = Value | None
 Dating = Literal["estimated", "given", "true"]  # given: estimated, then moved to the user's time
 Status = Literal["created", "appended", "unchanged", "skipped", "verified", "differs", "failed", "replaced", "removed"]
 
@@ -120,6 +121,21 @@ class Attachment(ABC):
         """Why this copy of its content must not be published."""
 
 
+class Table(NamedTuple):
+    """Rows in the order of their steps, which are the first column. Every number is finite."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+class Completions(ABC):
+    """The text that TRL sampled during a run, not yet read."""
+
+    @abstractmethod
+    def table(self, run: "Run", notices: list[str], alive: Callable[[], None]) -> Table | None:
+        """A sample of it, or None if the run has none. `run` has all its series. Raises SourceError."""
+
+
 class Ending(Enum):
     """What a run's files show of how its training ended."""
 
@@ -165,7 +181,8 @@ class Run:
     name_suffix: str = field(default="", repr=False)  # the end of `name` that tells it from other sources
     name_checksum: str = field(default="", repr=False)  # the suffix of last resort
     carried_notices: tuple[str, ...] = field(default=(), repr=False)  # those of `notices` that concern other folders
-    has_completions: bool = field(default=False, repr=False)  # TRL's files of sampled text, in the output folder
+    has_completions: bool | None = field(default=False, repr=False)  # TRL's folder of them; None if nobody looked
+    completions: Completions | None = field(default=None, repr=False, compare=False)
     folder: Any = field(default=None, repr=False, compare=False)  # the output folder's Location, inside the reader
     attachments: tuple[Attachment, ...] = field(default=(), repr=False)
 

@@ -90,6 +90,7 @@ class _TrackerKeywords(TypedDict, total=False):
 class _WritingKeywords(TypedDict, total=False):
     repair: bool
     attach: Texts
+    completions: bool
     dry_run: bool
     verify: bool
     ci: bool
@@ -369,6 +370,7 @@ class Options:
     new_run: Annotated[bool, _flag] = False
     replace: Annotated[bool, _flag] = False
     attach: Annotated[tuple[str, ...], _inner_patterns] = ()
+    completions: Annotated[bool, _flag] = False
     repair: Annotated[bool, _flag] = False
     dry_run: Annotated[bool, _flag] = False
     verify: Annotated[bool, _flag] = False
@@ -379,7 +381,13 @@ class Options:
 
     @property
     def selection(self) -> Selection:
-        return Selection(self.include, self.exclude, self.rename, tuple(each.text for each in self.metrics))
+        return Selection(
+            self.include,
+            self.exclude,
+            self.rename,
+            tuple(each.text for each in self.metrics),
+            completions=self.completions,
+        )
 
     @classmethod
     def checked(cls, keywords: Mapping[str, Any]) -> "Options":

@@ -4,12 +4,16 @@ To add an ability, write its class here and export it from this package, give it
 the replay ask `isinstance(backend, WithIt)`.
 """
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import cast
 
 from exporters.backends.contract import Backend, Details, LiveRun, Point, Record, StoredRun, Target
-from exporters.model import Entry, Run
+from exporters.model import Entry, Run, Table
+
+FILE_LIST = "trainer-replay-files.json"  # the file in which the replay notes what it has stored
 
 
 class WithFiles(ABC):
@@ -32,6 +36,22 @@ class WithFiles(ABC):
     def file_refusal(self, name: str) -> str | None:
         """Why the tracker cannot hold a file under this name, if it cannot."""
         return None
+
+
+class WithTables:
+    """Shows a table with a run, for `--completions`. The replay stores it as a file, whenever it has changed."""
+
+    def table_file(self, name: str, table: Table) -> tuple[str, bytes]:
+        """The name and content of the table's file, always the same for one table. By default, JSON."""
+        return f"{name}.json", json.dumps({"columns": table.columns, "data": table.rows}, ensure_ascii=False).encode()
+
+    def table_store(self) -> WithFiles:
+        """What takes that file and `FILE_LIST`. A backend that is not itself `WithFiles` must override this."""
+        return cast(WithFiles, self)
+
+    def show_table(self, run: StoredRun, file_name: str) -> None:
+        """After the file is stored: tells the tracker that it is a table, if it must be told."""
+        return
 
 
 class WithListing(ABC):

@@ -14,6 +14,7 @@ from exporters.errors import ReplayError, SourceError
 from exporters.model import Result, Run
 from exporters.options import Options
 from exporters.reader.attachments import with_attachments
+from exporters.reader.completions import with_completions
 from exporters.reader.objects import state_among
 from exporters.reader.runs.known_times import with_observed_times
 from exporters.reader.sources.locations import Location
@@ -56,18 +57,18 @@ def serve() -> None:
 def export_snapshot(snapshot: Snapshot, options: Options) -> list[Result]:
     folder = Location(str(snapshot.output_folder), label=str(snapshot.output_folder))
     source = state_among(snapshot.files, folder.label, folder.name)
-    # Attachments and a name's fields need the real folder.
+    # Attachments, completions and a name's fields need the real folder.
     reader = RunReader(
         Options(sources=(source,), name=options.name, params=options.params, tags=options.tags, group=options.group)
     )
 
     def as_asked(run: Run) -> Run:
         run = with_observed_times(run, snapshot.observations)
-        return replace(run, params={**snapshot.model_params, **run.params}, folder=folder)
+        return replace(run, params={**snapshot.model_params, **run.params}, folder=folder, has_completions=None)
 
     def scan() -> tuple[list[Run], list[SourceError]]:
         runs, errors = reader.scan()
-        named = Chooser(options).choose(list(map(as_asked, runs)))
+        named = Chooser(options).choose(with_completions(list(map(as_asked, runs))))
         return [with_attachments(run, options.attach) for run in named.runs], [*errors, *named.errors]
 
     return Dispatcher(options).dispatch(scan, is_following=not snapshot.is_last)

@@ -230,6 +230,7 @@ def main() -> None:
     help="For a run that was logged live, during training: add the points that it lacks. Deletes nothing.",
 )
 @_repeatable_glob("--attach", help="Store these files of the output folder.")
+@click.option("--completions", is_flag=True, help="Send a table of the best and worst text that TRL sampled.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option("--verify", is_flag=True, help="Then read every point back and compare it.")
 @click.option("--ci", is_flag=True, help="Link each run to this CI job and its commit, and write the job's summary.")
@@ -261,7 +262,7 @@ def verify(sources: tuple[str, ...], as_json: bool, quiet: bool, **options: Any)
         Report(as_json, quiet, dry_run=False).run(partial(exporters.verify, sources, **options))
 
 
-_ONLY_FOR_EXPORT = ("--new-run", "--replace", "--repair", "--verify", "--ci", "--watch")
+_ONLY_FOR_EXPORT = ("--new-run", "--replace", "--repair", "--completions", "--verify", "--ci", "--watch")
 
 
 @main.command(

@@ -15,7 +15,7 @@ _SECTIONS = {
     "If the tracker has the run already": "--repair --replace --new-run",
     "Failing bad runs": "--require --baseline --baseline-run --publish-failed",
     "Axis and dates": "--x-axis --start-time --end-time",
-    "Other uses": "--attach --ci --watch --salvage",
+    "Other uses": "--attach --completions --ci --watch --salvage",
     "Talking to the tracker": "--jobs --timeout --option",
     "Output": "--json --csv --quiet --debug --help",
 }

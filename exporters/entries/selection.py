@@ -16,6 +16,7 @@ class Selection:
     exclude: tuple[str, ...] = ()
     rename: tuple[str, ...] = ()
     metrics: tuple[str, ...] = ()
+    completions: bool = False
 
     def __bool__(self) -> bool:
         return any(astuple(self))
@@ -35,5 +36,6 @@ class Selection:
 
     def flags_beyond(self, other: "Selection") -> list[str]:
         """As a command line spells the options that the other lacks."""
-        own = (each.name for each in fields(self) if not getattr(other, each.name))
-        return [f"--{name} {shell_quote(value)}" for name in own for value in getattr(self, name)]
+        own = {each.name: getattr(self, each.name) for each in fields(self) if not getattr(other, each.name)}
+        switches = ["--completions"] if own.pop("completions", False) else []
+        return [f"--{name} {shell_quote(value)}" for name, values in own.items() for value in values] + switches

@@ -38,20 +38,26 @@ class _File(Attachment):
         return secret_in(copy, alive)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles the filesystem apart, so that it is opened only once: for a tar, that means reading it all."""
-        location, filesystem = self.location, None
-        if isinstance(location, RemoteLocation):
-            location, filesystem = replace(location, filesystem=None), pickle.dumps(location.filesystem)
-        return _unpickled, (self.name, self.version, self.refusal, location, filesystem)
+        return _unpickled, (self.name, self.version, self.refusal, *packed(self.location))
+
+
+def packed(location: Location) -> tuple[Location, bytes | None]:
+    """Pickles the filesystem apart, so that it is opened only once: for a tar, that means reading it all."""
+    if isinstance(location, RemoteLocation):
+        return replace(location, filesystem=None), pickle.dumps(location.filesystem)
+    return location, None
 
 
 _filesystem = lru_cache(maxsize=None)(pickle.loads)
 
 
-def _unpickled(name: str, version: str, refusal: str | None, location: Any, filesystem: bytes | None) -> _File:
-    if filesystem:
-        location = replace(location, filesystem=_filesystem(filesystem))
-    return _File(name, version, refusal, location)
+def unpacked(location: Any, filesystem: bytes | None) -> Location:
+    whole: Location = replace(location, filesystem=_filesystem(filesystem)) if filesystem else location
+    return whole
+
+
+def _unpickled(name: str, version: str, refusal: str | None, location: Location, filesystem: bytes | None) -> _File:
+    return _File(name, version, refusal, unpacked(location, filesystem))
 
 
 def with_attachments(run: Run, patterns: Sequence[str]) -> Run:
@@ -99,10 +105,10 @@ class _Search:
                 continue
             names = (*above, child.name)
             if not is_folder:
-                yield from [] if rest else [self._file("/".join(names), child)]
+                yield from [] if rest else [file_in(self._folder, "/".join(names), child)]
             elif part == "**":
                 yield from [] if _is_link(child) else self._matches(child, names, parts)
-            elif refusal := self._way_out(child):
+            elif refusal := way_out(self._folder, child):
                 yield _File("/".join(names), "", refusal, child)
             else:
                 yield from self._matches(child, names, rest)
@@ -113,23 +119,27 @@ class _Search:
             self._listings[folder] = [each for each in listed if _is_plain_name(each[0].name)]
         return self._listings[folder]
 
-    def _file(self, name: str, location: Location) -> _File:
-        if scrub(name) != name:
-            return _File(scrub(name), "", "its name holds what looks like a secret", location)
-        if refusal := self._way_out(location):
-            return _File(name, "", refusal, location)
-        if location.is_stream():
-            return _File(name, "", NOT_A_FILE, location)
-        try:
-            return _File(name, repr(retrying(location, location.version)), None, location)
-        except SourceError as error:
-            return _File(name, "", error.cause, location)
 
-    def _way_out(self, location: Location) -> str | None:
-        if not location.is_local:
-            return "it is a link, and only those in a local folder are followed" if _is_link(location) else None
-        is_inside = Path(os.path.realpath(location.path)).is_relative_to(os.path.realpath(self._folder.path))
-        return None if is_inside else "it is a link that leads out of the output folder"
+def file_in(folder: Location, name: str, location: Location) -> _File:
+    """A file of the output folder, with the reason if it must not be read."""
+    if scrub(name) != name:
+        return _File(scrub(name), "", "its name holds what looks like a secret", location)
+    if refusal := way_out(folder, location):
+        return _File(name, "", refusal, location)
+    if location.is_stream():
+        return _File(name, "", NOT_A_FILE, location)
+    try:
+        return _File(name, repr(retrying(location, location.version)), None, location)
+    except SourceError as error:
+        return _File(name, "", error.cause, location)
+
+
+def way_out(folder: Location, location: Location) -> str | None:
+    """Why the location may lie outside the output folder, if it may."""
+    if not location.is_local:
+        return "it is a link, and only those in a local folder are followed" if _is_link(location) else None
+    is_inside = Path(os.path.realpath(location.path)).is_relative_to(os.path.realpath(folder.path))
+    return None if is_inside else "it is a link that leads out of the output folder"
 
 
 def _fits(name: str, part: str) -> bool:

@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     error: str | None = None
     wrote: bool = False  # or would have; a run that only gains details is `unchanged` all the same
     legs: tuple[str, ...] = ()  # the live runs that were marked as its attempts
+    files: tuple[str, ...] = ()  # those that were just attached
 
     @property
     def stored(self) -> StoredRun | None:
@@ -53,6 +54,7 @@ class Job:
     repair: bool = False
     is_companion: bool = False
     selection: Selection = field(default_factory=Selection)  # what `run` was filtered and renamed by
+    whole: Run | None = None  # `run` before that
     origin: Details = field(default_factory=Details)  # those of the details that are set only once
 
     def details_for(self, target: TrackerRun) -> Details:

@@ -82,7 +82,8 @@ def make_plan(match: Pair, wanted: Details, x_axis: str | None, selection: Selec
         notices.append(f"added or updated {short_list(added)}")
     # A run that remembers nothing is not written to only to learn the filters that it was exported with.
     has_its_filters = not (held.selection or run.idle_filters) and held.claim.omitted == omitted_digest(run)
-    is_reselected = selection != held.selection and not has_its_filters
+    asks_for_more = bool(selection.metrics) or selection.completions
+    is_reselected = selection != held.selection and (asks_for_more or not has_its_filters)
     has_news = record.x_axis != held.x_axis or details != stored.details or (was_whole and stored.has_old_status)
     return Plan(
         creates=creates,

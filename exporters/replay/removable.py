@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from exporters.backends.abilities import WithRemoval
+from exporters.backends.abilities import FILE_LIST, WithRemoval
 from exporters.backends.contract import Details
 from exporters.entries.streams import Stream
 from exporters.errors import TrackerError
 from exporters.matching.values import agree
 from exporters.model import GIVEN_CLOCK, TRUE_CLOCK, Entry, Run, Value
 from exporters.precision import Precision
-from exporters.replay.attaching import MANIFEST, attached_files
+from exporters.replay.attaching import attached_files
 from exporters.replay.decide import Job, without
 from exporters.replay.earlier_readings import with_texts_restored
 from exporters.replay.history import SourceHistory, StepValue, collect
@@ -44,7 +44,7 @@ def checked(match: Match, remover: WithRemoval, live: LiveSearch, replacing: boo
     with target.busy:
         reasons = list(_points_that_would_be_lost(match, replacing))
         content, details = set(remover.other_content(target.stored)), remover.lasting_details(target.stored)
-        attached = attached_files(target.stored, match.source.backend) if MANIFEST in content else []
+        attached = attached_files(target.stored, match.source.backend) if FILE_LIST in content else []
         children = set(remover.children(target.stored))
     clock = str(details.results.get("clock"))
     if replacing and clock.startswith(TRUE_CLOCK) and run.dating == "estimated":  # `read` gives no times to carry over
@@ -52,7 +52,7 @@ def checked(match: Match, remover: WithRemoval, live: LiveSearch, replacing: boo
     if reasons:
         raise _kept(target, " and ".join(reasons), _GIVE_MORE)
 
-    added = content - {MANIFEST, *attached}
+    added = content - {FILE_LIST, *attached}
     if children:
         added |= {f"the child run {each}" for each in children - {each.live.stored.id for each in live.related}}
     if remover.takes_added_results() and not replacing:

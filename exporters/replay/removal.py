@@ -71,8 +71,7 @@ class Removal:
             if not self._dry_run and (freed := [name for name in taken if not self._backend.has_name(name)]):
                 remover.rename(stored, freed[0])
                 self._exporter.families[new.target.family].file(new.target)
-        attached = {each.name for each in run.attachments}
-        job.notices.extend([REPLACEMENT_LOSES, *carried, *self._notices(old, remover, stored.name, attached)])
+        job.notices.extend([REPLACEMENT_LOSES, *carried, *self._notices(old, remover, stored.name, set(new.files))])
         return new._replace(status="replaced")
 
     def _remover(self) -> WithRemoval:
@@ -120,7 +119,7 @@ class Removal:
             if read.error or not read.target or read.target.stored.id != new.target.stored.id:
                 reason = read.error or "it was not found"
                 raise TrackerError(f"the new copy cannot be read back, so the old one is kept: {reason}")
-        return attach(job.run, new, self._backend, job.notices, repair=False, dry_run=self._dry_run)
+        return attach(job, new, self._backend, dry_run=self._dry_run)
 
     def _take_out(self, old: list[Removable], remover: WithRemoval) -> None:
         for target, _, _ in reversed(old):  # a companion first, since it can only be found by its run

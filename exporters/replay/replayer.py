@@ -99,7 +99,7 @@ class Replayer:
         if request.repair and job.live:
             outcome = outcome._replace(legs=job.live.mark_attempts(stored, request.dry_run, notices))
         if outcome.status != "replaced":  # which has its files by now
-            outcome = attach(run, outcome, backend, notices, repair=request.repair, dry_run=request.dry_run)
+            outcome = attach(job, outcome, backend, dry_run=request.dry_run)
         return self._with_companion(job, outcome, self._send)
 
     def _job(self, whole: Run, notices: list[str], losses: list[str]) -> Job:
@@ -121,7 +121,7 @@ class Replayer:
         )
         live = LiveSearch(run, self._live_runs)
         job = Job(run, details, notices, request.x_axis, request.new_run, live=live, repair=request.repair)
-        return replace(job, origin=origin, selection=selection)
+        return replace(job, origin=origin, selection=selection, whole=whole)
 
     def _send(self, job: Job) -> Outcome:
         """Exports, and then verifies if that was asked for."""

@@ -8,6 +8,7 @@ from exporters.errors import SourceError, UsageError
 from exporters.model import Run
 from exporters.options import Options, Progress
 from exporters.reader.attachments import with_attachments
+from exporters.reader.completions import with_completions
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.dates import with_shared_time_noticed
 from exporters.reader.scanner import Scanner
@@ -41,7 +42,7 @@ class RunReader:
         """The runs with all their series, since a tracker's run may remember other filters than were given."""
         runs, errors = self._scanner.scan(partial(progress, "reading") if progress else None, quick)
         self._log_news(runs, errors)
-        choice = self._chooser.choose([self._with_given_params(run) for run in runs])
+        choice = self._chooser.choose([self._with_given_params(run) for run in with_completions(runs)])
         chosen = [self._as_asked(run) for run in with_shared_time_noticed(choice.runs)]
         carried = [notice for run in runs for notice in run.carried_notices]
         spellings = two_spellings_notice(chosen, self._options.rename)

@@ -17,7 +17,7 @@ from typing import IO, Any
 from google_crc32c import value as crc32c
 
 TEXT_SUFFIX = "/text_summary"  # what add_text puts after a tag
-OUR_FILE = re.compile(r"(?P<beginning>.*)\.(?P<stamp>\d{10})(\.[0-9a-f]{8})?\.(trainer-replay|hparams)")
+OUR_FILE = re.compile(r"(?P<beginning>.*)\.(?P<stamp>\d{10})(\.[0-9a-f]{8})?\.(trainer-replay|hparams|table)")
 
 _HEADER = struct.Struct("<QI")
 _HEADER_BYTES = _HEADER.size

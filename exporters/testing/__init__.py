@@ -9,6 +9,7 @@ from exporters.testing.abilities import (
     OfflineModeContract,
     QuickVerifyContract,
     RemovalContract,
+    TablesContract,
 )
 from exporters.testing.append_refusal import AppendRefusalContract
 from exporters.testing.contract import BackendContract
@@ -24,4 +25,5 @@ __all__ = [
     "OfflineModeContract",
     "QuickVerifyContract",
     "RemovalContract",
+    "TablesContract",
 ]

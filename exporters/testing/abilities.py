@@ -33,6 +33,21 @@ class FilesContract:
         expect(verify(source, **destination), "verified", 15)
 
 
+class TablesContract:
+    def test_a_table_is_sent_only_when_it_has_changed(self, destination: Destination, tmp_path: Path) -> None:
+        import pyarrow
+        from pyarrow.parquet import write_table
+
+        source = save_state(tmp_path, make_history(5))
+        (folder := source.parent / "completions").mkdir()
+        for text, status in (("first", "created"), ("first", "unchanged"), ("second", "appended")):
+            rows = pyarrow.table({"prompt": ["count"], "completion": [text], "advantage": [0.5]})
+            write_table(rows, folder / "completions_00005.parquet")
+            [result] = export(source.parent, completions=True, **destination)
+            assert result.status == status, result
+        expect(verify(source, **destination), "verified", 15)
+
+
 class ListingContract:
     def test_the_listing_has_what_find_has(self, destination: Destination, tmp_path: Path) -> None:
         run_check(_check_listing, destination, _export_two_families(destination, tmp_path))

@@ -18,6 +18,7 @@ from exporters.testing import (
     LookAheadContract,
     OfflineModeContract,
     QuickVerifyContract,
+    TablesContract,
 )
 
 LONG_AGO = 1_700_000_000
@@ -47,7 +48,7 @@ class TestMemory(FilesContract, ListingContract, LiveRunsContract):
         return log
 
 
-class TestTensorBoard(BaselinesContract, ListingContract, LiveRunsContract, QuickVerifyContract):
+class TestTensorBoard(BaselinesContract, ListingContract, LiveRunsContract, QuickVerifyContract, TablesContract):
     @pytest.fixture
     def destination(self, tensorboard):
         return tensorboard.destination
@@ -66,13 +67,13 @@ class TestTensorBoard(BaselinesContract, ListingContract, LiveRunsContract, Quic
         return log
 
 
-class TestMlflow(FilesContract, ListingContract):
+class TestMlflow(FilesContract, ListingContract, TablesContract):
     @pytest.fixture
     def destination(self, mlflow):
         return mlflow.destination
 
 
-class TestWandb(FilesContract, ListingContract, LookAheadContract, OfflineModeContract):
+class TestWandb(FilesContract, ListingContract, LookAheadContract, OfflineModeContract, TablesContract):
     @pytest.fixture
     def destination(self, wandb):
         return wandb.destination

@@ -13,9 +13,8 @@ import pytest
 from helpers import EXAMPLE, TOKEN, history, noticed, save, write
 
 import exporters
-from exporters.backends import Entry, InMemoryBackend, Target, TrackerError
+from exporters.backends import FILE_LIST, Entry, InMemoryBackend, Target, TrackerError
 from exporters.backends.memory import MemoryRun
-from exporters.replay.attaching import MANIFEST
 
 
 class Tracker:
@@ -29,7 +28,7 @@ class Tracker:
 
     @property
     def files(self):
-        return {name: data for run in self.runs.values() for name, data in run.files.items() if name != MANIFEST}
+        return {name: data for run in self.runs.values() for name, data in run.files.items() if name != FILE_LIST}
 
 
 @pytest.fixture
@@ -162,9 +161,9 @@ def test_a_live_run_gets_files_only_with_repair_and_keeps_its_own(tracker):
     tracker.runs["live"] = MemoryRun("live", entries=entries, files={"a.txt": b"its own"})
     write("out/a.txt", "ours")
     write("out/b.txt", "ours")
-    assert noticed(tracker.attach("*.txt"), "gets files only")
+    assert noticed(tracker.attach("*.txt"), "gets files and completions only")
     assert "would attach b.txt" in tracker.attach("*.txt", repair=True, dry_run=True).notices
     assert tracker.files == {"a.txt": b"its own"}
     assert noticed(tracker.attach("*.txt", repair=True), "from elsewhere: a.txt")
     assert tracker.files == {"a.txt": b"its own", "b.txt": b"ours"}
-    assert json.loads(tracker.runs["live"].files[MANIFEST])["files"].keys() == {"b.txt"}
+    assert json.loads(tracker.runs["live"].files[FILE_LIST])["files"].keys() == {"b.txt"}

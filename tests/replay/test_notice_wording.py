@@ -44,4 +44,4 @@ def test_inspect_mentions_trls_completions():
     save("out/checkpoint-4", history(4))
     assert not noticed(exporters.inspect("out")[0], "completions/")
     write("out/completions/completions_00004.parquet", "")
-    assert noticed(exporters.inspect("out")[0], "completions/ is not replayed")
+    assert noticed(exporters.inspect("out")[0], "completions/ is sent only with export --completions")

@@ -1,5 +1,6 @@
 """A run's artifacts, wherever its experiment keeps them."""
 
+import json
 import posixpath
 import re
 import tempfile
@@ -12,17 +13,26 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from exporters.backends import StoredRun, TrackerError, TrackerUnreachable, WithFiles, backoff
+from exporters.backends import StoredRun, TrackerError, TrackerUnreachable, WithFiles, WithTables, backoff
 from exporters.backends.mlflow.connection import Connection
+from exporters.backends.mlflow.runs import Runs
 from exporters.backends.mlflow.services import Service
 
+TABLES = "mlflow.loggedArtifacts"  # the tag that lists the files which the UI shows as tables
 _ALTERED_IN_A_URL = re.compile(r"[#?\\\x00-\x1f\ud800-\udfff]|%[0-9A-Fa-f]{2}")  # the client quotes nothing
 _SLOWEST_BYTES_PER_SECOND = 10_000
 
 
-class MlflowFiles(WithFiles):
+class MlflowFiles(WithFiles, WithTables):
     _connection: Connection
     _service: Service
+    _runs: Runs
+
+    def show_table(self, run: StoredRun, file_name: str) -> None:
+        tags = self._runs.stored(self._runs.experiment.run(run.id)).details.tags
+        listed, table = json.loads(tags.get(TABLES, "[]")), {"path": file_name, "type": "table"}
+        if table not in listed:
+            self._runs.set_tags(run, {TABLES: json.dumps([*listed, table])})
 
     def file_refusal(self, name: str) -> str | None:
         reason = "MLflow's client would change a name with #, ?, %XX or a backslash"

@@ -35,7 +35,7 @@ from exporters.backends import (
     without_our_sentences,
 )
 from exporters.backends.mlflow import limits
-from exporters.backends.mlflow.artifacts import MlflowFiles
+from exporters.backends.mlflow.artifacts import TABLES, MlflowFiles
 from exporters.backends.mlflow.connection import Connection, Lag
 from exporters.backends.mlflow.details import Fitting, without_nul
 from exporters.backends.mlflow.experiment import Experiment
@@ -265,7 +265,7 @@ class MlflowBackend(MlflowFiles, WithBaselines, WithListing, WithLiveRuns, WithR
         return [child.info.run_id for child in self._experiment.children_of(run.id)]
 
     def lasting_details(self, run: StoredRun) -> Details:
-        tags = {key: text for key, text in run.details.tags.items() if key != "mlflow.runName"}
+        tags = {key: text for key, text in run.details.tags.items() if key not in ("mlflow.runName", TABLES)}
         words = without_our_sentences(tags.pop(_DESCRIPTION, ""))
         return replace(run.details, tags=tags | ({_DESCRIPTION: words} if words else {}))
 

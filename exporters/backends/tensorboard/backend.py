@@ -22,6 +22,7 @@ from exporters.backends import (
     Record,
     Run,
     StoredRun,
+    Table,
     Target,
     TrackerError,
     Value,
@@ -30,6 +31,7 @@ from exporters.backends import (
     WithLiveRuns,
     WithQuickVerify,
     WithRemoval,
+    WithTables,
     is_timing,
     sectioned,
     shell_quote,
@@ -37,15 +39,16 @@ from exporters.backends import (
     tfevents,
 )
 from exporters.backends.tensorboard import files, limits
-from exporters.backends.tensorboard.files import path_below
+from exporters.backends.tensorboard.files import folder_of, manifest_to_change, path_below
 from exporters.backends.tensorboard.limits import as_markdown, is_token_count, to_float32
 from exporters.backends.tensorboard.live import LiveFolder, have_hparams, last_step_of, read_foreign_points
+from exporters.backends.tensorboard.tables import TableStore
 
 _FAST_LOADER = "TensorBoard's default loader hides some of them; start it with --load_fast=false"
 _REPEATED = f"several values at one step are all written, but {_FAST_LOADER}"
 
 
-class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVerify, WithRemoval, Backend):
+class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVerify, WithRemoval, WithTables, Backend):
     """Event files in a folder (default ./tensorboard)."""
 
     def __init__(self, target: Target) -> None:
@@ -146,11 +149,11 @@ class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVeri
         return stored
 
     def reread_record(self, run: StoredRun, family: str) -> Record:
-        manifest = files.read_manifest(_folder_of(run))
+        manifest = files.read_manifest(folder_of(run))
         return manifest.record if manifest else {}
 
     def find_again(self, run: StoredRun, family: str) -> list[StoredRun]:
-        return [self._stored(_folder_of(run))]
+        return [self._stored(folder_of(run))]
 
     def has_name(self, name: str) -> bool:
         return _in_use(self._folder(name))
@@ -174,7 +177,7 @@ class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVeri
         return self._stored(folder)
 
     def _adopt(self, live: LiveRun, new: NewRun) -> None:
-        folder = _folder_of(live.stored)
+        folder = folder_of(live.stored)
         with self._lock:
             if (folder / files.MANIFEST).exists():
                 raise TrackerError(f"another export has begun to repair run {live.stored.name}; try again")
@@ -197,8 +200,8 @@ class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVeri
 
     def save(self, run: StoredRun, record: Record) -> None:
         """Changes the manifest as it is on disk, so that what another machine has added stays listed."""
-        folder = _folder_of(run)
-        manifest = replace(_manifest_to_change(folder), record=record)
+        folder = folder_of(run)
+        manifest = replace(manifest_to_change(folder), record=record)
         if (details := self._written.pop(folder, None)) is not None:
             details = _on_top_of(manifest.details, details)
             manifest = replace(manifest, details=details, files=files.event_file_sizes(folder))
@@ -207,8 +210,8 @@ class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVeri
     def write(self, run: StoredRun, entries: Iterable[Entry], details: Details, x_axis: str) -> None:
         from exporters.backends.tensorboard import events
 
-        folder = _folder_of(run)
-        manifest = _manifest_to_change(folder)
+        folder = folder_of(run)
+        manifest = manifest_to_change(folder)
         details = _on_top_of(manifest.details, details)
         files.remove_abandoned(folder)
         start = [events.file_start(manifest.start_ms)]
@@ -225,17 +228,23 @@ class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVeri
     def read(self, run: StoredRun) -> Iterator[Point]:
         from exporters.backends.tensorboard.events import read_points
 
-        for file in files.event_files(_folder_of(run)):
+        for file in files.event_files(folder_of(run)):
             yield from read_foreign_points(file) if tfevents.is_foreign(file.name) else read_points(file)
 
     def holds_exactly(self, run: StoredRun, entries: Iterable[Entry]) -> bool:
         from exporters.backends.tensorboard.events import are_the_events_of
 
-        return are_the_events_of(entries, files.event_files(_folder_of(run)))
+        return are_the_events_of(entries, files.event_files(folder_of(run)))
+
+    def table_file(self, name: str, table: Table) -> tuple[str, bytes]:
+        return name, super().table_file(name, table)[1]
+
+    def table_store(self) -> TableStore:
+        return TableStore(self.target)
 
     def other_content(self, run: StoredRun) -> list[str]:
         """The files that others added, apart from subfolders and hidden files. Raises if the run may not be ours."""
-        folder = _folder_of(run)
+        folder = folder_of(run)
         entries = [each for each in folder.iterdir() if not each.is_dir() and not each.name.startswith(".")]
         if doubt := self._doubt_of_place(folder, entries):
             raise TrackerError(f"run {run.name} is kept, since {doubt}; if it is yours, delete {folder} by hand")
@@ -247,14 +256,14 @@ class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVeri
         without_links = self._logdir.resolve() / folder.relative_to(self._logdir)
         if folder.resolve() != without_links or any(each.is_symlink() for each in entries):
             return "it lies behind a link"
-        if folder.parent != (self._root / _manifest_to_change(folder).folder).parent or folder == self._root:
+        if folder.parent != (self._root / manifest_to_change(folder).folder).parent or folder == self._root:
             return "it was moved, or exported with another --to or --project"
         return None
 
     def remove(self, run: StoredRun) -> None:
-        folder = _folder_of(run)
+        folder = folder_of(run)
         with self._lock:
-            family = _manifest_to_change(folder).family
+            family = manifest_to_change(folder).family
             files.remove_ours(folder, self._root)
             self._families[family].pop(folder, None)
 
@@ -263,10 +272,10 @@ class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVeri
 
     def rename(self, run: StoredRun, name: str) -> None:
         with self._lock:
-            old, new = _folder_of(run), self._folder(name)
+            old, new = folder_of(run), self._folder(name)
             if _in_use(new):
                 return
-            manifest = replace(_manifest_to_change(old), folder=new.relative_to(self._root).as_posix())
+            manifest = replace(manifest_to_change(old), folder=new.relative_to(self._root).as_posix())
             files.move_folder(old, new, self._root)
             files.write_manifest(new, manifest)
             self._families[manifest.family].pop(old, None)
@@ -300,16 +309,6 @@ class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVeri
             yield f"{_REPEATED}: {short_list(repeated)}"
         if found.highest_step >= limits.HPARAMS_STEP:
             yield "steps from 2^31 up empty TensorBoard's HParams tab"
-
-
-def _folder_of(run: StoredRun) -> Path:
-    return Path(str(run.location))
-
-
-def _manifest_to_change(folder: Path) -> files.Manifest:
-    if manifest := files.read_manifest(folder):
-        return manifest
-    raise TrackerError(f"{folder / files.MANIFEST} is damaged, so what that run holds is unknown")
 
 
 def _on_top_of(listed: Details, new: Details) -> Details:

@@ -20,7 +20,7 @@ from exporters.backends.tensorboard import limits
 from exporters.backends.tensorboard.limits import as_markdown, is_token_count, to_float32
 
 _PARTS_BY_TAG = {"args": "params", "tags": "tags", "outcome": "results"}  # of `Details`
-_DETAILS = (*_PARTS_BY_TAG, "notes")  # the texts that are no series
+_DETAILS = (*_PARTS_BY_TAG, "notes", "completions")  # the texts that are no series
 _EXACT = "exact/"
 # Stand-ins for the numbers in a template. No tag can hold their bytes, which are not UTF-8.
 _FLOAT_SLOT, _DOUBLE_SLOT = b"\xf8\xf9\xfa\x3f", b"\xfb\xfc\xfd\xfe\xfb\xfc\xfd\x3f"
@@ -46,8 +46,8 @@ def encode(entries: Iterable[Entry]) -> Iterator[bytes]:
         yield tfevents.frame(head.SerializeToString() + body)
 
 
-def event(values: Iterable[Any], time_ms: int) -> bytes:
-    return tfevents.frame(Event(wall_time=time_ms / 1000, summary=Summary(value=values)).SerializeToString())
+def event(values: Iterable[Any], time_ms: int, step: int = 0) -> bytes:
+    return tfevents.frame(Event(wall_time=time_ms / 1000, step=step, summary=Summary(value=values)).SerializeToString())
 
 
 def text_value(tag: str, markdown: str) -> Any:

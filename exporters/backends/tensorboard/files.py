@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from exporters.backends import Details, Record, TrackerError, backoff, tfevents
+from exporters.backends import FILE_LIST, Details, Record, StoredRun, TrackerError, backoff, tfevents
 from exporters.backends.tensorboard import limits
 
 MANIFEST = "trainer-replay.json"
+TABLE_SUFFIX = ".table"
 _ABANDONED_AFTER_SECONDS = 3600
 
 T = TypeVar("T")
@@ -56,6 +57,16 @@ def read_manifest(folder: Path) -> Manifest | None:
         )
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         return None
+
+
+def folder_of(run: StoredRun) -> Path:
+    return Path(str(run.location))
+
+
+def manifest_to_change(folder: Path) -> Manifest:
+    if manifest := read_manifest(folder):
+        return manifest
+    raise TrackerError(f"{folder / MANIFEST} is damaged, so what that run holds is unknown")
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -98,6 +109,7 @@ def remove_abandoned(folder: Path) -> None:
 def remove_ours(folder: Path, root: Path) -> None:
     """Deletes our files, the manifest last: without it, our event files would pass for someone else's run."""
     remove_abandoned(folder)
+    (folder / FILE_LIST).unlink(missing_ok=True)
     for file in [*(each for each in event_files(folder) if not tfevents.is_foreign(each.name)), folder / MANIFEST]:
         _when_free(file, Path.unlink)
     _remove_empty_folders(folder, root)
@@ -135,6 +147,10 @@ def foreign_files(folder: Path) -> list[Path]:
     return [file for file in event_files(folder) if tfevents.is_foreign(file.name)]
 
 
+def table_files(folder: Path) -> list[Path]:
+    return [file for file in event_files(folder) if file.suffix == TABLE_SUFFIX and not tfevents.is_foreign(file.name)]
+
+
 def has_lost_events(folder: Path, listed_sizes: Mapping[str, int]) -> bool:
     """True if a listed file is gone or has another size. Only someone else's may grow."""
     sizes = event_file_sizes(folder)
@@ -143,7 +159,9 @@ def has_lost_events(folder: Path, listed_sizes: Mapping[str, int]) -> bool:
 
 
 def event_file_sizes(folder: Path) -> dict[str, int]:
-    return {file.name: file.stat().st_size for file in event_files(folder)}
+    """Without the tables, which hold no points and are replaced."""
+    tables = set(table_files(folder))
+    return {file.name: file.stat().st_size for file in event_files(folder) if file not in tables}
 
 
 def next_points_file(folder: Path) -> Path:

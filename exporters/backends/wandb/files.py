@@ -3,6 +3,8 @@
 That call cannot be used itself: it tells nothing of its progress, so a large file would look like a dead server.
 """
 
+import csv
+import io
 import re
 import tempfile
 from collections.abc import Collection, Iterator
@@ -13,7 +15,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
 
-from exporters.backends import StoredRun, Target, TrackerError, TrackerUnreachable, WithFiles, backoff
+from exporters.backends import (
+    StoredRun,
+    Table,
+    Target,
+    TrackerError,
+    TrackerUnreachable,
+    WithFiles,
+    WithTables,
+    backoff,
+    without_formula,
+)
 from exporters.backends.wandb.project import Project
 from exporters.backends.wandb.retry_policy import RetryPolicy
 
@@ -33,10 +45,16 @@ _BLOCK_BYTES = 1 << 16
 _PASSING_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
-class WandbFiles(WithFiles):
+class WandbFiles(WithFiles, WithTables):
     _project: Project
     _retry_policy: RetryPolicy
     _base_url: str
+
+    def table_file(self, name: str, table: Table) -> tuple[str, bytes]:
+        text = io.StringIO()
+        rows = (map(_csv_cell, row) for row in (table.columns, *table.rows))
+        csv.writer(text).writerows(rows)
+        return f"{name}.csv", text.getvalue().encode()
 
     def file_refusal(self, name: str) -> str | None:
         if _OF_THE_SDK.fullmatch(name):
@@ -97,6 +115,11 @@ class WandbFiles(WithFiles):
             if status < HTTPStatus.INTERNAL_SERVER_ERROR and status not in _PASSING_STATUSES:
                 raise TrackerError(f"W&B's storage refused {name}: {reason}")
         raise TrackerUnreachable(f"W&B's storage made no progress with {name} for {seconds:g} s: {reason}")
+
+
+def _csv_cell(cell: object) -> object:
+    """Python 3.10 cannot write NUL to a CSV file."""
+    return without_formula(cell.replace("\0", "\ufffd") if isinstance(cell, str) else cell)
 
 
 @dataclass(frozen=True)

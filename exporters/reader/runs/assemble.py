@@ -77,7 +77,7 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
         precision=history.precision,
         timed=dates.evidence is not None,
         dating=dates.dating,
-        has_completions="completions" in (head.found.output_names or ()),
+        has_completions=None if head.found.output_names is None else "completions" in head.found.output_names,
         folder=None if head.found.location.is_stream() else head.found.output_folder,
     )
     since = non_finite_since(run)

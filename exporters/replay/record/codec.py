@@ -60,7 +60,8 @@ def _selection_page(selection: Selection) -> dict[str, str]:
 
 def _decode_selection(pages: Record) -> Selection:
     stored = json.loads(pages.get(_SELECTION, "{}"))
-    return Selection(*(tuple(stored.get(each.name, ())) for each in fields(Selection)))
+    lists = {each.name: tuple(stored.get(each.name, ())) for each in fields(Selection) if each.default == ()}
+    return Selection(**lists, completions=bool(stored.get("completions")))
 
 
 def with_every_checksum(pages: Record, entries: Checksums, losses: Checksums) -> Record:
