@@ -1,6 +1,7 @@
 """What the sources hold, without contacting a tracker."""
 
 import math
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -65,6 +66,8 @@ class Inspection:
     at: Mapping[str, Any] | None = None  # the axis and the value up to which they were taken
     checks: tuple[RuleResult, ...] = ()
     _baseline_name: str | None = field(default=None, repr=False, compare=False)  # not part of the API
+    measure_steps: Mapping[str, int | None] = field(default_factory=dict)  # of each `min` and `max`
+    measure_checkpoints: Mapping[str, str] = field(default_factory=dict)  # the folders of those steps, if on disk
 
 
 def inspect_runs(
@@ -127,6 +130,7 @@ def _inspect(
     if cutoff and main and not measures:
         measures = [Measure(main, "last", main)]
     measured = scope.measure(measures)
+    steps = {each.text: found and found.step for each, found in measured.items() if each.function in ("min", "max")}
     limits = {name: _limits(name, backend, run) for name, backend in backends.items()}
     nans = [(each.first_nan_step, key) for key, each in metrics.items() if each.first_nan_step is not None]
     return Inspection(
@@ -150,7 +154,16 @@ def _inspect(
         main_metric=main,
         measures={each.text: found and found.value for each, found in measured.items()},
         at=cutoff and {"axis": cutoff.axis, "value": cutoff.value},
+        measure_steps=steps,
+        measure_checkpoints={text: path for text, step in steps.items() if (path := _checkpoint(run, step))},
     )
+
+
+def _checkpoint(run: Run, step: int | None) -> str | None:
+    if run.local_folder is None or step is None:
+        return None
+    path = os.path.normpath(os.path.join(run.local_folder, f"checkpoint-{step}"))
+    return path if os.path.isdir(path) else None
 
 
 def _remarks(run: Run) -> Iterator[str]:

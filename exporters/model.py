@@ -184,6 +184,7 @@ class Run:
     has_completions: bool | None = field(default=False, repr=False)  # TRL's folder of them; None if nobody looked
     completions: Completions | None = field(default=None, repr=False, compare=False)
     folder: Any = field(default=None, repr=False, compare=False)  # the output folder's Location, inside the reader
+    local_folder: str | None = field(default=None, repr=False, compare=False)  # its path, if it is on disk
     attachments: tuple[Attachment, ...] = field(default=(), repr=False)
 
     @property

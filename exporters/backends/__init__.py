@@ -16,6 +16,7 @@ from exporters.backends.capabilities import Capabilities, Oddities
 from exporters.backends.common import backoff, link_to_job, new_description, sectioned, without_our_sentences
 from exporters.backends.contract import Backend, Details, LiveRun, NewRun, Point, Record, StoredRun, Target
 from exporters.backends.memory import InMemoryBackend
+from exporters.entries.scores import as_final_value, is_score, scores_in
 from exporters.errors import RunDeleted, TrackerError, TrackerUnreachable
 from exporters.model import Entry, Run, Table, Value
 from exporters.support import tfevents
@@ -56,12 +57,15 @@ __all__ = [
     "WithQuickVerify",
     "WithRemoval",
     "WithTables",
+    "as_final_value",
     "backoff",
     "cause",
+    "is_score",
     "is_timing",
     "link_to_job",
     "new_description",
     "numbered",
+    "scores_in",
     "sectioned",
     "shell_quote",
     "short_list",

@@ -29,6 +29,10 @@ class Capabilities:
     """How many a run can hold. `--repair` adds only as many as a live run has room for."""
     most_tags: int | None = None
     """The same for tags and results together."""
+    scores_are_series: bool = False
+    """Final values such as `best/eval_f1` are stored as series. So they share those names, and count as no tags."""
+    most_series: int | None = None
+    """How many series a run can hold, if scores are among them."""
     jobs: int = 1
     """How many runs to write at once, on threads, unless the user says."""
     shared_folder: Path | None = None

@@ -64,7 +64,7 @@ class StoredRun:
     deleted: bool = False
     damaged: bool = False  # the tracker can tell that points have gone since the record was saved
     last_step: int | None = None  # of its points, if that is cheap to know: a live logger may have resumed into it
-    series: frozenset[str] = frozenset()  # their names, if `metric_name` would no longer give some of them
+    series: frozenset[str] = frozenset()  # their names, if `metric_name` would no longer give some, or a score may
     has_old_status: bool = False  # `commit` would change its status, so it is called even if nothing else is new
 
 

@@ -70,7 +70,7 @@ def _metric_columns(run: Inspection, is_narrow: bool) -> list[Column]:
 def _describe_many(runs: Sequence[Inspection], measures: Sequence[str], is_narrow: bool) -> None:
     names = {run.main_metric for run in runs} - {None}
     trends = [run.metrics[run.main_metric].trend if run.main_metric else [] for run in runs]
-    values = [_numbers(text, [run.measures[text] for run in runs], is_narrow) for text in measures] or [
+    values = [column for text in measures for column in _measure_columns(runs, text, is_narrow)] or [
         *([Column("METRIC", [run.main_metric or "" for run in runs])] if len(names) > 1 else []),
         _numbers(str(*names).upper() if len(names) == 1 else "VALUE", list(map(_main_value, runs)), is_narrow),
         _numbers("BEST", [_best(run) for run in runs], is_narrow, spare=2),
@@ -95,6 +95,16 @@ def _describe_many(runs: Sequence[Inspection], measures: Sequence[str], is_narro
             say_wrapped(f"{backend}: {line}")
     finished, with_nan = sum(bool(run.finished) for run in runs), sum(bool(run.first_nan) for run in runs)
     say(f"{count(len(runs), 'run')}: {finished:,} finished, {with_nan:,} with NaN")
+
+
+def _measure_columns(runs: Sequence[Inspection], text: str, is_narrow: bool) -> list[Column]:
+    """The measure and, for a `min` or `max`, its step and checkpoint."""
+    places = [
+        _numbers("AT", [run.measure_steps.get(text) for run in runs], spare=2),
+        Column("CHECKPOINT", [run.measure_checkpoints.get(text, "") for run in runs], spare=3),
+    ]
+    values = _numbers(text, [run.measures[text] for run in runs], is_narrow)
+    return [values, *(column for column in places if any(column.cells))]
 
 
 def _write_csv(runs: Sequence[Inspection], measures: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from exporters.backends.common import sectioned
+from exporters.entries.scores import BEST_STEP
 from exporters.entries.series import series, series_names
 from exporters.errors import UsageError
 from exporters.measuring.cutoff import Cutoff
@@ -40,6 +41,11 @@ class Measure(NamedTuple):
             if name and (size is None or is_window):
                 return cls(text, call[1], name, int(size) if size else None)
         raise UsageError(scrub(f"{text!r} cannot be understood: {GRAMMAR}, over the last N points"))
+
+    @property
+    def kind(self) -> str:
+        """How its name as a final value begins: `mean_10` for `mean(reward,10)`."""
+        return f"{self.function}_{self.window}" if self.window else self.function
 
 
 class Measured(NamedTuple):
@@ -88,7 +94,8 @@ class Scope(NamedTuple):
         for step, _, keys, values, summary, closing in cutoff.entries(run) if cutoff else series(run):
             for place, name in wanted(keys):
                 if not isinstance(value := values[place], str):
-                    yield name, value, step, closing and not summary and loads_best
+                    is_of_best_model = closing and not summary and loads_best
+                    yield name, value, run.results.get(BEST_STEP, step) if is_of_best_model else step, is_of_best_model
             if counts_steps and step != last_step:
                 last_step = step
                 yield STEP, step, step, False

@@ -160,6 +160,8 @@ def _use_live_run(job: Job, search: LiveSearch, family: Family) -> Decision | Ou
         return None
     if job.details.tags or job.x_axis:
         notices.append("without --repair, a run that was logged live gets no tags, params or axis")
+    if job.selection.metrics:
+        notices.append("without --repair, a run that was logged live gets no final values from --metric")
     if job.run.dating == "given":
         notices.append(KEEPS_ITS_TIMES)
     return Outcome("unchanged", best.as_it_is())

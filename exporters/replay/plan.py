@@ -6,6 +6,7 @@ from typing import Any
 
 from exporters.backends.capabilities import Capabilities
 from exporters.backends.contract import Details
+from exporters.entries.scores import scores_in
 from exporters.entries.selection import Selection
 from exporters.entries.streams import Stream
 from exporters.model import Arguments, Entry, Run
@@ -23,6 +24,7 @@ from exporters.replay.record.fields import (
     samples_of_run,
     was_named_as,
 )
+from exporters.replay.scores import with_fitting_scores
 from exporters.replay.timing import dated, ends_on_its_own_clock, extended_clock, has_its_times
 from exporters.support.wording import short_list
 from exporters.trainer import AXIS_KEYS, TOKENS
@@ -53,6 +55,7 @@ def make_plan(match: Pair, wanted: Details, x_axis: str | None, selection: Selec
     was_whole = held.complete and not stored.damaged
     complete = was_whole or claim.reaches_the_end(run, held)
     appends = match.lacks_points or complete != held.complete
+    wanted = with_fitting_scores(wanted, match, creates, notices)
     wanted = _with_room(stored.details, wanted, match.source.backend.capabilities, notices)
     if held.live:
         details = _add_details(stored.details, wanted, not creates and progress > held.progress, notices)
@@ -235,9 +238,11 @@ def _with_room(held: Details, wanted: Details, capabilities: Capabilities, notic
         return {key: value for key, value in fields.items() if key not in beyond}
 
     params = fitting(wanted.params, held.params, capabilities.most_params, len(held.params))
-    tags = fitting(wanted.tags, held.tags, capabilities.most_tags, len(held.tags) + len(held.results))
+    no_tags = scores_in({**held.results, **wanted.results}) if capabilities.scores_are_series else {}
+    used = len(held.results.keys() - no_tags)
+    tags = fitting(wanted.tags, held.tags, capabilities.most_tags, len(held.tags) + used)
     results = fitting(
-        wanted.results, held.results, capabilities.most_tags, len({*held.tags, *tags}) + len(held.results)
+        wanted.results, {**held.results, **no_tags}, capabilities.most_tags, len({*held.tags, *tags}) + used
     )
     if left_out:
         notices.append(f"the tracker's run has no room for {short_list(left_out)}")

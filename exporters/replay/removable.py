@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from exporters.backends.abilities import FILE_LIST, WithRemoval
 from exporters.backends.contract import Details
+from exporters.entries.scores import BEST, BEST_STEP
 from exporters.entries.streams import Stream
 from exporters.errors import TrackerError
 from exporters.matching.values import agree
@@ -14,11 +15,12 @@ from exporters.precision import Precision
 from exporters.replay.attaching import attached_files
 from exporters.replay.decide import Job, without
 from exporters.replay.earlier_readings import with_texts_restored
-from exporters.replay.history import SourceHistory, StepValue, collect
+from exporters.replay.history import Series, SourceHistory, StepValue, collect
 from exporters.replay.identify.candidates import TrackerRun
 from exporters.replay.identify.exported import Match
 from exporters.replay.identify.live import LiveSearch
 from exporters.replay.record.fields import TrainingProgress, point_checksum
+from exporters.replay.scores import our_scores
 from exporters.support.redact import HIDDEN, without_secrets
 from exporters.support.wording import short_list
 from exporters.trainer import EPOCH, SUMMARY_KEYS, TOKENS
@@ -42,7 +44,10 @@ def checked(match: Match, remover: WithRemoval, live: LiveSearch, replacing: boo
     """Reads the whole run. Raises TrackerError if it must be kept, or if a read fails."""
     target, run = match.target, match.source.run
     with target.busy:
-        reasons = list(_points_that_would_be_lost(match, replacing))
+        held = collect(with_texts_restored(match.source, target.points(match.source.backend)))
+        scores = our_scores(match, [name for name, _ in held])
+        series = {key: points for key, points in held.items() if key[0] not in scores}
+        reasons = list(_points_that_would_be_lost(match, series, replacing))
         content, details = set(remover.other_content(target.stored)), remover.lasting_details(target.stored)
         attached = attached_files(target.stored, match.source.backend) if FILE_LIST in content else []
         children = set(remover.children(target.stored))
@@ -56,20 +61,25 @@ def checked(match: Match, remover: WithRemoval, live: LiveSearch, replacing: boo
     if children:
         added |= {f"the child run {each}" for each in children - {each.live.stored.id for each in live.related}}
     if remover.takes_added_results() and not replacing:
-        added |= {f"{key} in its summary" for key in details.results.keys() - {*_OUR_RESULTS, *run.results}}
+        added |= {f"{key} in its summary" for key in details.results.keys() - {*_OUR_RESULTS, *run.results, *scores}}
     if added:
         raise _kept(target, f"{short_list(sorted(added))}, which someone else added", "delete it in the tracker")
-    return Removable(target, attached, details)
+    results = without(details.results, scores - _lasting_scores(run))
+    return Removable(target, attached, replace(details, results=results))
+
+
+def _lasting_scores(run: Run) -> set[str]:
+    """A replacement works its scores out afresh, unless its source, such as a log, names no best checkpoint."""
+    return set() if BEST_STEP in run.results else {BEST_STEP, *(BEST + key for key in run.metrics)}
 
 
 def _kept(target: TrackerRun, reason: str, remedy: str) -> TrackerError:
     return TrackerError(f"run {target.stored.name} is kept, since it has {reason}; {remedy}")
 
 
-def _points_that_would_be_lost(match: Match, replacing: bool) -> Iterator[str]:
+def _points_that_would_be_lost(match: Match, held: Mapping[tuple[str, bool], Series], replacing: bool) -> Iterator[str]:
     """Describes those that the source lacks. A series is the source's under any name, as it may have been renamed."""
     source, record = match.source, match.record
-    held = collect(with_texts_restored(source, match.target.points(source.backend)))
     last_step = max((max(series.steps) for series in held.values()), default=-1)
     is_attempt = match.judgement.is_abandoned_attempt
     abandoned = range(record.precision.from_step, record.last_step + 1) if is_attempt else range(0)

@@ -20,6 +20,7 @@ from exporters.replay.identify.exported import ExportedSearch
 from exporters.replay.identify.live import LiveListing, LiveSearch
 from exporters.replay.remembering import remembered
 from exporters.replay.removal import Removal
+from exporters.replay.scores import with_measures
 from exporters.replay.verify import Verifier
 from exporters.support.wording import short_list
 from exporters.trainer import AXES, AXIS_KEYS
@@ -73,7 +74,8 @@ class Replayer:
         return self._result(run, carry_out(run, notices))
 
     def _remove(self, run: Run, notices: list[str]) -> Outcome:
-        return self._removal.remove(self._request.selection.of(run), notices)
+        selection = self._request.selection
+        return self._removal.remove(with_measures(selection.of(run), selection.metrics), notices)
 
     def _verify(self, run: Run, notices: list[str]) -> Outcome:
         job = self._job(run, notices, notices)
@@ -109,7 +111,7 @@ class Replayer:
         selection = request.selection if request.replace else remembered(whole, request.selection, search)
         if flags := selection.flags_beyond(request.selection):
             notices.append(f"the run remembers {short_list(flags)}")
-        run = selection.of(replace(whole, notices=()))
+        run = with_measures(selection.of(replace(whole, notices=())), selection.metrics)
         notices += run.notices
         offered = backend.origin_details(request.origin)  # the user's own tags and params go before these
         origin = Details(without(offered.params, run.params), without(offered.tags, tags))

@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import RESUMED, ROOT, losses, statuses
+from helpers import RESUMED, ROOT, losses, noticed, statuses
 from wandb_server import StoredRun
 
 import exporters
@@ -209,7 +209,8 @@ def test_offline_wandb_runs_are_unchanged_verified_and_appended_to(wandb, monkey
     folders = set(Path("wandb").glob("offline-run-*"))
     assert_as_exported(wandb, release, cases)
     added = set(Path("wandb").glob("offline-run-*")) - folders
-    assert len(added) == (2 if release == V3 else 0)  # they correct the two stopped runs that were stored as finished
+    # They correct the two stopped runs that were stored as finished, and give "best" its scores.
+    assert len(added) == (3 if release == V3 else 0)
     assert_as_exported(wandb, release, cases)
     assert set(Path("wandb").glob("offline-run-*")) == folders | added
     assert_grows(wandb, release, cases)
@@ -259,6 +260,13 @@ def test_a_stopped_run_that_was_stored_as_finished_is_corrected(mlflow):
         run = mlflow.runs()[name]
         assert (run.raw.info.status, run.tags["outcome.finished"]) == ("KILLED", "False")
         assert run.raw.data.tags["mlflow.note.content"].startswith("Training had not finished by step 30 of 100")
+
+
+def test_a_stored_run_gains_the_scores_of_its_best_checkpoint(tracker):
+    restore(tracker, V3)
+    [first], [second] = (tracker.export(V3 / "exported" / "best", verify=True) for _ in range(2))
+    assert statuses([first, second]) == ["unchanged"] * 2
+    assert noticed(first, "added or updated best/step, best/eval_loss") and not noticed(second, "added or updated")
 
 
 def test_a_real_version_1_run_is_unchanged_verified_and_appended_to(tracker):

@@ -28,8 +28,11 @@ from exporters.backends import (
     WithListing,
     WithLiveRuns,
     WithRemoval,
+    as_final_value,
     link_to_job,
     new_description,
+    numbered,
+    scores_in,
     shell_quote,
     short_list,
     without_our_sentences,
@@ -42,6 +45,7 @@ from exporters.backends.mlflow.experiment import Experiment
 from exporters.backends.mlflow.limits import file_store_name, legal_name, numbered_in_any_case
 from exporters.backends.mlflow.live import live_runs
 from exporters.backends.mlflow.runs import Runs, is_closed
+from exporters.backends.mlflow.scores import next_entry
 from exporters.backends.mlflow.services import choose_service
 from exporters.backends.mlflow.tags import (
     ORIGIN_TAGS,
@@ -87,6 +91,8 @@ class MlflowBackend(MlflowFiles, WithBaselines, WithListing, WithLiveRuns, WithR
             orders_by_step=True,
             most_params=service.most_params,
             most_tags=service.most_tags and service.most_tags - limits.OUR_TAGS,
+            scores_are_series=True,
+            most_series=service.most_metrics,
             axis_remark=_AXIS_REMARK,
             jobs=limits.RUNS_AT_ONCE if connection.is_server else 1,
             open_command=None
@@ -173,7 +179,7 @@ class MlflowBackend(MlflowFiles, WithBaselines, WithListing, WithLiveRuns, WithR
         if self._service.most_tags or self._service.writes_tags_once:
             return {}
         origin = {key: text for key, text in details.tags.items() if key in (*ORIGIN_TAGS, _DESCRIPTION)}
-        results = {key: text for key, text in details.results.items() if not key.startswith("text.")}
+        results = {key: text for key, text in _without_scores(details.results).items() if not key.startswith("text.")}
         return origin | prefixed(RESULT, results)
 
     def _refuse_a_duplicate(self, new: NewRun, run_id: str) -> None:
@@ -198,7 +204,10 @@ class MlflowBackend(MlflowFiles, WithBaselines, WithListing, WithLiveRuns, WithR
         if run.details.results and run.id in self._created_by_us:  # an append; a live run keeps its status
             self._call(lambda client: client.update_run(run.id, "RUNNING"))
         # Points go first, so that no refusal of a param or a tag can hold them back.
-        PointSender(self._connection, self._lag, run.id, self._service.points_per_request).send(entries)
+        sender = PointSender(self._connection, self._lag, run.id, self._service.points_per_request)
+        sender.send(entries)
+        if scores := scores_in(changed(details.results, run.details.results)):
+            sender.send([next_entry(self._experiment.run(run.id), scores)])
         try:
             self._write_details(run, details)
         except TrackerUnreachable:
@@ -210,7 +219,7 @@ class MlflowBackend(MlflowFiles, WithBaselines, WithListing, WithLiveRuns, WithR
     def _write_details(self, run: StoredRun, details: Details) -> None:
         held = run.details
         self._written_results[run.id] = details.results
-        results = prefixed(RESULT, changed(details.results, held.results))
+        results = prefixed(RESULT, changed(_without_scores(details.results), held.results))
         self._runs.set_tags(run, changed(details.tags, held.tags) | self._description(run, details) | results)
         self._runs.add_params(run, {key: text for key, text in details.params.items() if key not in held.params})
 
@@ -291,11 +300,23 @@ class MlflowBackend(MlflowFiles, WithBaselines, WithListing, WithLiveRuns, WithR
 
     def stored_details(self, details: Details, run: Run, notices: list[str]) -> Details:
         self._refuse_too_many_metrics(run)
-        results = {
-            key: value for key, value in details.results.items() if key not in run.metrics or key == "total_flos"
-        }
-        fitting = Fitting(self._service, notices, run.given_params)
-        return fitting.fit(Details(details.params, details.tags, results))
+        texts = _without_scores(details.results)
+        results = {key: value for key, value in texts.items() if key not in run.metrics or key == "total_flos"}
+        fitted = Fitting(self._service, notices, run.given_params).fit(Details(details.params, details.tags, results))
+        return replace(fitted, results={**fitted.results, **self._stored_scores(details.results, run, notices)})
+
+    def _stored_scores(self, results: Mapping[str, Any], run: Run, notices: list[str]) -> dict[str, Value]:
+        scores: dict[str, Value] = {}
+        free_name = numbered_in_any_case if self._service.ignores_case else numbered
+        for key, number in scores_in(results).items():
+            kind, _, series = legal_name(key).partition("/")
+            if self._connection.is_file_store:  # where a name cannot be the folder of another
+                series = series.replace("/", "_")
+                if kind in run.metrics:
+                    notices.append(f"MLflow's file store cannot hold {key} beside the series {kind}")
+                    continue
+            scores[free_name(f"{kind}/{series}", scores)] = as_final_value(self._runs.held_value(float(number)))
+        return scores
 
     def _refuse_too_many_metrics(self, run: Run) -> None:
         most, count = self._service.most_metrics, len(run.metrics) - len(Oddities.of(run).text)
@@ -319,6 +340,12 @@ class MlflowBackend(MlflowFiles, WithBaselines, WithListing, WithLiveRuns, WithR
         if found.text:
             kept = f"only the last text is kept, in a tag {RESULT}text.*"
             yield f"MLflow has no text series; {kept}: {short_list(found.text)}"
+
+
+def _without_scores(results: Mapping[str, Any]) -> dict[str, Any]:
+    """The results that are stored as tags."""
+    scores = scores_in(results)
+    return {key: value for key, value in results.items() if key not in scores}
 
 
 def _is_short(results: Mapping[str, Any]) -> bool:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from exporters.backends import Details, Point, StoredRun, Value
+from exporters.backends import Details, Point, StoredRun, Value, as_final_value
 from exporters.backends.mlflow import limits
 from exporters.backends.mlflow.connection import Connection, Lag
 from exporters.backends.mlflow.details import without_nul
 from exporters.backends.mlflow.experiment import Experiment
+from exporters.backends.mlflow.scores import score_points
 from exporters.backends.mlflow.services import RunAddress, Service
 from exporters.backends.mlflow.tags import OURS, RESULT, SEARCH_TAGS, as_revisions, changed, newest, under
 
@@ -32,11 +33,12 @@ class Runs:
         record = {page: text for page, text in under(OURS, tags).items() if page not in SEARCH_TAGS}
         others = {key: text for key, text in tags.items() if not key.startswith((OURS, RESULT))}
         location = self.service.link(RunAddress(connection.uri, connection.site, info.experiment_id, info.run_id))
-        details = Details(params, others, under(RESULT, tags))
+        scores = {point.key: as_final_value(self.held_value(point.value)) for point in score_points(run)}
+        details = Details(params, others, under(RESULT, tags) | scores)
         name = info.run_name or info.run_id
         last_step = max((point.step for point in last_points(run)), default=None)
         is_deleted = info.lifecycle_stage != "active"
-        series = frozenset(run.data.metrics)
+        series = frozenset(run.data.metrics.keys() - scores)
         return StoredRun(info.run_id, name, record, details, location, is_deleted, last_step=last_step, series=series)
 
     def series(self, run: StoredRun, name: str) -> Iterator[Point]:
@@ -94,7 +96,8 @@ def _as_spelled_now(held: Mapping[str, str]) -> dict[str, str]:
 
 def last_points(run: Any) -> list[Any]:
     """`data.metrics` has them without their steps and times. MLflow's readings of the machine count other steps."""
-    return [point for point in run.data._metric_objs if not point.key.startswith("system/")]
+    scores = {point.key for point in score_points(run)}
+    return [point for point in run.data._metric_objs if not (point.key.startswith("system/") or point.key in scores)]
 
 
 def is_closed(run: Any) -> bool:

@@ -216,10 +216,12 @@ class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVeri
         files.remove_abandoned(folder)
         start = [events.file_start(manifest.start_ms)]
         theirs = files.foreign_files(folder)
-        # A text of ours would hide theirs of the same name, and so would our hparams.
+        # A text of ours would hide theirs of the same name, and so would our hparams and layout.
         texts = list(events.text_values(run.details, details, prefix="trainer-replay/" if theirs else ""))
-        described = [events.event(texts, manifest.start_ms)] if texts else []
-        files.publish(files.next_points_file(folder), chain(start, described, events.encode(entries)))
+        scores = list(events.score_values(run.details, details))
+        described = [events.event(values, manifest.start_ms) for values in (texts, scores) if values]
+        points = events.encode(entries) if theirs else events.with_layout(entries, manifest.start_ms)
+        files.publish(files.next_points_file(folder), chain(start, described, points))
         if _needs_hparams(run.details, details) and not have_hparams(theirs):
             hparams = events.event([events.hparams_value(details, manifest.start_ms)], manifest.start_ms)
             files.publish(files.next_hparams_file(folder), [*start, hparams])

@@ -15,12 +15,12 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_DOUBLE, DT_STRING
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from exporters.backends import Details, Entry, Point, Value, new_description, tfevents
-from exporters.backends.tensorboard import limits
+from exporters.backends import Details, Entry, Point, Value, is_score, new_description, scores_in, tfevents
+from exporters.backends.tensorboard import layout, limits
 from exporters.backends.tensorboard.limits import as_markdown, is_token_count, to_float32
 
 _PARTS_BY_TAG = {"args": "params", "tags": "tags", "outcome": "results"}  # of `Details`
-_DETAILS = (*_PARTS_BY_TAG, "notes", "completions")  # the texts that are no series
+_DETAILS = (*_PARTS_BY_TAG, "notes", "completions", layout.TAG)  # the texts that are no series
 _EXACT = "exact/"
 # Stand-ins for the numbers in a template. No tag can hold their bytes, which are not UTF-8.
 _FLOAT_SLOT, _DOUBLE_SLOT = b"\xf8\xf9\xfa\x3f", b"\xfb\xfc\xfd\xfe\xfb\xfc\xfd\x3f"
@@ -44,6 +44,22 @@ def encode(entries: Iterable[Entry]) -> Iterator[bytes]:
         except (struct.error, OverflowError):  # text, or a number beyond float32
             body = _summary_event(zip(tags, values))
         yield tfevents.frame(head.SerializeToString() + body)
+
+
+def with_layout(entries: Iterable[Entry], time_ms: int) -> Iterator[bytes]:
+    """Like `encode`, and then the layout of the charts that the entries fill."""
+    tag_sets: set[tuple[str, ...]] = set()
+    yield from encode(_noting_tags(entries, tag_sets))
+    if values := layout.layout_values(set(chain.from_iterable(tag_sets))):
+        yield event(values, time_ms)
+
+
+def _noting_tags(entries: Iterable[Entry], tag_sets: set[tuple[str, ...]]) -> Iterator[Entry]:
+    known_tags = None
+    for entry in entries:
+        if entry.keys is not known_tags:
+            tag_sets.add(known_tags := entry.keys)
+        yield entry
 
 
 def event(values: Iterable[Any], time_ms: int, step: int = 0) -> bytes:
@@ -94,6 +110,8 @@ def read_points(path: Path) -> Iterator[Point]:
         values = each.summary.value
         exact = {v.tag[len(_EXACT) :]: v.tensor.double_val[0] for v in values if v.tensor.double_val}
         for value in values:
+            if not each.step and is_score(value.tag):  # a series' tag begins with its section
+                continue
             if value.HasField("simple_value"):
                 number, precise = value.simple_value, exact.get(value.tag, math.nan)
                 # If the two forms disagree, the rounded one is returned and the comparison shows it.
@@ -127,17 +145,18 @@ def text_values(held: Details, details: Details, prefix: str) -> Iterator[Any]:
         yield text_value(prefix + "notes", notes)
 
 
+def score_values(held: Details, details: Details) -> Iterator[Any]:
+    """The scores that have changed, for step 0. The HParams tab shows a scalar's last value, even as it arrives."""
+    for name, number in scores_in(details.results).items():
+        if held.results.get(name) != details.results[name]:
+            yield Summary.Value(tag=name, simple_value=to_float32(number))
+
+
 def are_the_events_of(entries: Iterable[Entry], paths: Iterable[Path]) -> bool:
     """Whether the files hold these entries in order, and no other point of their series. Compares bytes, for speed."""
-    layouts: set[tuple[str, ...]] = set()
+    tag_sets: set[tuple[str, ...]] = set()
     other_tags: set[str] = set()
-
-    def noting_layouts() -> Iterator[Entry]:
-        for entry in entries:
-            layouts.add(entry.keys)
-            yield entry
-
-    expected = (tfevents.unframe(framed)[_WALL_TIME_BYTES:] for framed in encode(noting_layouts()))
+    expected = (tfevents.unframe(framed)[_WALL_TIME_BYTES:] for framed in encode(_noting_tags(entries, tag_sets)))
     awaited = next(expected, None)
     for record in chain.from_iterable(map(tfevents.read_records, paths)):
         if record[_WALL_TIME_BYTES:] == awaited:
@@ -146,7 +165,7 @@ def are_the_events_of(entries: Iterable[Entry], paths: Iterable[Path]) -> bool:
             return False
         else:
             other_tags |= tags
-    return awaited is None and other_tags.isdisjoint(chain.from_iterable(layouts))
+    return awaited is None and other_tags.isdisjoint(chain.from_iterable(tag_sets))
 
 
 def _text_tags(record: bytes) -> set[str] | None:
@@ -155,6 +174,6 @@ def _text_tags(record: bytes) -> set[str] | None:
         values = tfevents.parse_event(record).summary.value
     except tfevents.Damaged:
         return None
-    if any(tfevents.scalar_of(value) is not None for value in values):
+    if any(tfevents.scalar_of(value) is not None and not is_score(value.tag) for value in values):
         return None
     return {value.tag.removesuffix(tfevents.TEXT_SUFFIX) for value in values}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from exporters.entries.scores import best_scores
 from exporters.entries.series import non_finite_since
 from exporters.entries.streams import Stream
 from exporters.matching.arguments import arguments_of
@@ -57,6 +58,7 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     if history.counts_tokens and TOKENS in metrics:
         metrics[TOKENS] = ""
     giving_entries = (head, *group.logs, *(attempt.file for attempt in group.attempts))
+    folder = None if head.found.location.is_stream() else head.found.output_folder
     run = Run(
         name=name.wanted,
         default_name=name.default,
@@ -78,10 +80,12 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
         timed=dates.evidence is not None,
         dating=dates.dating,
         has_completions=None if head.found.output_names is None else "completions" in head.found.output_names,
-        folder=None if head.found.location.is_stream() else head.found.output_folder,
+        folder=folder,
+        local_folder=folder.label if folder and folder.is_local else None,
     )
     since = non_finite_since(run)
-    return replace(run, non_finite_since=since, results={**results, "finite": not since, "clock": dates.description})
+    results = {**results, "finite": not since, "clock": dates.description, **best_scores(run)}
+    return replace(run, non_finite_since=since, results=results)
 
 
 def _fingerprint(history: History, params: dict[str, Any], group: RunFiles) -> Fingerprint:
