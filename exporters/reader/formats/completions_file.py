@@ -3,7 +3,6 @@
 import json
 from functools import cache
 from math import isfinite
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from exporters.model import Cell
@@ -48,7 +47,8 @@ def _batch(table: Any) -> Batch:
         row: dict[str, Cell] = {name: _cut(hidden(text)) for name, text in texts.items()}
         rows.append(row | {hidden(name): column[index] for name, column in numbers.items()})
     known = {name: [each for each in column if each is not None] for name, column in numbers.items()}
-    return Batch(rows, {name: fmean(column) if column else None for name, column in known.items()}, has_secrets)
+    means = {name: sum(column) / len(column) if column else None for name, column in known.items()}
+    return Batch(rows, means, has_secrets)
 
 
 def _numbers(table: Any) -> dict[str, list[float | None]]:
