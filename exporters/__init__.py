@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from exporters.api import export, inspect, read, remove, verify, watch
+    from exporters.api import export, inspect, plot, read, remove, verify, watch
     from exporters.backends.registry import BackendInfo, list_backends
     from exporters.callback.hooks import ReplayCallback
     from exporters.errors import ReplayError, SourceError, TrackerError, UsageError
@@ -27,6 +27,7 @@ __all__ = [
     "export",
     "inspect",
     "list_backends",
+    "plot",
     "read",
     "remove",
     "verify",

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from exporters.ci.environment import job_origin
@@ -16,6 +18,7 @@ from exporters.options import (
     ExportKeywords,
     InspectKeywords,
     Options,
+    PlotKeywords,
     ReadKeywords,
     RemoveKeywords,
     Sources,
@@ -25,8 +28,11 @@ from exporters.options import (
 from exporters.runner.dispatch import Dispatcher
 from exporters.runner.reading import RunReader, read_baseline
 from exporters.runner.watch import follow, tell_job_at_the_end
+from exporters.support.log import warn
+from exporters.support.wording import printable
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from typing_extensions import Unpack
 
 
@@ -157,7 +163,10 @@ def read(source: Sources, **keywords: Unpack[ReadKeywords]) -> list[Run]:
         SourceError: For the first file that cannot be read.
         UsageError: A keyword is unknown, or a value makes no sense.
     """
-    asked = Options.checked({"sources": source, **keywords})
+    return _read(Options.checked({"sources": source, **keywords}))
+
+
+def _read(asked: Options) -> list[Run]:
     runs, errors = RunReader(asked).read()
     if errors:
         raise errors[0]
@@ -182,3 +191,27 @@ def inspect(sources: Sources, **keywords: Unpack[InspectKeywords]) -> list[Inspe
         job_origin()  # raises outside CI
     inspections = inspect_runs(*RunReader(asked).read(), asked, read_baseline(asked))
     return tell_job_of_inspections(inspections) if asked.ci else inspections
+
+
+@takes(PlotKeywords)
+def plot(sources: Sources, output: str | os.PathLike[str] | None = None, **keywords: Unpack[PlotKeywords]) -> Figure:
+    """Draws the runs, with a panel for each metric. The other arguments, and the errors, are those of `read`.
+
+    Notices are warnings of the logger `trainer_replay`.
+
+    Args:
+        output: A .png, .svg or .pdf file to write.
+        metrics: The series to draw, or globs of them. Default: the usual ones for this kind of run.
+        x_axis: "step", "epoch" or "tokens".
+        smooth: A weight from 0 to below 1, as in TensorBoard. Default: more for a longer series.
+    """
+    asked = Options.checked({"sources": sources, "output": output, **keywords})
+    if not find_spec("matplotlib"):
+        raise UsageError("plot needs matplotlib: install the extra [plot], or pip install matplotlib")
+    from exporters.plotting.figure import draw
+
+    patterns = [each.text for each in asked.metrics]
+    figure, notices = draw(_read(asked), patterns, asked.x_axis or "step", asked.smooth, asked.output)
+    for notice in notices:
+        warn(printable(notice))
+    return figure

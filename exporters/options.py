@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial, wraps
 from numbers import Integral, Real
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from pickle import PickleError
 from typing import Annotated, Any, Protocol, TypedDict, TypeVar, get_args
 
@@ -113,6 +113,12 @@ class VerifyKeywords(ReadKeywords, _RequirementKeywords, _TrackerKeywords, total
 class ExportKeywords(VerifyKeywords, _WritingKeywords, total=False):
     new_run: bool
     replace: bool
+
+
+class PlotKeywords(ReadKeywords, total=False):
+    metrics: Texts
+    x_axis: str | None
+    smooth: float | None
 
 
 class RemoveKeywords(VerifyKeywords, total=False):
@@ -307,6 +313,22 @@ def _timeout(keyword: str, value: Any) -> float:
     return float(value)
 
 
+def _weight(keyword: str, value: object) -> float:
+    if not 0 <= (weight := float(_of_type(keyword, value, Real, "a number"))) < 1:
+        raise UsageError(f"{keyword} is a weight from 0 to below 1")
+    return weight
+
+
+def _picture(keyword: str, value: object) -> Path:
+    if (path := Path(_of_type(keyword, value, str | os.PathLike, "a path"))).suffix.lower() not in (
+        ".png",
+        ".svg",
+        ".pdf",
+    ):
+        raise UsageError(f"{keyword} must end in .png, .svg or .pdf")
+    return path
+
+
 def _interval(keyword: str, value: Any) -> float:
     if not 0 <= _of_type(keyword, value, Real, "a number of seconds") < 1e6:
         raise UsageError("the interval must be 0 or more, and below a million seconds")
@@ -354,6 +376,9 @@ class Options:
     sort: Annotated[Measure | None, _measure] = None
     descending: Annotated[bool, _flag] = False
     at: Annotated[Cutoff | None, _cutoff] = None
+
+    output: Annotated[Path | None, _picture] = None
+    smooth: Annotated[float | None, _weight] = None
 
     to: Annotated[tuple[str, ...], _texts] = ("tensorboard",)
     project: Annotated[str | None, _text] = None

@@ -47,15 +47,15 @@ def _show_the_log(context: click.Context, parameter: click.Parameter, debug: boo
         context.with_resource(showing_the_log())
 
 
+_debug = click.option(
+    "--debug",
+    is_flag=True,
+    expose_value=False,
+    callback=_show_the_log,
+    help="Print decisions, tracebacks and the clients' output on standard error, without secrets.",
+)
 _output = _together(
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output."),
-    click.option(
-        "--debug",
-        is_flag=True,
-        expose_value=False,
-        callback=_show_the_log,
-        help="Print decisions, tracebacks and the clients' output on standard error, without secrets.",
-    ),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output."), _debug
 )
 _reading = _together(
     click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False)),
@@ -79,6 +79,10 @@ _reading = _together(
         help="Give a metric another name; a * in OLD fills the * in NEW. "
         '"trl" gives the metrics of old TRL versions their present names.',
     ),
+    _repeatable_pair("--param", "params", help="A hyper-parameter for each run."),
+    click.option("--salvage", is_flag=True, help="Read a file that is cut short, as far as it goes."),
+)
+_judging = _together(
     _repeatable(
         "--require",
         metavar="RULE",
@@ -88,9 +92,6 @@ _reading = _together(
     click.option(
         "--baseline", metavar="SOURCE", help="The run to compare with, where a rule of --require says baseline."
     ),
-    _repeatable_pair("--param", "params", help="A hyper-parameter for each run."),
-    click.option("--salvage", is_flag=True, help="Read a file that is cut short, as far as it goes."),
-    _output,
 )
 _replaying = _together(
     _repeatable(
@@ -104,6 +105,8 @@ _replaying = _together(
     ),
     click.option("--experiment", metavar="NAME", help="Another word for --project."),
     _reading,
+    _judging,
+    _output,
     click.option(
         "--baseline-run",
         metavar="NAME",
@@ -303,6 +306,8 @@ def remove(sources: tuple[str, ...], as_json: bool, quiet: bool, yes: bool, dry_
     ],
 )
 @_reading
+@_judging
+@_output
 @_repeatable(
     "--metric",
     "metrics",
@@ -330,6 +335,25 @@ def inspect(sources: tuple[str, ...], as_json: bool, as_csv: bool, **options: An
         measures = dict.fromkeys(filter(None, [*options["metrics"], options["sort"]]))
         describe(inspections, as_json, as_csv, list(measures))
     sys.exit(any(each.error for each in inspections))
+
+
+@main.command(
+    cls=Command,
+    examples=["runs/", "runs/ --x-axis tokens --output rewards.pdf --metric 'rewards/*/mean' --smooth 0.9"],
+)
+@_reading
+@_debug
+@click.option("--output", metavar="FILE", default="curves.png", help="A .png, .svg or .pdf. Default: curves.png.")
+@_repeatable("--metric", "metrics", metavar="NAME", help="A series or a glob, with a panel each.")
+@click.option("--x-axis", type=click.Choice(AXIS_NAMES), help="Default: step.")
+@click.option("--smooth", type=float, metavar="W", help="From 0 to below 1. Default: more for a longer series.")
+def plot(sources: tuple[str, ...], output: str, **options: Any) -> None:
+    """Draw the runs in one picture, with a panel for each metric."""
+    from exporters.cli.terminal import say
+
+    with _exit_codes():
+        exporters.plot(sources, output, **options)
+    say(f"wrote {output}")
 
 
 @main.command()

@@ -8,7 +8,8 @@ import click
 _SECTIONS = {
     "Where the runs go": "--to --project --experiment",
     "Checking first and afterwards": "--dry-run --yes --verify",
-    "Ranking runs": "--metric --sort --descending --at",
+    "The picture": "--output --smooth",
+    "Measuring and ranking": "--metric --sort --descending --at",
     "Choosing runs": "--select --skip --ignore --since --skip-unfinished",
     "Choosing metrics": "--include --exclude --rename",
     "Naming and describing runs": "--name --name-format --group --group-format --tag --tag-format --param",

@@ -54,16 +54,16 @@ class Cutoff(NamedTuple):
         if self.axis == "step":
             return (entry for entry in series(run) if entry.step <= limit)
         entries, to_place = tee(series(run))
-        return (entry for entry, position in zip(entries, self._positions(run, to_place)) if (position or 0) <= limit)
+        return (entry for entry, position in zip(entries, self.positions(run, to_place)) if (position or 0) <= limit)
 
     def _reach(self, run: Run) -> float | None:
         """How far a run went. None if it lacks the axis."""
         if self.axis == "step":
             return run.results["final_step"] if run.stats.entries else None
-        positions = self._positions(run, run.unfiltered or run.entries)
+        positions = self.positions(run, run.unfiltered or run.entries)
         return max((position for position in positions if position is not None), default=None)
 
-    def _positions(self, run: Run, entries: Iterable[Entry]) -> Iterator[float | None]:
+    def positions(self, run: Run, entries: Iterable[Entry]) -> Iterator[float | None]:
         """For each entry the furthest value of the axis so far, since not every entry has one."""
         key, position = AXIS_KEYS[self.axis], None
         for entry in TokenAxis(entries, run.precision, (self.counter,)) if self.counter else entries:

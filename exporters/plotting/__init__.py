@@ -1,0 +1,1 @@
+"""Draws runs: `panels` chooses the series, `curves` prepares them, and `figure` draws."""
