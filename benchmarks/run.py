@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 from inputs import write_state
+from plot import plot
 from removal import removal
 from sweep import sweep
 
@@ -249,6 +250,7 @@ PARTS = {
         archive,
         sweep,
         removal,
+        plot,
     )
 }
 PARTS |= {part.__name__: part for part in (event_files, measures, kept_checkpoints, long_watch, remote, completions)}

@@ -18,7 +18,7 @@ publish:
     RUN: output
     MLFLOW_EXPERIMENT_NAME: $CI_PROJECT_NAME
   before_script:
-    - pip install "trainer-replay[mlflow-client] @ git+$TRAINER_REPLAY_URL"
+    - pip install "trainer-replay[mlflow-client,plot] @ git+$TRAINER_REPLAY_URL"
   script:
     # Without the URI, MLflow would fall back on a store on the runner, which is thrown away.
     - |
@@ -28,5 +28,7 @@ publish:
       else
         options=(--name "main-$CI_COMMIT_SHORT_SHA")
       fi
+      trainer-replay plot "$RUN" --output "$RUN/curves.png" || true # the export says what is wrong with a run
       trainer-replay export "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}" "${options[@]}" \
-        --require finished --require finite --attach config.json --attach '*_results.json' --ci --verify
+        --require finished --require finite --ci --verify \
+        --attach curves.png --attach config.json --attach '*_results.json'

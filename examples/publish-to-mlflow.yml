@@ -38,7 +38,7 @@ jobs:
       - name: Install
         env:
           TRAINER_REPLAY_URL: ${{ vars.TRAINER_REPLAY_URL }}
-        run: pip install "trainer-replay[mlflow-client] @ git+$TRAINER_REPLAY_URL"
+        run: pip install "trainer-replay[mlflow-client,plot] @ git+$TRAINER_REPLAY_URL"
       - name: Publish
         id: publish
         env:
@@ -52,5 +52,7 @@ jobs:
           else
             options=(--name "main-${GITHUB_SHA:0:8}")
           fi
+          trainer-replay plot "$RUN" --output "$RUN/curves.png" || true # the export says what is wrong with a run
           trainer-replay export "$RUN" --to "mlflow=${MLFLOW_TRACKING_URI:?}" "${options[@]}" \
-            --require finished --require finite --attach config.json --attach '*_results.json' --ci --verify
+            --require finished --require finite --ci --verify \
+            --attach curves.png --attach config.json --attach '*_results.json'

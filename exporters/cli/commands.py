@@ -154,6 +154,9 @@ def _exit_codes(advice: str = "") -> Iterator[None]:
     except KeyboardInterrupt:
         say(f"Interrupted. {advice}".strip(), err=True)
         sys.exit(130)
+    except exporters.SourceError as error:
+        say(f"error: {error}", err=True)
+        sys.exit(1)
     except (click.ClickException, click.Abort):
         raise
     except Exception as error:
@@ -324,13 +327,16 @@ def remove(sources: tuple[str, ...], as_json: bool, quiet: bool, yes: bool, dry_
 )
 @click.option("--ci", is_flag=True, help="Write the CI job's summary.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table of runs as CSV, with all digits.")
-def inspect(sources: tuple[str, ...], as_json: bool, as_csv: bool, **options: Any) -> None:
+@click.option("--history", is_flag=True, help="Print every entry of each run as CSV, with all digits.")
+def inspect(sources: tuple[str, ...], as_json: bool, as_csv: bool, history: bool, **options: Any) -> None:
     """Show what the sources hold, or rank their runs. Contacts no tracker."""
-    from exporters.cli.describe import describe
+    from exporters.cli.describe import describe, write_history
 
-    if as_json and as_csv:
-        raise click.UsageError("give only one of --json and --csv")
+    if as_json + as_csv + history > 1:
+        raise click.UsageError("give only one of --json, --csv and --history")
     with _exit_codes():
+        if history:
+            return write_history(sources, options)
         inspections = exporters.inspect(sources, **options)
         measures = dict.fromkeys(filter(None, [*options["metrics"], options["sort"]]))
         describe(inspections, as_json, as_csv, list(measures))

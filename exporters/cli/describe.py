@@ -2,16 +2,22 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import mean
+from typing import Any
 
+from exporters.api import read
 from exporters.cli.grouping import error_lines, notice_lines
 from exporters.cli.layout import Column
 from exporters.cli.terminal import say, say_json, say_table, say_wrapped, terminal_width
+from exporters.errors import UsageError
+from exporters.history_table import history_rows
 from exporters.inspection import Inspection
 from exporters.model import Value
-from exporters.support.wording import count, printable, sparkline
+from exporters.options import ReadKeywords
+from exporters.support.csv_cells import without_formula
+from exporters.support.wording import count, sparkline
 from exporters.trainer import AXES
 
 _ROOMY = 132  # a narrower terminal gets fewer digits and bars
@@ -107,6 +113,17 @@ def _measure_columns(runs: Sequence[Inspection], text: str, is_narrow: bool) -> 
     return [values, *(column for column in places if any(column.cells))]
 
 
+def write_history(sources: Sequence[str], options: Mapping[str, Any]) -> None:
+    given = {name: value for name, value in options.items() if value}
+    if given.keys() - ReadKeywords.__annotations__.keys():
+        raise UsageError("--history prints every entry, so it takes no measures and no rules")
+    runs = read(sources, **given)
+    for row in history_rows(runs):
+        _say_row(row)
+    for line in notice_lines((run.name, each) for run in runs for each in run.notices):
+        say_wrapped(f"notice: {line}", err=True)
+
+
 def _write_csv(runs: Sequence[Inspection], measures: Sequence[str]) -> None:
     _say_row(["run", "steps", "epochs", "tokens", *(measures or ("metric", "value")), "finished", "finite"])
     for run in runs:
@@ -120,11 +137,8 @@ def _write_csv(runs: Sequence[Inspection], measures: Sequence[str]) -> None:
 def _say_row(cells: Sequence[object]) -> None:
     """Prints a row of CSV, with a quote before any text that a spreadsheet would take for a formula."""
 
-    def as_text(cell: str) -> str:
-        return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
-
     row = io.StringIO()
-    csv.writer(row, lineterminator="").writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+    csv.writer(row, lineterminator="").writerow(map(without_formula, cells))
     say(row.getvalue())
 
 

@@ -18,7 +18,7 @@ _SECTIONS = {
     "Axis and dates": "--x-axis --start-time --end-time",
     "Other uses": "--attach --completions --ci --watch --salvage",
     "Talking to the tracker": "--jobs --timeout --option",
-    "Output": "--json --csv --quiet --debug --help",
+    "Output": "--json --csv --history --quiet --debug --help",
 }
 
 

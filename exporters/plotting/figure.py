@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from exporters.entries.scores import BEST_STEP
 from exporters.errors import UsageError
 from exporters.measuring.cutoff import Cutoff
 from exporters.model import Run
@@ -161,7 +162,7 @@ def _draw_line(axes: Axes, line: _Line, weight: float | None) -> Iterator[str]:
         size = 2 if len(y) > _MOST_MARKED else _MARKS["evaluation"]["markersize"]
         axes.plot(*raw, color=colour, marker="o", markersize=size, linestyle=":", linewidth=1, zorder=3)
         yield "evaluation"
-        if len(best := np.flatnonzero((steps == run.results.get("best_global_step")) & np.isfinite(y))):
+        if len(best := np.flatnonzero((steps == run.results.get(BEST_STEP)) & np.isfinite(y))):
             axes.plot(x[best[0]], y[best[0]], **_mark("best checkpoint", colour), zorder=4)
             yield "best checkpoint"
     elif weight and key != "learning_rate":

@@ -1,4 +1,4 @@
-"""The example workflows' commands, against a server with a login, where only [mlflow-client] is installed."""
+"""The example workflows' commands, against a server with a login, where only [mlflow-client,plot] is installed."""
 
 import os
 import shutil
@@ -56,13 +56,13 @@ def publish_twice(shell, script, job, tracker):
     assert [run.tags[f"mlflow.source.git.{fact}"] for fact in ("commit", "branch")] == [COMMIT, "main"]
     os.environ["MLFLOW_TRACKING_URI"] = tracker.uri  # where the client looks for artifacts
     files = {file.path for file in tracker.client.list_artifacts(run.raw.info.run_id)}
-    assert {"config.json", "train_results.json"} <= files
+    assert {"curves.png", "config.json", "train_results.json"} <= files
     return run
 
 
 def test_the_github_workflow(shell, mlflow_with_login):
     script = GITHUB_STEPS["Publish"]
-    assert "[mlflow-client]" in GITHUB_STEPS["Install"]
+    assert "[mlflow-client,plot]" in GITHUB_STEPS["Install"]
     assert shell(script, github_job(1) | {"MLFLOW_TRACKING_URI": ""}).returncode != 0
 
     run = publish_twice(shell, script, github_job, mlflow_with_login)
@@ -112,7 +112,7 @@ def test_a_pull_request_is_held_against_mains_newest_run(shell, mlflow_with_logi
 
 
 def test_the_gitlab_job(shell, mlflow_with_login):
-    assert "[mlflow-client]" in GITLAB["before_script"][0]
+    assert "[mlflow-client,plot]" in GITLAB["before_script"][0]
     run = publish_twice(shell, "\n".join(GITLAB["script"]), gitlab_job, mlflow_with_login)
     assert run.tags["ci_job"] == "https://gitlab.com/acme/tuning/-/jobs/1"
     assert run.tags["mlflow.source.git.repoURL"] == "https://gitlab.com/acme/tuning"
