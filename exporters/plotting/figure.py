@@ -140,6 +140,8 @@ def _set_scale(axes: Axes, finite_values: list[Numbers]) -> bool:
             axes.yaxis.set_major_formatter("{x:g}")
         return False
     ordinary = min(np.median(np.abs(each[each != 0])) for each in finite_values if each.any())
+    if low < 0:  # a curve that often crosses 0 would jump on a logarithmic scale
+        ordinary = 10 * max(-low, high)
     if values.min() > ordinary / 1000:
         axes.set_yscale("log")
         if values.max() < 100 * values.min():

@@ -47,15 +47,23 @@ def test_the_functions_share_their_keywords():
     assert read.keys() < inspected.keys() - ranking - {"ci"} < verify.keys() < export.keys()
     assert watch.keys() - export.keys() == {"stop", "interval"}
     assert all(watch[name] == each for some in (read, verify, export) for name, each in some.items())
-    assert {each.name for each in dataclasses.fields(Options)} == {"sources", "to", *watch, *ranking}
+    assert {each.name for each in dataclasses.fields(Options)} == {
+        "sources",
+        "to",
+        "output",
+        "smooth",
+        *watch,
+        *ranking,
+    }
 
 
-@pytest.mark.parametrize("name", ["export", "verify", "inspect", "remove"])
+@pytest.mark.parametrize("name", ["export", "verify", "inspect", "remove", "plot"])
 def test_each_flag_is_a_keyword(name):
     flags = {each.name for each in main.commands[name].params if each.expose_value} - {
         "yes",
         "as_json",
         "as_csv",
+        "history",
         "quiet",
         "debug",
         "watch",
