@@ -58,4 +58,6 @@ def with_scores_of_its_series(run: Run) -> Run:
             results[name] = value
         elif run.renamed.get(key) in run.metrics:
             results[BEST + run.renamed[key]] = value
+        elif value == run.results.get("best_metric"):  # which is that score under another name
+            results.pop("best_metric", None)
     return replace(run, results=results)

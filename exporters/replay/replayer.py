@@ -88,11 +88,12 @@ class Replayer:
         losses: list[str] = []
         job = self._job(whole, notices, losses)
         run = job.run
+        losses[:0] = backend.loss_notices(run)
         notices += filter(None, [backend.capabilities.remark])
         outcome = self._removal.replace(job, self._send, self._verifier) if request.replace else self._send(job)
         # A tag or param that the user gave counts even if nothing changed: the tracker may have no room for it.
         if outcome.wrote or outcome.error or self._tags(run) or run.given_params:
-            notices += [*backend.loss_notices(run), *losses]
+            notices += losses
         notices += self._notices(run, outcome)
         if isinstance(backend, WithOfflineMode) and outcome.target:
             backend.note_for_offline_exports(outcome.target.stored)

@@ -158,3 +158,10 @@ def test_inspect_gives_the_step_of_an_extreme_and_its_checkpoint():
     assert found.measure_checkpoints == {"min(eval_loss)": str(Path("out/checkpoint-4"))}
     row = command("inspect", "out", "--metric", "min(eval_loss)").stdout.splitlines()[1]
     assert row.split()[2:5] == ["0.5", "4", str(Path("out/checkpoint-4"))]
+
+
+def test_best_metric_goes_with_the_series_that_it_is_a_value_of():
+    entries = [{"step": 2, "eval_private": 0.75, "eval_loss": 0.5}]
+    source = save("out", entries, best_global_step=2, best_metric=0.75)
+    assert "best_metric" not in read_one(source, exclude="eval_private").results
+    assert read_one(source, exclude="eval_loss").results["best_metric"] == 0.75

@@ -158,7 +158,7 @@ def test_too_many_metrics_fail_before_anything_is_written(mlflow):
     with hosted(Azure, mlflow) as (service, where):
         [result] = mlflow.export("run", **where)
     assert "takes 50 metrics in a run, and this one has 51" in result.error and "--exclude" in result.error
-    assert not service.requests
+    assert {request.method for request in service.requests} <= {"GET"}
 
 
 def test_refused_params_hold_no_point_back(mlflow):
@@ -175,7 +175,8 @@ def test_a_run_that_two_machines_create_at_once_is_reported(mlflow):
         proxy.fault = lambda request: request.path.endswith("runs/create") and proxy.answer(request) and None
         [result] = mlflow.export(save("run", history(3)), to=f"mlflow={proxy.url}")
     assert "another export created run run at the same time" in result.error
-    assert statuses(mlflow.export("run", verify=True)) == ["appended"]
+    assert statuses(mlflow.export("run", verify=True)) == ["differs"]  # until the empty one is gone
+    assert statuses(mlflow.export("run", replace=True, verify=True)) == ["replaced"] and mlflow.only_run()
 
 
 def test_the_variables_of_the_live_callback_and_nul(mlflow, monkeypatch):
