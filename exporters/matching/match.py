@@ -45,7 +45,7 @@ class Judgement(NamedTuple):
         if not (self.verdict >= Verdict.ATTEMPT and self.may_merge):
             return self.reason
         is_elsewhere = self.evidence.folder is Folder.DIFFERENT and not self.evidence.agreement.shares_summary
-        return "it was last exported from another output_dir" if is_elsewhere else None
+        return "it was exported from another output_dir" if is_elsewhere else None
 
 
 def match(

@@ -144,7 +144,7 @@ def carried_over(job: Job, copies: list[Removable]) -> tuple[Job, list[str]]:
         # A param of the source's that is not among the details was left out on purpose, or has another name there.
         params |= without(without_secrets(held.params, changed), {*wanted.params, *run.params})
         tags |= without(without_secrets(held.tags, changed), wanted.tags)
-        results |= without(without_secrets(held.results, changed), {*wanted.results, *_outdated_results(run, target)})
+        results |= without(without_secrets(held.results, changed), {*wanted.results, *_outdated_results(job, target)})
         arguments = arguments.filled_from(target.record.arguments)
         changed += [*_differing(held.params, wanted.params), *_differing(held.tags, wanted.tags)]
     carried = [*without(tags, asked.tags), *without(results, asked.results), *without(params, asked.params)]
@@ -163,10 +163,12 @@ def _differing(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     return [key for key, value in wanted.items() if held.get(key, value) != value]
 
 
-def _outdated_results(run: Run, old: TrackerRun) -> list[str]:
+def _outdated_results(job: Job, old: TrackerRun) -> list[str]:
     """Those of the series that are now left out, and the summary of an earlier job."""
-    has_gone_further = TrainingProgress.of(run) > old.record.progress
-    return [*run.omitted, *(f"text.{key}" for key in run.omitted), *(SUMMARY_KEYS if has_gone_further else ())]
+    run = job.run
+    texts = (f"text.{key}" for key in run.omitted)
+    left_out = [*run.omitted, *texts, *without((job.whole or run).results, run.results)]
+    return [*left_out, *(SUMMARY_KEYS if TrainingProgress.of(run) > old.record.progress else ())]
 
 
 def _with_dates_of(old: Removable, run: Run) -> Run | None:

@@ -1,7 +1,10 @@
 """A run remembers its filters and renames."""
 
+import json
+
 import pytest
 from helpers import history, noticed, save, statuses
+from trainer_files import attempt, evaluations, sft, write_console, write_state
 
 import exporters
 from exporters.backends.tensorboard.backend import TensorBoardBackend
@@ -69,3 +72,40 @@ def test_filters_that_are_too_long_for_the_record_must_be_given_again(tensorboar
     assert "give that again, or --include '*'" in tensorboard.export(trained(4))[0].error
     assert statuses(tensorboard.export("out", exclude=patterns, verify=True)) == ["appended"]
     assert lengths(tensorboard, "loss", "private_score") == [4, 0]
+
+
+def test_renames_that_were_given_again_suffice_though_one_of_their_series_is_new(tensorboard):
+    renames = ["later=afterwards", "length=size", *(f"another_metric_{number}=x" for number in range(100))]
+    entries = [each | {"length": 7.0} for each in history(2)]
+    tensorboard.export(save("out", entries), rename=renames)
+    save("out", [*entries, history(3)[-1] | {"later": 1.0, "length": 9.0}])
+    assert "does not remember" in tensorboard.export("out", rename="later=afterwards")[0].error
+    assert statuses(tensorboard.export("out", rename=renames, verify=True)) == ["appended"]
+    assert lengths(tensorboard, "size", "afterwards", "length", "later") == [3, 1, 0, 0]
+
+
+def test_another_rename_publishes_nothing_that_was_excluded_by_its_new_name(tensorboard):
+    tensorboard.export(trained(2), rename="private_score=hidden", exclude="hidden")
+    assert "leave out private_score only with" in tensorboard.export(trained(4), rename="length=size")[0].error
+    assert statuses(tensorboard.export("out", rename="length=size", exclude="private*")) == ["appended"]
+    assert lengths(tensorboard, "size", "private_score", "hidden") == [4, 0, 0]
+
+
+def test_a_training_that_retrains_its_last_steps_keeps_the_filter_of_its_earlier_attempt(tensorboard):
+    write_state("out/checkpoint-30", attempt(0, 30))
+    tensorboard.export(["out", write_console("first.out", attempt(0, 50))], exclude="grad_norm")
+    write_state("out/checkpoint-60", attempt(0, 30) + attempt(30, 60, sft, variant=1))
+    [result] = tensorboard.export("out")
+    assert result.status == "created" and noticed(result, "an earlier attempt of it")
+    assert [tensorboard.name("grad_norm") in run.series for run in tensorboard.runs().values()] == [False, False]
+
+
+def test_a_replacement_does_not_carry_over_the_best_metric_of_an_excluded_series(tensorboard):
+    state = write_state("out", attempt(0, 30) + attempt(20, 30, evaluations)) / "trainer_state.json"
+    best = {"best_metric": evaluations(30)["eval_loss"], "best_model_checkpoint": "out/checkpoint-30"}
+    state.write_text(json.dumps(json.loads(state.read_text()) | best))
+    record = tensorboard.folder / "out" / "trainer-replay.json"
+    tensorboard.export("out")
+    assert "best_metric" in record.read_text()
+    assert statuses(tensorboard.export("out", replace=True, exclude="eval_loss")) == ["replaced"]
+    assert "best_metric" not in record.read_text()

@@ -125,10 +125,12 @@ class ExportedSearch:
 
     def abandoned_attempts(self) -> list[Match]:
         """The runs that were exported with steps past a checkpoint, which the source has trained again."""
-        matches = map(
-            self._examine, (each for each in self._family.with_unsaved_steps(self._run) if not each.record.live)
-        )
+        matches = map(self._examine, self.possible_attempts())
         return [each for each in matches if each and each.judgement.is_abandoned_attempt]
+
+    def possible_attempts(self) -> list[TrackerRun]:
+        """The runs that may be abandoned attempts, by their records alone."""
+        return [each for each in self._family.with_unsaved_steps(self._run) if not each.record.live]
 
     def why_separate(self) -> Iterator[str]:
         """The notices for a source that gets a run of its own, though the tracker has one like it."""
