@@ -30,6 +30,12 @@ def series_names(run: Run) -> list[str]:
     return list(dict.fromkeys([*run.stats.keys, *sorted(_null_series(run))]))
 
 
+def loads_best_model(run: Run) -> bool:
+    """Whether an evaluation after the summary is of the best model, and so no value of the last step."""
+    # Without the training arguments, a best checkpoint is the only sign.
+    return bool(run.params.get("load_best_model_at_end", "best_model_checkpoint" in run.results))
+
+
 def non_finite_since(run: Run) -> dict[str, int]:
     """The losses, rewards and gradient norms that end in NaN or infinity, each with the step since when."""
     since: dict[str, int] = {}

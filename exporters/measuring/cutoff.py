@@ -38,7 +38,7 @@ class Cutoff(NamedTuple):
             counter = next((name for name in TOKEN_COUNTERS if all(name in way for way in ways)), None)
             if counter is None:
                 used = " and ".join(sorted({way[0] for way in ways}))
-                notice = f"the runs have no token counter in common, and {used} may count other tokens; use --at step"
+                notice = f"the runs have no token counter in common, and {used} may count other tokens; compare by step"
                 return self._replace(value=None), notice
             cutoff, notice = self._replace(counter=counter), f"tokens are compared by {counter}, which the runs share"
         if cutoff.value is None:

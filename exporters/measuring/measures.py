@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from exporters.backends.common import sectioned
 from exporters.entries.scores import BEST_STEP
-from exporters.entries.series import series, series_names
+from exporters.entries.series import loads_best_model, series, series_names
 from exporters.errors import UsageError
 from exporters.measuring.cutoff import Cutoff
 from exporters.model import Run
@@ -88,9 +88,7 @@ class Scope(NamedTuple):
         if not any(name in names for name in measurable(run)):
             return
         wanted = lru_cache(256)(lambda keys: [(keys.index(name), name) for name in names if name in keys])
-        # Without the training arguments, a best checkpoint is the only sign.
-        loads_best = bool(run.params.get("load_best_model_at_end", "best_model_checkpoint" in run.results))
-        counts_steps, last_step = STEP in names, None
+        loads_best, counts_steps, last_step = loads_best_model(run), STEP in names, None
         for step, _, keys, values, summary, closing in cutoff.entries(run) if cutoff else series(run):
             for place, name in wanted(keys):
                 if not isinstance(value := values[place], str):

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from exporters.entries.series import series
+from exporters.entries.series import loads_best_model, series
 from exporters.measuring.cutoff import Cutoff
 from exporters.model import Run
 
 Numbers = NDArray[np.float64]
 
+LARGEST = 1e100  # near the largest float, the margins and ticks of an axis overflow
 _STRETCHES = 1000  # about as many as a panel has pixels
 _SMOOTHED_PARTS = 60  # by default a curve is smoothed over a 60th of its points, since more would visibly delay it
 _FEWEST_SMOOTHED = 30  # points
@@ -33,12 +34,12 @@ def read_curves(run: Run, keys: Collection[str], axis: Cutoff) -> dict[str, Curv
     places = lru_cache(256)(lambda logged: [(logged.index(key), columns[key]) for key in keys if key in logged])
     entries, to_place = tee(series(run))
     positions = (entry.step for entry in to_place) if axis.axis == "step" else axis.positions(run, to_place)
-    has_axis = False
-    for (step, _, logged, values, _, closing), position in zip(entries, positions):
+    has_axis, loads_best = False, loads_best_model(run)
+    for (step, _, logged, values, summary, closing), position in zip(entries, positions):
         has_axis = has_axis or position is not None
         for place, column in places(logged):
-            # After the summary, the best model may be evaluated, and that is no value of the last step.
-            if not isinstance(value := values[place], str) and not (closing and column and column[-3] == step):
+            is_no_new_point = closing and column and (column[-3] == step or (loads_best and not summary))
+            if not (isinstance(value := values[place], str) or is_no_new_point):
                 column.extend((step, position or 0, value))
     return {key: _in_order(column) for key, column in columns.items() if column and has_axis}
 
@@ -46,6 +47,14 @@ def read_curves(run: Run, keys: Collection[str], axis: Cutoff) -> dict[str, Curv
 def _in_order(column: Iterable[float]) -> Curve:
     points = np.asarray(column).reshape(-1, 3)
     return Curve(*points[np.argsort(points[:, 0], kind="stable")].T)
+
+
+def is_too_large(values: Numbers) -> NDArray[np.bool_]:
+    return np.isfinite(values) & (np.abs(values) > LARGEST)
+
+
+def capped(curve: Curve) -> Curve:
+    return curve._replace(y=np.where(is_too_large(curve.y), np.copysign(LARGEST, curve.y), curve.y))
 
 
 def usual_weight(points: int) -> float:

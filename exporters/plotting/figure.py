@@ -19,7 +19,17 @@ from exporters.entries.scores import BEST_STEP
 from exporters.errors import UsageError
 from exporters.measuring.cutoff import Cutoff
 from exporters.model import Run
-from exporters.plotting.curves import Curve, Numbers, extremes, read_curves, smoothed, usual_weight
+from exporters.plotting.curves import (
+    LARGEST,
+    Curve,
+    Numbers,
+    capped,
+    extremes,
+    is_too_large,
+    read_curves,
+    smoothed,
+    usual_weight,
+)
 from exporters.plotting.panels import MOST_PANELS, Panel, choose_panels, is_evaluation
 from exporters.support.wording import cause, printable, short_list
 
@@ -33,6 +43,7 @@ _MARKS: dict[str, dict[str, Any]] = {
     "evaluation": {"marker": "o", "markersize": 4},
     "best checkpoint": {"marker": "*", "markersize": 13, "markeredgecolor": "black", "markeredgewidth": 0.6},
     "first NaN": {"marker": "X", "markersize": 9, "markeredgecolor": "black", "markeredgewidth": 0.6},
+    "first infinity": {"marker": "^", "markersize": 9, "markeredgecolor": "black", "markeredgewidth": 0.6},
 }
 _SETTINGS = {
     **{"font.size": 10, "axes.titlesize": 11, "axes.titlelocation": "left", "pdf.fonttype": 42},
@@ -76,6 +87,8 @@ def draw(
             notices.append(
                 f"{run.name} is not drawn, since it has {f'no {axis} axis' if own else 'none of the metrics'}"
             )
+    if large := sorted({key for found in curves for key, curve in found.items() if is_too_large(curve.y).any()}):
+        notices.append(f"values of {short_list(large)} that are larger than {LARGEST:g} are drawn at that size")
     drawn = {panel.title: _lines_of(panel, runs, curves) for panel in panels}
     if blank := [title for title, lines in drawn.items() if lines and not _has_a_number(lines)]:
         notices.append(f"no panel for {short_list(blank)}, with nothing but NaN or infinity")
@@ -102,7 +115,7 @@ def _save(figure: Figure, output: Path | None) -> None:
 
 def _lines_of(panel: Panel, runs: Sequence[Run], curves: list[dict[str, Curve]]) -> list[_Line]:
     by_run = zip(runs, _STYLES, panel.keys, curves)
-    return [_Line(run, style, key, own[key]) for run, style, keys, own in by_run for key in keys if key in own]
+    return [_Line(run, style, key, capped(own[key])) for run, style, keys, own in by_run for key in keys if key in own]
 
 
 def _has_a_number(lines: list[_Line]) -> bool:
@@ -121,9 +134,10 @@ def _figure(panels: dict[str, list[_Line]], axis: str, weight: float | None) -> 
         axes.set_xlabel(axis if place > len(panels) - columns else "")
         for line in lines:
             marks.update(_draw_line(axes, line, weight))
-        marks.update(_mark_first_nans(axes, lines))
+        marks.update(_mark_first(axes, lines, "first NaN", np.isnan))
+        marks.update(_mark_first(axes, lines, "first infinity", np.isinf))
     if axis != "epoch":
-        figure.axes[0].xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
+        figure.axes[0].xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]))
         figure.axes[0].xaxis.set_major_formatter(FuncFormatter(lambda value, _: _short_count(value)))
     in_order = sorted(chain(*panels.values()), key=lambda line: _STYLES.index(line.style))
     styles = {line.run.name: line.style for line in in_order}
@@ -175,13 +189,13 @@ def _draw_line(axes: Axes, line: _Line, weight: float | None) -> Iterator[str]:
         axes.plot(*raw, **style, marker="." if np.isfinite(y).sum() == 1 else "")
 
 
-def _mark_first_nans(axes: Axes, lines: list[_Line]) -> Iterator[str]:
+def _mark_first(axes: Axes, lines: list[_Line], name: str, is_marked: np.ufunc) -> Iterator[str]:
     """One for each run, at the top of the panel. Yields the name of the mark if it is used."""
     for colour, own in groupby(lines, lambda line: line.style["color"]):
-        if len(nans := np.concatenate([line.curve.x[np.isnan(line.curve.y)] for line in own])):
-            axes.axvline(nans.min(), color=colour, linewidth=0.8, linestyle="--")
-            axes.plot(nans.min(), 0.96, **_mark("first NaN", colour), transform=axes.get_xaxis_transform(), zorder=4)
-            yield "first NaN"
+        if len(places := np.concatenate([line.curve.x[is_marked(line.curve.y)] for line in own])):
+            axes.axvline(places.min(), color=colour, linewidth=0.8, linestyle="--")
+            axes.plot(places.min(), 0.96, **_mark(name, colour), transform=axes.get_xaxis_transform(), zorder=4)
+            yield name
 
 
 def _mark(name: str, colour: str) -> dict[str, Any]:

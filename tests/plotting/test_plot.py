@@ -149,3 +149,26 @@ def test_without_matplotlib_it_says_what_to_install():
     code = "import sys; sys.modules['matplotlib'] = None; from exporters.cli.commands import main; main(['plot', '.'])"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 2 and "pip install matplotlib" in done.stderr
+
+
+def test_the_best_models_evaluation_is_no_point_of_a_last_step_that_had_none(tmp_path):
+    summary = {"step": 41, "train_loss": 1.0, "train_runtime": 3.0}
+    after = [{"step": 41, "loss": 0.1}, summary, {"step": 41, "eval_loss": 0.4}]
+    source = supervised(tmp_path, after, best_model_checkpoint="out/checkpoint-20")
+    assert marked(exporters.plot(source).axes[0], "o") == [[[20, 0.4], [40, 0.8]]]
+
+
+def test_the_first_infinity_is_marked(tmp_path):
+    figure = exporters.plot(save(tmp_path, entries(loss=lambda step: math.inf if step > 30 else 2 / step)))
+    assert marked(figure.axes[0], "^") == [[[31, 0.96]]] and "first infinity" in legend(figure)
+
+
+@pytest.mark.parametrize("loss", [lambda step: 1e300 if step == 9 else 2 / step, lambda step: 1e308 * (-1) ** step])
+def test_values_near_the_largest_float_are_drawn_smaller_with_a_notice(tmp_path, caplog, loss):
+    low, high = exporters.plot(save(tmp_path, entries(loss=loss))).axes[0].get_ylim()
+    assert low < 0.05 and high >= 1e100 and "larger than 1e+100" in caplog.text
+
+
+def test_a_single_step_has_a_single_tick(tmp_path):
+    axes = exporters.plot(save(tmp_path, entries(1))).axes[0]
+    assert [label.get_text() for label in axes.get_xticklabels()].count("1") == 1
