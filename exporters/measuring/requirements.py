@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 from collections.abc import Collection, Iterable
@@ -132,6 +133,8 @@ def _check(threshold: Threshold, scope: Scope, found: Measured | None, baseline:
     check = check._replace(value=found.value, step=found.step)
     if bound is None:
         return check._replace(cause=f"the baseline has no value of {measure.text}")
+    if theirs is not None and threshold.has_baseline and math.isinf(theirs):  # any run would beat a diverged one
+        return check._replace(cause=f"the baseline's {measure.text} is {theirs}")
     if meets(found.value, bound):
         return check._replace(passed=True)
     if bound != bound or (measure.function, threshold.comparison[0]) not in (("max", "<"), ("min", ">")):

@@ -154,11 +154,12 @@ def _refuse(error: Exception, *arguments: object) -> None:
 def _refused(session: Session, judged: Judged) -> Result:
     """The result of a run that misses a requirement: failed, or skipped for `remove`, since it was never sent."""
     failure = judged.added_to(session.failure(judged.run, ""))
-    return (
-        replace(failure, status="skipped", error=None, notices=(str(judged.refusal),))
-        if session.request.command == "remove"
-        else failure
-    )
+    if session.request.command != "remove":
+        return failure
+    reason = f"{judged.refusal}; if it was exported all the same, remove it without the rules"
+    if judged.lacks_baseline:  # so whether it was sent is unknown
+        return replace(failure, error=reason, notices=())
+    return replace(failure, status="skipped", error=None, notices=(reason,))
 
 
 def _session(destination: str, options: Options, command: Command) -> Session:

@@ -17,6 +17,7 @@ class Judged(NamedTuple):
     checks: tuple[RuleResult, ...]
     refusal: str | None
     is_held_back: bool
+    lacks_baseline: bool  # since the look-up failed
     baseline_name: str | None
     main_metric: MainMetric | None
 
@@ -56,6 +57,7 @@ class Gate:
             rule_results(checks),
             reason,
             is_held_back=bool(reason) and not options.publish_failed,
+            lacks_baseline=bool(problem),
             baseline_name=baseline.name if baseline else None,
             main_metric=main_metric_of(renamed) if options.ci else None,
         )

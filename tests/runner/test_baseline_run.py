@@ -174,3 +174,17 @@ def test_a_watch_publishes_a_failing_run_and_says_so_once(tensorboard):
 def test_it_needs_a_rule_and_no_other_baseline(options):
     with pytest.raises(exporters.UsageError, match="baseline"):
         exporters.export("new", baseline_run="old", **options)
+
+
+def test_an_infinite_baseline_passes_nothing(tmp_path):
+    old, new = trained(tmp_path / "old", 1, 0.5, kl=math.inf), trained(tmp_path / "new", 2, 0.5, kl=1e6)
+    [found] = exporters.inspect(new, require="max(kl)<=baseline", baseline=old)
+    assert "the baseline's max(kl) is inf" in found.error
+
+
+def test_remove_fails_if_the_baseline_cannot_tell_whether_the_run_was_sent(tensorboard):
+    trained("new", 1, 0.5)
+    tensorboard.export("new")
+    [result] = exporters.remove("new", **tensorboard.destination, require=RULE, baseline_run="gone")
+    assert result.status == "failed" and "remove it without the rules" in result.error
+    assert list(tensorboard.runs()) == ["new"]
