@@ -12,7 +12,7 @@ from exporters.support.wording import short_list
 
 
 def remembered(run: Run, given: Selection, search: Callable[[Run], ExportedSearch]) -> Selection:
-    """The given options, filled from those of the run that the source would be added to, or of an earlier attempt."""
+    """The given options, filled from those of the run that the source would be added to, or went on from."""
     plain = search(run)
     records = (each.record for runs in (plain.candidates, plain.possible_attempts) for each in runs())
     likely = next((record.selection for record in records if record.selection or record.claim.omitted), None)
@@ -20,7 +20,7 @@ def remembered(run: Run, given: Selection, search: Callable[[Run], ExportedSearc
         return given
     # With the run's own filters, its record usually decides without its points.
     filtered = search(given.filled_from(likely).of(run))
-    found = filtered.best or next(iter(filtered.abandoned_attempts()), None)
+    found = filtered.best or next(iter(filtered.abandoned_attempts() or filtered.bases()), None)
     if found is None:
         return given
     name, earlier = found.target.stored.name, found.record.selection

@@ -109,3 +109,9 @@ def test_a_replacement_does_not_carry_over_the_best_metric_of_an_excluded_series
     assert "best_metric" in record.read_text()
     assert statuses(tensorboard.export("out", replace=True, exclude="eval_loss")) == ["replaced"]
     assert "best_metric" not in record.read_text()
+
+
+def test_a_fork_publishes_nothing_that_its_base_left_out(tensorboard):
+    tensorboard.export(write_state("base", attempt(0, 50), output_dir="base", max_steps=50), exclude="grad_norm")
+    assert statuses(tensorboard.export(write_state("fork", attempt(0, 100), output_dir="fork"))) == ["created"]
+    assert "train/grad_norm" not in tensorboard.runs()["fork"].series

@@ -132,6 +132,15 @@ class ExportedSearch:
         """The runs that may be abandoned attempts, by their records alone."""
         return [each for each in self._family.with_unsaved_steps(self._run) if not each.record.live]
 
+    def bases(self) -> list[Match]:
+        """The finished runs that the source may have been trained on from, though it is a run of its own."""
+        matches = [(each, each.judgement.evidence) for each in map(self._examine, self.candidates()) if each]
+        return [
+            each
+            for each, seen in matches
+            if seen.one_finished_sooner and seen.shorter is seen.theirs and not seen.differs
+        ]
+
     def why_separate(self) -> Iterator[str]:
         """The notices for a source that gets a run of its own, though the tracker has one like it."""
         if attempts := self.abandoned_attempts():
