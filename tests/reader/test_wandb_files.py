@@ -69,6 +69,19 @@ def points(run):
     return [(entry.step, dict(entry.metrics)) for entry in run.entries]
 
 
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_an_old_sdk_has_the_summary_in_its_last_record(tmp_path, has_ended):
+    """The records are in the order in which wandb 0.17.9 writes them."""
+    rows = [{"train/loss": 0.5}, {"train/epoch": 1.0}, {"train/epoch": 1.0, "eval/loss": 0.4}]
+    closing = {"train_runtime": 1.5, "train_loss": 0.6}
+    records = [row(each | {"train/global_step": 3, "_timestamp": START + 1}) for each in rows]
+    records += [Record(summary={"update": items(rows[0] | rows[2] | closing)})] * has_ended
+    run = read_one(write_wandb(tmp_path, records))
+    ending = {"epoch": 1.0} | (closing if has_ended else {})
+    assert points(run) == [(3, {"loss": 0.5}), (3, ending), (3, {"epoch": 1.0, "eval_loss": 0.4})]
+    assert run.finished == has_ended
+
+
 def test_a_real_file_gives_the_same_run_as_its_state(tmp_path):
     ours, saved = read_one(REAL), read_one(RECORDED / "out")
     assert points(ours) == points(saved) and len(points(ours)) == 14

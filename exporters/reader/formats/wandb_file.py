@@ -12,9 +12,10 @@ from exporters.reader.formats.wandb_records import path_of, records_in
 from exporters.reader.limits import MAX_SERIES, MAX_SIDE_FILE_BYTES, CutShort, Malformed
 from exporters.support import tfevents
 from exporters.support.transaction_log import SIGNATURE, Damaged, UnknownVersion
-from exporters.trainer import SUMMARY_KEYS, is_summary
+from exporters.trainer import SUMMARY_KEYS, SeriesKind, is_summary, kind_of
 
 _STEP, _TIME = "train/global_step", "_timestamp"
+_MOST_WAITING = 1000  # evaluations after the end of training
 _OUR_KEY = b"trainer_replay_family"
 _SECTIONS = tuple(f"{section}/" for section in SECTIONS)
 
@@ -29,6 +30,7 @@ class WandbParser(Parser):
     def __init__(self, records: Iterable[Any]) -> None:
         super().__init__()
         self._records = records
+        self._waiting: list[Logged] = []
         self._config_bytes = 0
         self._now = 0.0  # the last time that a record gave
         self._has_run = self._has_logged = False
@@ -36,27 +38,51 @@ class WandbParser(Parser):
     def __iter__(self) -> Iterator[Logged]:
         try:
             yield from self._entries()
+            yield from self._waiting
         except Damaged:
+            yield from self._waiting
             raise CutShort(DAMAGED) from None
         except UnknownVersion:
             raise Malformed(_LATER_VERSION) from None
 
     def _entries(self) -> Iterator[Logged]:
-        """Yields each row, with the keys such as `train_runtime` that the callback put into the summary before it."""
+        """Yields each row, with the keys such as `train_runtime` that the callback put into the summary before it.
+
+        SDKs up to 0.17 write the summary only at the end, so a row that may lack those keys waits for it.
+        """
         set_aside: dict[str, Any] = {}
         for record in self._records:
             if record is None:
                 self.remarks[UNREADABLE] += 1
             elif record.HasField("history"):
                 if logged := self._logged(record.history.items, set_aside):
-                    yield logged
+                    yield from self._released_by(logged)
                 set_aside = {}
-            elif key := _summary_key(record):
-                set_aside |= self._values({key: record.summary.items[0]})
+            elif len(record.summary.items) == 1:
+                set_aside |= self._values(_summary_items(record))
+            elif record.HasField("summary"):
+                self._complete_waiting(self._values(_summary_items(record)))
             elif record.HasField("config"):
                 self._note_config(record.config)
             elif record.HasField("run"):
                 self._note_run(record.run)
+
+    def _released_by(self, logged: Logged) -> list[Logged]:
+        """The entries that need not wait. Those that follow a waiting one at its step wait too, to keep their order."""
+        waiting = self._waiting
+        is_bare = not logged.summary and all(
+            kind_of(key) is not SeriesKind.MEASURED for key in logged.item.keys() - {"step"}
+        )
+        if not is_bare and 0 < len(waiting) < _MOST_WAITING and waiting[0].item["step"] == logged.item["step"]:
+            waiting.append(logged)
+            return []
+        self._waiting = [logged] if is_bare else []
+        return waiting if is_bare else [*waiting, logged]
+
+    def _complete_waiting(self, summary: dict[str, Any]) -> None:
+        if self._waiting and "train_loss" in summary:
+            first = self._waiting[0]
+            self._waiting[0] = first._replace(item=first.item | summary, summary=True)
 
     def _logged(self, row: Any, set_aside: dict[str, Any]) -> Logged | None:
         paths = [(path_of(item), item) for item in row]
@@ -127,10 +153,9 @@ def _is_media(value: Any) -> bool:
     return isinstance(value, dict) and "_type" in value
 
 
-def _summary_key(record: Any) -> str | None:
-    """The key of the Trainer's summary that the record sets, if it sets only that. W&B's own updates set many."""
-    items = record.summary.items
-    return key if len(items) == 1 and (key := "/".join(path_of(items[0]))) in SUMMARY_KEYS else None
+def _summary_items(record: Any) -> dict[str, Any]:
+    """The keys of the Trainer's summary that the record sets."""
+    return {key: item for item in record.summary.items if (key := "/".join(path_of(item))) in SUMMARY_KEYS}
 
 
 def _head_records(file: IO[bytes]) -> Iterator[Any]:
@@ -139,7 +164,7 @@ def _head_records(file: IO[bytes]) -> Iterator[Any]:
         for record in filter(None, records_in(file)):
             tags = (path_of(item)[0] for item in record.history.items)
             is_entry = any(tag != _STEP and tag.startswith(_SECTIONS) for tag in tags)
-            if is_entry or _summary_key(record) or record.HasField("config") or record.HasField("run"):
+            if is_entry or _summary_items(record) or record.HasField("config") or record.HasField("run"):
                 yield record
 
 
