@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 EPOCH = "epoch"
 TOKENS = "tokens_seen"  # which we derive from the counters
-TOKEN_COUNTERS = ("num_input_tokens_seen", "num_tokens", "total_tokens")  # best first
+LOGGED_TOKENS = TOKENS + "_logged"  # where a file's own tokens_seen goes when we derive the axis
+TOKEN_COUNTERS = ("num_input_tokens_seen", "num_tokens", "total_tokens", "tokens/total")  # best first
 SUMMARY_KEYS = ("train_loss", "train_runtime", "train_samples_per_second", "train_steps_per_second", "total_flos")
 LOG_FILE_NAMES = {"learning_rate": "lr"}  # the Trainer's names, each with the one that a log may have
 # The same for LLaMA-Factory's log alone. Earlier releases exported these under the log's names.
@@ -64,7 +65,7 @@ _KINDS = {  # the first that matches counts
     SeriesKind.IGNORED: rf"^{TOKENS}$|speed|throughput|memory",
     SeriesKind.TIMING: r"(runtime|_per_second|step_time)$",
     SeriesKind.SCHEDULED: r"(^|[_/])(epoch|learning_rate|lr|global_step)$",
-    SeriesKind.COUNTER: r"(num_tokens|total_tokens|tokens_seen|total_flos|episode)$",
+    SeriesKind.COUNTER: r"(num_tokens|total_tokens|tokens/total|tokens/trainable|tokens_seen|total_flos|episode)$",
 }
 _EVALUATION_PREFIXES = ("eval_", "test_", "predict_")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)

@@ -109,8 +109,11 @@ class Verifier:
 
 
 def _point_faults(differences: Differences, record: RunRecord) -> Iterator[Fault]:
+    source = differences.source
+    # The release that exported it may not have known its token counter. The next export adds the axis.
+    never_sent = source.derived if not record.claim.has_tokens and claim.is_the_claim(source.run, record) else ()
     for (name, _), difference in differences.by_series.items():
-        if name in differences.source.wanted:
+        if name in source.wanted and name not in never_sent:
             yield from _series_faults(differences, record, name, difference)
 
 

@@ -4,7 +4,7 @@ import os
 from datetime import datetime, timezone
 
 import pytest
-from helpers import EXAMPLE, ODD, RESUMED, history, losses, noticed, read_one, save, save_log, series, write
+from helpers import EXAMPLE, ODD, RESUMED, history, losses, noticed, read_one, save, save_log, series, statuses, write
 
 NOON = datetime(2025, 3, 1, 12, tzinfo=timezone.utc)
 NOON_MS = int(NOON.timestamp()) * 1000
@@ -102,3 +102,15 @@ def test_the_outcome():
     assert (whole.finished, whole.results["final_step"], whole.results["final_tokens"]) == (True, 60, 7680)
     assert (checkpoint.finished, checkpoint.results["total_flos"]) == (False, 50872320)
     assert read_one(save("run", history(5), max_steps=5)).finished
+
+
+def test_a_run_that_was_stored_before_axolotls_counter_was_known_gains_the_axis(tensorboard, monkeypatch):
+    entries = [{"step": step, "loss": 1 / step, "tokens/total": 123456789 * step} for step in (1, 2, 3)]
+    save("out", entries[:2])
+    with monkeypatch.context() as earlier:
+        earlier.setattr("exporters.reader.history.TOKEN_COUNTERS", ())
+        tensorboard.export("out")
+    assert statuses(tensorboard.verify("out")) == ["verified"]
+    save("out", entries)
+    assert series(read_one("out"), "tokens_seen") == [(1, 123456789), (2, 246913578), (3, 370370367)]
+    assert statuses([*tensorboard.export("out"), *tensorboard.verify("out")]) == ["appended", "verified"]

@@ -5,8 +5,6 @@ import re
 import struct
 import textwrap
 
-from exporters.backends import AXIS_KEYS, TOKEN_COUNTERS
-
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that a scalar holds as infinity
 HPARAM_INTEGER = 2**53  # the largest that a number cell holds exactly
 HPARAMS_STEP = 2**31  # a step from here up empties the HParams tab
@@ -20,7 +18,8 @@ HEAD_RECORDS = 1000  # how far into a file a listing looks for samples
 HEAD_STEPS = 2  # that a listing takes samples of; the runs of a sweep share their first
 HEAD_RECORD_BYTES = 2**16  # a listing skips a larger record
 _FLOAT32 = struct.Struct("f")
-_TOKEN_SUFFIXES = (*TOKEN_COUNTERS, AXIS_KEYS["tokens"], AXIS_KEYS["tokens"] + "_logged")
+# Part of the stored format: a counter that stored runs have in 32 bits, as Axolotl's tokens/total, cannot be added.
+_TOKEN_SUFFIXES = ("num_tokens", "total_tokens", "tokens_seen", "tokens_seen_logged")
 _PLAIN_TEXT = re.compile(r"[^\W\d_](?:[^\W_]|[ ,.;:?'\"/%=+-])*")
 
 

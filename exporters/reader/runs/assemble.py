@@ -19,10 +19,10 @@ from exporters.reader.runs.dates import date_entries
 from exporters.reader.runs.files import RunFiles, arguments_of_all
 from exporters.reader.runs.final_results import with_final_results
 from exporters.reader.runs.naming import RunName
-from exporters.reader.runs.tokens import LOGGED_TOKENS, TokenAxis
+from exporters.reader.runs.tokens import TokenAxis
 from exporters.support.redact import without_secrets
 from exporters.support.wording import short_list
-from exporters.trainer import SUMMARY_KEYS, TOKENS
+from exporters.trainer import LOGGED_TOKENS, SUMMARY_KEYS, TOKENS
 
 _OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "total_flos", "max_steps")
 

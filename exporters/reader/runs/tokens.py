@@ -8,9 +8,7 @@ from functools import lru_cache
 from exporters.matching.values import agree
 from exporters.model import Entry, Value, make_entry
 from exporters.precision import Precision
-from exporters.trainer import TOKEN_COUNTERS, TOKENS, is_training
-
-LOGGED_TOKENS = TOKENS + "_logged"  # where a file's own tokens_seen goes when we derive the axis
+from exporters.trainer import LOGGED_TOKENS, TOKEN_COUNTERS, TOKENS, is_training
 
 
 @dataclass
