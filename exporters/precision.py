@@ -45,6 +45,8 @@ class Precision:
 
 
 EXACT = Precision(from_step=_NEVER)
+TEN_DECIMALS = 5.1e-11
+NINE_DECIMALS = 5.1e-10
 EIGHT_DECIMALS = 5.1e-9
 TWO_DECIMALS = 5.1e-3
 FOUR_DIGITS = 5.1e-4

@@ -13,7 +13,7 @@ from exporters.reader.formats.compression import decompressed
 from exporters.reader.formats.contract import BEGAN_MS, EARLIER_FIELDS, HEAD_BYTES, Format, Logged
 from exporters.reader.formats.normalize import with_numbers
 from exporters.reader.formats.state_bytes import Differs, HistoryBytes, StateBytes
-from exporters.reader.formats.text import refuse_lookalikes
+from exporters.reader.formats.text import refuse_lookalikes, refuse_notebook
 from exporters.reader.history import History, Scan, UnrelatedFile, part_of, promote_closings
 from exporters.reader.limits import CutShort, Malformed
 from exporters.reader.restarts import Restart, find_restarts, last_branch
@@ -65,17 +65,21 @@ def _parse(location: Location, spool: Spool, salvage: bool, known: _Resumable | 
         entries = history.entries = known.entries.followed_by(new_entries) if known else spool.store(new_entries)
     history.fields = with_numbers(parser.fields)
     history.remarks += parser.remarks
+    history.precision = parser.precision or history.precision
     if data.history and history and not (history.cut_short or format.is_appended):
         return replace(history, resumable=_Resumable(scan, entries, data.history))  # a copy, or it would be a cycle
     return history
 
 
 def _format(location: Location, head: bytes) -> Format:
+    refuse_notebook(head)
     format = format_of(head, location.plain_name)
-    if not format.recognises(head):
+    is_recognised = format.recognises(head)
+    if not is_recognised:
         refuse_lookalikes(head)
-        if is_namesake(location.plain_name, head):
-            raise UnrelatedFile(location.label, "it holds nothing of a training" if head.strip() else "it is empty")
+    is_log = is_recognised and format.is_appended  # another program's lines with a step may pass for a bare history
+    if not is_log and is_namesake(location.plain_name, head):
+        raise UnrelatedFile(location.label, "it holds nothing of a training" if head.strip() else "it is empty")
     return format
 
 

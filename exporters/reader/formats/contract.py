@@ -26,6 +26,7 @@ class Parser(ABC):
     def __init__(self) -> None:
         self.fields: dict[str, Any] = {}  # what the file says of the whole run, under a state's names: `max_steps` ...
         self.remarks: Counter[str] = Counter()  # each becomes a notice, with its count
+        self.precision: Precision | None = None  # if the file turns out to have fewer digits than its format
 
     @abstractmethod
     def __iter__(self) -> Iterator[Logged]: ...

@@ -16,8 +16,11 @@ def _recognises(head: bytes) -> bool:
         first = json.loads(first_line(head))
     except (ValueError, RecursionError):
         return False
-    is_entry = isinstance(first, dict) and "step" in first and "log_history" not in first
-    return is_entry and bool(_TRAINER_METRIC.search(head_text(head)))  # many other tools write a step too
+    if not isinstance(first, dict) or "step" not in first or "log_history" in first:
+        return False
+    text = head_text(head)
+    # Many other tools save a step too, but in a single object.
+    return bool(_TRAINER_METRIC.search(text)) or text.count('"step"') > 1
 
 
 FORMAT = Format(

@@ -3,10 +3,13 @@
 import codecs
 import io
 import json
+import re
 from collections.abc import Iterator
 from itertools import chain
 
 from exporters.reader.limits import Malformed
+
+_NOTEBOOK = re.compile(r'\{\s*"(cells|nbformat|metadata)"\s*:.*?"(cell_type|nbformat\w*)"\s*:', re.DOTALL)
 
 
 def decoded(chunks: Iterator[bytes]) -> Iterator[str]:
@@ -23,6 +26,14 @@ def decoded(chunks: Iterator[bytes]) -> Iterator[str]:
 def head_text(head: bytes) -> str:
     """The head as text, good enough to recognise a format by: it may end inside a character."""
     return head.decode(json.detect_encoding(head), errors="replace").replace("\r", "\n").lstrip()
+
+
+def refuse_notebook(head: bytes) -> None:
+    if _NOTEBOOK.match(head_text(head)):
+        raise Malformed(
+            "it is a notebook, which holds too little of the history; give the run's trainer_state.json, "
+            "which trainer.save_state() writes"
+        )
 
 
 def refuse_lookalikes(head: bytes) -> None:

@@ -60,10 +60,10 @@ class ParsedFile:
 
     @property
     def progress(self) -> tuple[float, ...]:
-        """Orders the files of a run. Of two that go equally far, the first rank's is ahead."""
+        """Orders the files of a run. Of two that go equally far, an exact one is ahead, then the first rank's."""
         history, step = self.history, self.history.fields.get("global_step")
         reach = len(history), step if isinstance(step, int) else 0, len(history.closings)
-        return *reach, not history.timings_vary, self.modified
+        return *reach, history.precision.is_exact, not history.timings_vary, self.modified
 
 
 class Attempt(NamedTuple):
