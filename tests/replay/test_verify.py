@@ -44,7 +44,8 @@ def test_tensorboard_doubled(tensorboard):
 def test_a_cut_event_file_is_found_and_mended(tensorboard):
     [created] = tensorboard.export(path := save("run", history(9)))
     [events] = Path(created.location).glob("*tfevents*.trainer-replay")
-    events.write_bytes(events.read_bytes()[:-5])
+    points = events.read_bytes().partition(b"custom_scalars")[0]  # the layout of the charts comes last
+    events.write_bytes(points[: points.rindex(b"train/loss")])
     assert "train/loss at step 9 is missing" in tensorboard.verify(path)[0].error
     assert statuses(tensorboard.export(path, verify=True)) == ["appended"]
     assert tensorboard.only_run().series["train/loss"] == losses(history(9))
