@@ -23,6 +23,7 @@ from exporters.reader.histories import Histories
 from exporters.reader.history import History
 from exporters.reader.runs.assemble import assemble
 from exporters.reader.runs.clock import Anchor
+from exporters.reader.runs.dates import with_commit_times
 from exporters.reader.runs.files import ParsedFile, RunFiles
 from exporters.reader.runs.folders import Broken, upwards, version_of, with_folder_files, without_a_run
 from exporters.reader.runs.group import group
@@ -202,7 +203,7 @@ class Scanner:
         all_sides = [*sides.values(), *(each.folder_side for each in groups if each.folder_side)]
         errors += [failure for side in all_sides for failure in side.failures]
         runs = []
-        for each, name in zip(groups, name_runs(groups, self._name)):
+        for each, name in zip(with_commit_times(groups), name_runs(groups, self._name)):
             if any(_may_go_further(unread, each) for unread in look.unread):
                 logger.debug("held back the run in %s", each.head.found.location.label)
                 continue

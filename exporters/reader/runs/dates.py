@@ -18,6 +18,7 @@ from exporters.reader.history import NO_TIME, History
 from exporters.reader.runs.clock import Anchor, Clock, Timetable, choose_clock, is_date
 from exporters.reader.runs.files import Attempt, ParsedFile, RunFiles
 from exporters.reader.runs.known_times import CorrectedClock, KnownTimes
+from exporters.reader.sources.git import commit_times
 
 _COPIED = (
     "its files' times are those of a copy, so its dates are not the training's; "
@@ -60,6 +61,13 @@ def date_entries(
         if dates := _true_dates(entries, history.precision, clock, attempts):
             return replace(dates, notices=(_OVERRULED.format(dates.evidence),) if anchor else ())
     return _estimated_dates(group, history, entries, choose_clock(history, lent, summary, resumed), anchor)
+
+
+def with_commit_times(groups: list[RunFiles]) -> list[RunFiles]:
+    """The runs, knowing when those files were committed whose time may date their end."""
+    files = (file for group in groups for file in (group.head, *group.logs, *(each.file for each in group.attempts)))
+    times = commit_times(file.found.location for file in files if not file.history.format.has_wall_clock)
+    return [replace(group, commit_times=times) for group in groups] if times else groups
 
 
 def with_shared_time_noticed(runs: list[Run]) -> list[Run]:
@@ -149,8 +157,10 @@ def _estimated_dates(
         known.add(entry.step, entry.time_ms, _file_ms(saves[count]))
     is_copy = len(known) > 1 and not (all(map(_has_time, saves.values())) and _could_be_trained(known, clock))
 
-    evidence, duration_ms, end_ms = clock.evidence, stats.end_ms, _file_ms(_last_written(group, history))
-    uses_checkpoints = len(known) > 1 and not is_copy and evidence != "elapsed_time"
+    last_written = _last_written(group, history)
+    commit_ms = _commit_ms_if_earlier(last_written, group)
+    evidence, duration_ms, end_ms = clock.evidence, stats.end_ms, commit_ms or _file_ms(last_written)
+    uses_checkpoints = len(known) > 1 and not (is_copy or commit_ms) and evidence != "elapsed_time"
     if uses_checkpoints:
         corrected = CorrectedClock(known, clock.is_measured)
         timetable = corrected.corrected(timetable.elapsed_ms)
@@ -160,7 +170,7 @@ def _estimated_dates(
     dated = Stream(lambda: timetable.anchored(entries, start_ms, scale))
     is_stretched = uses_checkpoints or scale != 1
     stats.end_ms = max(timetable.dates(start_ms, scale)) if is_stretched and stats.entries else start_ms + duration_ms
-    notices = (_COPIED,) if is_copy and not anchor else ()
+    notices = (_COPIED,) if is_copy and not (anchor or commit_ms) else ()
     return Dates(dated, stats, start_ms, evidence, "given" if anchor else "estimated", notices)
 
 
@@ -200,6 +210,12 @@ def _last_written(group: RunFiles, history: History) -> ParsedFile:
     """The file that has the history's last entry."""
     later = [*group.logs, *(attempt.file for attempt in reversed(group.attempts))]
     return max(later, key=lambda file: file.history.last_step) if len(history) > len(group.head.history) else group.head
+
+
+def _commit_ms_if_earlier(file: ParsedFile, group: RunFiles) -> int | None:
+    """When the file was committed, if its own time is that of a later checkout. Git counts whole seconds."""
+    seconds = group.commit_times.get(file.found.location, 0)
+    return seconds * 1000 if is_date(seconds * 1000) and seconds < int(file.modified) else None
 
 
 def _has_time(file: ParsedFile) -> bool:

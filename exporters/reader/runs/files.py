@@ -1,7 +1,7 @@
 """A parsed file, and the files of one run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import filterfalse
 from typing import Any, NamedTuple
@@ -82,6 +82,7 @@ class RunFiles:
     folder_side: SideFiles | None = None  # from an output folder that has no state file of its own
     notices: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()  # the damaged files that may hold more of it
+    commit_times: Mapping[Location, int] = field(default_factory=dict)  # of files that git has unchanged, in seconds
 
     @property
     def head(self) -> ParsedFile:
