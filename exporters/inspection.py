@@ -138,7 +138,7 @@ def _inspect(
         source=run.source,
         error=refusal(checks),
         checks=rule_results(checks),
-        finished=run.finished,
+        finished=run.results.get("finished"),
         finite=run.finite,
         entries=run.stats.entries,
         steps=run.results["final_step"],

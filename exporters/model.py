@@ -166,6 +166,7 @@ class Run:
     non_finite_since: Mapping[str, int] = field(default_factory=dict, repr=False)  # for losses and norms that end so
     unread: tuple[str, ...] = field(default=(), repr=False)  # the files that may hold more of it than could be read
     ending: Ending = field(default=Ending.UNKNOWN, repr=False)
+    other_scalars: frozenset[str] = field(default=frozenset(), repr=False)  # series that no Trainer gave their names
     omitted: tuple[str, ...] = field(default=(), repr=False)  # series that a filter took out
     idle_filters: tuple[str, ...] = field(default=(), repr=False)  # patterns that match no series
     renamed: Mapping[str, str] = field(default_factory=dict, repr=False)  # new names; the old ones are omitted

@@ -182,6 +182,10 @@ class Backend(ABC):
         """The tracker's name for a metric. If it is in `taken`, the replay adds a number."""
         return key
 
+    def scalar_name(self, tag: str, taken: Collection[str]) -> str:
+        """The same for an event file's scalar that is not the Trainer's, which keeps its tag where it can."""
+        return self.metric_name(tag, taken)
+
     def stored_value(self, name: str, value: Value) -> Value:
         """What `read` returns for a value that was written."""
         return value

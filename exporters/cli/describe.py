@@ -44,7 +44,8 @@ def _describe_one(run: Inspection, is_narrow: bool) -> None:
     facts = [count(run.steps or 0, "step")]
     facts += [f"{_number(run.epochs)} epochs"] if run.epochs is not None else []
     facts += [count(run.tokens, "token")] if run.tokens else []
-    facts += [count(run.entries, "entry", "entries"), "finished" if run.finished else "not finished"]
+    facts += [count(run.entries, "entry", "entries")]
+    facts += [] if run.finished is None else ["finished" if run.finished else "not finished"]
     facts += [] if run.finite else ["not finite"]
     say_wrapped(f"  {', '.join(facts)}; times {run.results['clock']}")
     if run.metrics:
@@ -87,7 +88,7 @@ def _describe_many(runs: Sequence[Inspection], measures: Sequence[str], is_narro
             _numbers("STEPS", [run.steps for run in runs]),
             _numbers("TOKENS", [run.tokens for run in runs], is_narrow),
             *values,
-            Column("DONE", ["yes" if run.finished else "no" for run in runs]),
+            Column("DONE", ["?" if run.finished is None else "yes" if run.finished else "no" for run in runs]),
             _numbers("NAN", [run.first_nan["step"] if run.first_nan else None for run in runs]),
             *([] if measures else [Column("TREND", [_plot(trend, is_narrow) for trend in trends], spare=1)]),
         ]

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,13 +11,13 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from exporters.errors import SourceError
-from exporters.reader.formats import LOG_NAMES, timed_files_called, timed_format, wandb_file
+from exporters.reader.formats import LOG_NAMES, timed_format, wandb_file
 from exporters.reader.formats.compression import decompressed
 from exporters.reader.formats.side_files import ARGUMENTS, RESULTS, SPLIT_RESULTS
 from exporters.reader.sources.connections import Connections, behind_hub_link
 from exporters.reader.sources.failures import Missing, ReadFailure, reading, retrying
 from exporters.reader.sources.ignoring import Ignored
-from exporters.reader.sources.locations import ARCHIVE, Location, StandardInput
+from exporters.reader.sources.locations import ARCHIVE, Location, StandardInput, upwards
 from exporters.reader.sources.overlap import side_by_side
 from exporters.support import tfevents
 from exporters.support.log import logger
@@ -28,8 +28,13 @@ STATE_NAME = "trainer_state.json"
 LOOKS_LIKE_OUTPUT = (
     "looks like a Trainer's output, but gave no run: name its event files, .wandb files or console output"
 )
+_LIKE_BARE_HISTORY = re.compile(
+    r"(?!\.)(.*(log|loss|train|trainer|training)[-_]?history.*|history|train(ing)?[-_]logs?)\.(jsonl?|csv)",
+    re.IGNORECASE,
+)
 _LIKE_STATE_NAME = re.compile(r"(?!\.).*trainer_state.*\.json(\.txt)?", re.IGNORECASE)
 _CHECKPOINT = re.compile(r"(tmp-)?checkpoint[-_](?P<step>\d+)|last-checkpoint")
+_RAY_CHECKPOINT = re.compile(r"checkpoint_\d{6}")  # Ray puts the Trainer's checkpoint inside one of its own
 _TRAINER_FILES = (ARGUMENTS, RESULTS, "train_results.json", *SPLIT_RESULTS)
 _SKIPPED_FOLDERS = (".git", "__MACOSX")
 _MAX_FOLDER_DEPTH = 64  # a web server that follows a link loop has folders without end
@@ -44,6 +49,15 @@ class SourceFile:
 
     @property
     def is_found_timed_file(self) -> bool:
+        return self._has_another_name and bool(timed_format(self.location.name))
+
+    @property
+    def is_found_bare_history(self) -> bool:
+        return self._has_another_name and not self.is_found_timed_file
+
+    @property
+    def _has_another_name(self) -> bool:
+        """True if a search found it, and not as a state file or a log."""
         return self.root is not None and not _is_history_name(self.location)
 
     @cached_property
@@ -57,7 +71,6 @@ class Unread:
 
     error: SourceError
     location: Location | None = None
-    has_timed_files: bool = False  # and no history, which is no error if they are of another source's runs
 
 
 @dataclass(frozen=True)
@@ -67,10 +80,30 @@ class TrainerFolder:
     location: Location
 
 
-Found = SourceFile | Unread | TrainerFolder
+@dataclass(frozen=True)
+class Unsearched:
+    """An archive inside a folder, or a folder that lies too deep."""
+
+    location: Location
+    is_archive: bool
+
+
+@dataclass(frozen=True)
+class Stateless:
+    """A source that has no state file or log. It is an error, unless one of its other `files` is of use."""
+
+    error: SourceError
+    files: tuple[SourceFile, ...]
+
+
+Found = SourceFile | Unread | TrainerFolder | Unsearched | Stateless
 
 
 def output_folder_of(folder: Location) -> Location:
+    if (folder.name == "checkpoint" or _CHECKPOINT.fullmatch(folder.name)) and _RAY_CHECKPOINT.fullmatch(
+        folder.parent.name
+    ):
+        return folder.parent.parent
     return folder.parent if _CHECKPOINT.fullmatch(folder.name) else folder
 
 
@@ -86,27 +119,53 @@ def discover(source: str, connections: Connections, ignore: Sequence[str] = ()) 
     except SourceError as error:
         return [Unread(error)]
     searches = side_by_side(lambda location: list(_search(location, ignored)), locations)
-    found = [item for search in searches for item in search]
+    found = _without_needless_histories([item for search in searches for item in search])
     found += _closed_to_pattern(source, ignored)
-    timed_files = [item for item in found if isinstance(item, SourceFile) and item.is_found_timed_file]
-    trainer_folders = [item for item in found if isinstance(item, TrainerFolder)]
-    if len(found) == len(timed_files) + len(trainer_folders):
-        looked_for = f"{STATE_NAME}, {' and '.join(LOG_NAMES)} at any depth"
-        reason = f"no run found; looked for {looked_for} (give a file of another name directly)"
-        if folders := sorted({item.location.label for item in trainer_folders}):
-            reason += f"; {short_list(folders)} {LOOKS_LIKE_OUTPUT}"
-        elif len(locations) == 1 and _is_ours(locations[0]):
-            reason += "; trainer-replay wrote this one, so export its source instead"
-        elif timed_files:
-            called = timed_files_called(timed_format(each.location.name) for each in timed_files)
-            reason += f"; name its {called} to export them"
-        return [Unread(SourceError(scrub(source), reason), has_timed_files=bool(timed_files)), *timed_files]
+    files = [item for item in found if isinstance(item, SourceFile)]
+    has_state = any(not (file.is_found_timed_file or file.is_found_bare_history) for file in files)
+    if not (has_state or any(isinstance(item, Unread) for item in found)):
+        found.append(Stateless(SourceError(scrub(source), _why_no_run(locations, found)), tuple(files)))
     for item in found:
         if isinstance(item, SourceFile):
             logger.debug("found %s", item.location.label)
         elif isinstance(item, Unread):
             logger.debug("could not search %s", item.error)
     return found
+
+
+def too_deep_notice(found: Iterable[Found]) -> str | None:
+    labels = [item.location.label for item in found if isinstance(item, Unsearched) and not item.is_archive]
+    return f"did not search more than {_MAX_FOLDER_DEPTH} folders deep: name {short_list(labels)}" if labels else None
+
+
+def _why_no_run(locations: list[Location], found: list[Found]) -> str:
+    looked_for = short_list((STATE_NAME, *LOG_NAMES))
+    reasons = [
+        f"no run found; looked for {looked_for}, a history such as log_history.json, event files and .wandb files "
+        "(give a file of another name directly)"
+    ]
+    if folders := sorted({item.location.label for item in found if isinstance(item, TrainerFolder)}):
+        reasons.append(f"{short_list(folders)} {LOOKS_LIKE_OUTPUT}")
+    elif len(locations) == 1 and is_ours(locations[0]):
+        reasons.append("trainer-replay wrote this one, so export its source instead")
+    if archives := [item.location.label for item in found if isinstance(item, Unsearched) and item.is_archive]:
+        reasons.append(f"a search opens no archive, so name {short_list(archives)}, or give a glob of them")
+    return "; ".join(filter(None, [*reasons, too_deep_notice(found)]))
+
+
+def _without_needless_histories(found: list[Found]) -> list[Found]:
+    """Leaves out each bare history in, above or below a folder with a state or log, as it may be an extract of that."""
+    files = [item for item in found if isinstance(item, SourceFile)]
+    if not (bare := [file for file in files if file.is_found_bare_history]):
+        return found
+    taken = {file.output_folder for file in files if _is_history_name(file.location)}
+    holding = {above for folder in taken for above in upwards(folder)}
+    needless = {
+        file for file in bare if file.output_folder in holding or not taken.isdisjoint(upwards(file.output_folder))
+    }
+    for file in needless:
+        logger.debug("skipped %s: its folder has a state file or a log", file.location.label)
+    return [item for item in found if not (isinstance(item, SourceFile) and item in needless)]
 
 
 def _search(location: Location, ignored: Ignored) -> Iterator[Found]:
@@ -117,11 +176,12 @@ def _search(location: Location, ignored: Ignored) -> Iterator[Found]:
         return
     if is_folder:
         yield from _walk(location, ignored)
-    elif not _is_ours(location):
+    elif not is_ours(location):
         yield SourceFile(location, None)
 
 
-def _is_ours(location: Location) -> bool:
+def is_ours(location: Location) -> bool:
+    """Whether it is an event file or a .wandb file that an export wrote."""
     if wandb_file.SEARCH.has_name(location.plain_name):
         with suppress(SourceError), reading(location):  # the error comes when it is read as a source
             if not location.is_stream():
@@ -165,13 +225,18 @@ def _walk(root: Location, ignored: Ignored) -> Iterator[Found]:
         if isinstance(children, SourceError):
             yield Unread(children, folder)
             continue
+        if children is None:
+            yield Unsearched(folder, is_archive=False)
+            continue
         names = listings[folder] = frozenset(child.name for child in (*children.folders, *children.files))
         output_folder = output_folder_of(folder)
         if output_folder != folder or not names.isdisjoint(_TRAINER_FILES):
             yield TrainerFolder(output_folder)
         for file in children.files:
-            if _is_history_name(file) or timed_format(file.name):
+            if _is_history_name(file) or timed_format(file.name) or _LIKE_BARE_HISTORY.fullmatch(file.plain_name):
                 yield SourceFile(file, root, names, listings.get(output_folder))
+            elif ARCHIVE.search(file.name):
+                yield Unsearched(file, is_archive=True)
 
 
 class _Children(NamedTuple):
@@ -179,8 +244,8 @@ class _Children(NamedTuple):
     files: list[Location]
 
 
-def _folders_under(root: Location, ignored: Ignored) -> Iterator[tuple[Location, _Children | SourceError]]:
-    """Each folder with its children, level by level, so that a folder is met under its shortest name."""
+def _folders_under(root: Location, ignored: Ignored) -> Iterator[tuple[Location, _Children | SourceError | None]]:
+    """Each folder with its children (None if too deep), level by level, so it is met under its shortest name."""
     visited: set[object] = set()
     level, list_children = [root], partial(_children, is_ignored=partial(ignored.in_folder, root=root))
     for _ in range(_MAX_FOLDER_DEPTH + 1):
@@ -191,7 +256,7 @@ def _folders_under(root: Location, ignored: Ignored) -> Iterator[tuple[Location,
                 level += children.folders
         if not level:
             return
-    logger.debug("skipped %s: too deep", short_list(folder.label for folder in level))
+    yield from ((folder, None) for folder in _not_yet_visited(level, visited))
 
 
 def _not_yet_visited(folders: list[Location], visited: set[object]) -> Iterator[Location]:

@@ -1,21 +1,25 @@
 """From sources to runs: find, parse, group, add the side files, assemble. No step changes an earlier one's result."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from exporters.entries.spool import Spool
 from exporters.errors import SourceError
 from exporters.model import Run
+from exporters.reader.bare_histories import reason_to_pass_over
 from exporters.reader.discover import (
     LOOKS_LIKE_OUTPUT,
     STATE_NAME,
     Found,
     SourceFile,
+    Stateless,
     TrainerFolder,
     Unread,
+    Unsearched,
     checkpoint_step,
     discover,
     output_folder_of,
+    too_deep_notice,
 )
 from exporters.reader.formats import LOG_NAMES, console, timed_files_called, timed_format
 from exporters.reader.formats.side_files import SIDE_FILES, SideFiles, read_side_files
@@ -25,14 +29,14 @@ from exporters.reader.runs.assemble import assemble
 from exporters.reader.runs.clock import Anchor
 from exporters.reader.runs.dates import with_commit_times
 from exporters.reader.runs.files import ParsedFile, RunFiles
-from exporters.reader.runs.folders import Broken, upwards, version_of, with_folder_files, without_a_run
+from exporters.reader.runs.folders import Broken, version_of, with_folder_files, without_a_run
 from exporters.reader.runs.group import group
 from exporters.reader.runs.naming import name_runs
 from exporters.reader.runs.ppo_steps import with_steps_of_ppo_logs
 from exporters.reader.sources.cache import Parsed
 from exporters.reader.sources.connections import Connections
 from exporters.reader.sources.failures import Missing, Outdated, ReadFailure, Refused, reading
-from exporters.reader.sources.locations import Location, StandardInput
+from exporters.reader.sources.locations import Location, StandardInput, upwards
 from exporters.reader.sources.overlap import side_by_side
 from exporters.reader.timed_search import TimedFiles, TimedSearch
 from exporters.support.log import logger
@@ -53,6 +57,8 @@ class _Look:
     attempts: dict[SourceFile, list[History]] = field(default_factory=dict)  # of console output, with their steps
     unplaced: list[SourceError] = field(default_factory=list)  # console output whose steps cannot be known
     trainer_folders: set[Location] = field(default_factory=set)
+    unsearched: list[Unsearched] = field(default_factory=list)
+    passed_over: dict[Location, str] = field(default_factory=dict)  # bare histories that are no Trainer's, and why
 
     @property
     def broken(self) -> Broken:
@@ -61,7 +67,8 @@ class _Look:
     @property
     def versions(self) -> object:
         files = [(file, parsed.version) for file, parsed in (self.files | self.logs_beside).items()]
-        return files, [str(each.error) for each in self.unread], self.trainer_folders, self.timed_files[1:]
+        errors = [str(each.error) for each in self.unread]
+        return files, errors, self.trainer_folders, self.timed_files[1:], too_deep_notice(self.unsearched)
 
     @property
     def saved_checkpoints(self) -> set[Location]:
@@ -82,12 +89,20 @@ class _Look:
     def add(self, file: SourceFile, parsed: Parsed[History], is_guess: bool) -> None:
         if is_guess and isinstance(parsed.content, Missing | Refused):
             return
-        if isinstance(parsed.content, ReadFailure):
+        if file.is_found_bare_history and (reason := reason_to_pass_over(parsed.content)):
+            logger.debug("passed over %s: %s", file.location.label, reason)
+            self.passed_over[file.location] = reason
+        elif isinstance(parsed.content, ReadFailure):
             self.unread.append(Unread(parsed.content, file.location))
         elif is_guess:
             self.logs_beside[file] = parsed
         else:
             self.files[file] = parsed
+
+    def add_error_of(self, source: Stateless) -> None:
+        reasons = ((file.location.label, self.passed_over.get(file.location)) for file in source.files)
+        first = next((f"; passed over {label}: {reason}" for label, reason in reasons if reason), "")
+        self.unread.append(Unread(SourceError(source.error.source, source.error.cause + first)))
 
 
 class Scanner:
@@ -107,15 +122,21 @@ class Scanner:
         self._sources = sources
         self._name = name
         self._anchor = anchor
+        self._salvage = salvage
         self._histories = Histories(salvage)
         self._timed_search = TimedSearch()
         self._last_scan: Scan | None = None
         self._last_versions: object = None
         self._connections = Connections()
         self._settled: set[Location] = set()
+        self._awaits_states = False
 
-    def scan(self, progress: Progress | None = None, quick: bool = False) -> Scan:
-        """The runs and the errors. While nothing changes, a `quick` scan asks no server about known checkpoints."""
+    def scan(self, progress: Progress | None = None, quick: bool = False, is_last: bool = True) -> Scan:
+        """The runs and the errors. While nothing changes, a `quick` scan asks no server about known checkpoints.
+
+        Unless it `is_last`, a training that has so far written only timed files is left until it saves or ends.
+        """
+        self._awaits_states = not is_last
         if quick and self._last_scan and self._is_unchanged_around(self._settled):
             return self._last_scan
         look = self._look(progress)
@@ -151,19 +172,12 @@ class Scanner:
     def _look(self, progress: Progress | None, settled: Collection[Location] = ()) -> _Look:
         self._connections.forget_answers(except_in=settled)
         look = _Look()
-        found: dict[Location, SourceFile] = {}
-        routes: dict[object, Location] = {}
-        for item in self._discover():
-            if isinstance(item, Unread):
-                look.unread.append(item)
-            elif isinstance(item, TrainerFolder):
-                look.trainer_folders.add(item.location)
-            elif timed_format(item.location.name):
-                location = routes.setdefault(item.location.real(), item.location)  # as by W&B's link `latest-run`
-                if item.root is None or location not in found:  # naming one asks for all of it
-                    found[location] = item
-            else:
-                found.setdefault(item.location, item)
+        items = list(self._discover())
+        look.unread = [item for item in items if isinstance(item, Unread)]
+        look.trainer_folders = {item.location for item in items if isinstance(item, TrainerFolder)}
+        look.unsearched = [item for item in items if isinstance(item, Unsearched)]
+        stateless = [item for item in items if isinstance(item, Stateless)]
+        found = _each_once(item for item in items if isinstance(item, SourceFile))
         timed_files = [file for file in found.values() if file.is_found_timed_file]
         found = {file.location: file for file in found.values() if not file.is_found_timed_file}
         guesses = _guess_logs(found)
@@ -177,7 +191,31 @@ class Scanner:
                 progress(len(loaded), len(files))
         for file in files:
             look.add(file, loaded[file], is_guess=file.location in guesses)
-        return self._with_secondary_sources(look, timed_files)
+        look = self._with_secondary_sources(look, timed_files)
+        self._fall_back_on_timed_files(look, stateless, timed_files)
+        return look
+
+    def _fall_back_on_timed_files(self, look: _Look, sources: list[Stateless], timed_files: list[SourceFile]) -> None:
+        """A source that has no history gives the runs of its timed files, unless some are of another source's runs."""
+        of_use = {file.location for file in look.files} | {each.location for each in look.unread}
+        sources = [each for each in sources if of_use.isdisjoint(file.location for file in each.files)]
+        if look.timed_files.read:
+            sources = [each for each in sources if not any(file.is_found_timed_file for file in each.files)]
+        in_sources = {file.location for each in sources for file in each.files}
+        files = [file for file in timed_files if file.location in in_sources]
+        read = self._timed_search.read_all(files, Spool(), self._salvage)
+        if self._awaits_states and any(_may_yet_save(each.content) for each in read.values()):
+            read = {}
+        taken = {file.location for file, each in read.items() if isinstance(each.content, SourceError) or each.content}
+        for file, parsed in read.items():
+            if file.location in taken:
+                look.add(file, parsed, is_guess=False)
+        others = [file for file in look.timed_files.trainers if file.location not in taken]
+        look.timed_files = look.timed_files._replace(trainers=others)
+        real_paths = {location.real() for location in taken}
+        for source in sources:
+            if real_paths.isdisjoint(file.location.real() for file in source.files):
+                look.add_error_of(source)
 
     def _with_secondary_sources(self, look: _Look, timed_files: list[SourceFile]) -> _Look:
         """Gives console output its steps from the checkpoints, and then searches for the timed files of both."""
@@ -190,13 +228,13 @@ class Scanner:
         if not known:
             return look
         found = self._timed_search.read(timed_files, known, Spool())
-        unread = [each for each in look.unread if not (each.has_timed_files and found.read)]
-        return replace(look, files=look.files | found.read, unread=unread, timed_files=found)
+        return replace(look, files=look.files | found.read, timed_files=found)
 
     def _runs(self, look: _Look) -> Scan:
         sides = read_side_files(_listings_beside(look.histories))
         files = with_steps_of_ppo_logs(_with_side_files(look, look.files, sides))
         groups = group(files, _with_side_files(look, look.logs_beside, sides))
+        groups.sort(key=lambda each: each.head.label)  # for equal paths in several archives
         groups.sort(key=lambda each: (each.head.found.output_folder.path, each.head.found.location.path))
         groups, broken = with_folder_files(groups, look.broken)
         errors = [*(_with_consequence(each, groups) for each in look.unread), *look.unplaced, *broken]
@@ -214,8 +252,26 @@ class Scanner:
                 errors.append(error)
         if runs:  # a notice needs a run to carry it
             carried = (*_notices_of_trainings_without_a_run(look, groups), *look.timed_files.notices)
+            carried += tuple(filter(None, [too_deep_notice(look.unsearched)]))
             runs[0] = replace(runs[0], notices=(*runs[0].notices, *carried), carried_notices=carried)
         return runs, errors
+
+
+def _each_once(files: Iterable[SourceFile]) -> dict[Location, SourceFile]:
+    found: dict[Location, SourceFile] = {}
+    routes: dict[object, Location] = {}
+    for file in files:
+        if timed_format(file.location.name):
+            location = routes.setdefault(file.location.real(), file.location)  # as by W&B's link `latest-run`
+            if file.root is None or location not in found:  # naming one asks for all of it
+                found[location] = file
+        elif file.location not in found or found[file.location].is_found_bare_history:
+            found[file.location] = file
+    return found
+
+
+def _may_yet_save(content: History | SourceError) -> bool:
+    return isinstance(content, History) and "arguments" in content.fields and not content.is_finished
 
 
 def _notices_of_trainings_without_a_run(look: _Look, groups: list[RunFiles]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 They can be gigabytes, so only those that may be of a run are read whole.
 """
 
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -11,11 +12,11 @@ from exporters.entries.spool import Spool
 from exporters.matching.index import SampleIndex
 from exporters.matching.points import Outline
 from exporters.precision import EXACT, Precision
-from exporters.reader.discover import SourceFile
+from exporters.reader.discover import SourceFile, is_ours
 from exporters.reader.formats import timed_format
 from exporters.reader.formats.compression import decompressed
 from exporters.reader.formats.contract import HEAD_BYTES
-from exporters.reader.history import History, Scan
+from exporters.reader.history import History, Scan, UnrelatedFile
 from exporters.reader.limits import TIMED_HEAD_BYTES, TIMED_HEAD_RECORDS
 from exporters.reader.loading import load_history
 from exporters.reader.sources.cache import ParseCache, Parsed
@@ -52,6 +53,7 @@ class TimedSearch:
     def __init__(self) -> None:
         self._heads: ParseCache[_Head] = ParseCache()
         self._histories: ParseCache[History] = ParseCache()
+        self._named: ParseCache[History] = ParseCache()  # apart, since those are always salvaged
 
     def read(self, files: list[SourceFile], known: list[History], spool: Spool) -> TimedFiles:
         """Reads those that share a value with a `known` history, or that begin where one may have been resumed."""
@@ -78,6 +80,27 @@ class TimedSearch:
         failures = (each for each in contents.values() if isinstance(each, ReadFailure))
         notices = [f"left out {failure}" for failure in failures if not isinstance(failure, Missing)]
         return TimedFiles(read, [file for file, head in heads.items() if head.is_trainers], notices)
+
+    def read_all(self, files: list[SourceFile], spool: Spool, salvage: bool) -> dict[SourceFile, Parsed[History]]:
+        """Reads the files as if the user had named them, but for ours, and those that are not of their format."""
+        self._named.keep_only({file.location for file in files})
+        load = partial(_load_foreign, spool=spool, salvage=salvage)
+        parsed = side_by_side(partial(self._named.get, parse=load), [file.location for file in files])
+        return {replace(file, root=None): each for file, each in zip(files, parsed) if not _is_unrelated(each)}
+
+
+def _load_foreign(location: Location, spool: Spool, salvage: bool) -> History:
+    format = timed_format(location.name)
+    if format and not (location.is_stream() or is_ours(location)):
+        with reading(location), location.open() as stored, decompressed(stored) as file:
+            is_of_format = format.recognises(file.read(HEAD_BYTES))
+        if is_of_format:
+            return load_history(location, spool, salvage)
+    raise UnrelatedFile(location.label, "it is no other program's event file or .wandb file")
+
+
+def _is_unrelated(parsed: Parsed[History]) -> bool:
+    return isinstance(parsed.content, UnrelatedFile)
 
 
 def _read_head(location: Location) -> _Head:

@@ -203,7 +203,7 @@ def _create(job: Job, copy: int, family: Family, backend: Backend) -> Decision:
     names = readable_names(run, 0 if job.replaces else copy)
     free = (name for name in names if name in job.replaces or not (family.has_name(name) or backend.has_name(name)))
     stored, record = StoredRun("", next(free, f"{run.name}-{run_id[:6]}"), {}), _first_record(run, run_id, copy)
-    source = ProjectedRun(run, backend, {}, record.series_prefix)
+    source = ProjectedRun(run, backend, {}, record.series_prefix, is_new=True)
     match = Pair(TrackerRun(run.fingerprint.family, stored, record), record, source)
     return Decision(
         match, make_plan(match, job.details_for(match.target), job.x_axis, job.selection, creates=True), run_id

@@ -20,11 +20,15 @@ class ProjectedRun:
         recorded_names: Mapping[str, str],
         prefix: str = "",
         held: Collection[str] = (),
+        is_new: bool = False,
     ) -> None:
         self.run, self.backend = run, backend
+        # A run that has its other scalars under a Trainer's names, as earlier releases gave them, goes on that way.
+        keeps_tags = is_new or any(key == name != backend.metric_name(key, ()) for key, name in recorded_names.items())
+        self._tags = run.other_scalars if keeps_tags else frozenset()
         recorded_names = {**_names_once_withheld(run, recorded_names), **recorded_names}
         recorded_names |= _names_no_longer_given(run, backend, recorded_names, held)
-        self._usual_names = {key: backend.metric_name(key, ()) for key in run.stats.keys if key not in recorded_names}
+        self._usual_names = {key: self._new_name(key, ()) for key in run.stats.keys if key not in recorded_names}
         self._bare_names = self._choose_names(recorded_names)
         self.names = {key: prefix + name for key, name in self._bare_names.items()}
         self.wanted = {self.names[key] for key in run.metrics}
@@ -40,14 +44,17 @@ class ProjectedRun:
 
     def name_of(self, key: str) -> str:
         """The tracker's name for a series, even one that the source lacks."""
-        return self.names.get(key) or self._prefix + self.backend.metric_name(key, ())
+        return self.names.get(key) or self._prefix + self._new_name(key, ())
+
+    def _new_name(self, key: str, taken: Collection[str]) -> str:
+        return self.backend.scalar_name(key, taken) if key in self._tags else self.backend.metric_name(key, taken)
 
     def _choose_names(self, recorded: Mapping[str, str]) -> dict[str, str]:
         """Recorded names never change. Then legal keys keep theirs, and the others take turns as they first appear."""
         names = dict(recorded)
         taken = set(names.values())
         for key in sorted(self._usual_names, key=lambda key: not _is_plain(key, self._usual_names[key])):
-            names[key] = numbered(self.backend.metric_name(key, taken), taken)
+            names[key] = numbered(self._new_name(key, taken), taken)
             taken.add(names[key])
         return names
 
@@ -59,7 +66,11 @@ class ProjectedRun:
 
     @property
     def names_to_record(self) -> dict[str, str]:
-        return unusual_names({key: self._bare_names[key] for key in self.run.metrics})
+        names = {key: self._bare_names[key] for key in self.run.metrics}
+        tags = {key: name for key, name in names.items() if key in self._tags}
+        return unusual_names(names) | {
+            key: name for key, name in tags.items() if name != self.backend.metric_name(key, ())
+        }
 
     def entries(self) -> Iterator[Entry]:
         """One for each entry of the run, though it may be left with no values."""

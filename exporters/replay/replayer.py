@@ -185,7 +185,7 @@ class Replayer:
             source=run.source,
             backend=self._request.backend,
             status=outcome.status,
-            finished=run.finished,
+            finished=run.results.get("finished"),
             finite=run.finite,
             points=outcome.points,
             error=outcome.error,

@@ -38,9 +38,11 @@ class RunReader:
         without_secrets({"group": options.group}, withheld)
         self._notices = [f"withheld what looks like a secret in {short_list(withheld)}"] if withheld else []
 
-    def scan(self, progress: Progress | None = None, quick: bool = False) -> tuple[list[Run], list[SourceError]]:
+    def scan(
+        self, progress: Progress | None = None, quick: bool = False, is_last: bool = True
+    ) -> tuple[list[Run], list[SourceError]]:
         """The runs with all their series, since a tracker's run may remember other filters than were given."""
-        runs, errors = self._scanner.scan(partial(progress, "reading") if progress else None, quick)
+        runs, errors = self._scanner.scan(partial(progress, "reading") if progress else None, quick, is_last)
         self._log_news(runs, errors)
         choice = self._chooser.choose([self._with_given_params(run) for run in with_completions(runs)])
         chosen = [self._as_asked(run) for run in with_shared_time_noticed(choice.runs)]

@@ -39,7 +39,7 @@ class Session:
             run.source,
             backend,
             "failed",
-            finished=run.finished,
+            finished=run.results.get("finished"),
             finite=run.finite,
             notices=notices,
             error=reason,

@@ -23,7 +23,8 @@ def follow(reader: RunReader, dispatcher: Dispatcher, stop: threading.Event, int
     new_run = dispatcher.new_run  # it holds for the first runs that go out, which are appended to from then on
     for scan in itertools.count():
         last_scan = stop.is_set()  # at which no new file, retry or error is left waiting
-        runs, errors = reader.scan(quick=not last_scan and scan % _SCANS_BETWEEN_THOROUGH_ONES > 0)
+        quick = not last_scan and scan % _SCANS_BETWEEN_THOROUGH_ONES > 0
+        runs, errors = reader.scan(quick=quick, is_last=last_scan)
         runs = [run for run in runs if last_scan or not dispatcher.gate.is_awaited(run)]
         due, lasting = schedule.due(runs, last_scan), source_errors.lasting(errors, last_scan)
         followed = schedule.sent(runs) if last_scan else []

@@ -62,8 +62,6 @@ def test_only_the_runs_own_event_files_are_read_and_only_once(mixed, read_whole)
 
 
 def test_event_files_alone_are_read_when_named(mixed):
-    runs, [error] = scanner(mixed / "tb").scan()
-    assert runs == [] and "name its event files" in str(error)
     [file] = (mixed / "tb" / "live-full").iterdir()
     [run], _ = scanner(file).scan()
     state = json.loads((mixed / "runs" / "live-full" / "trainer_state.json").read_text())

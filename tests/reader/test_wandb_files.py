@@ -122,8 +122,7 @@ def test_a_wandb_file_is_a_source(tmp_path):
     for source in (path, write_file(tmp_path / "copy.gz", gzip.compress(path.read_bytes()))):
         run = read_one(source)
         assert (run.name, run.params["seed"], series(run, "reward")) == ("from-wandb", 42, curve(history, "reward"))
-    with pytest.raises(exporters.SourceError, match=r"name its \.wandb files"):
-        exporters.read(tmp_path)
+    assert read_one(tmp_path).name == "from-wandb"
 
 
 def test_the_jobs_of_a_resumed_training_are_one_run(tmp_path):

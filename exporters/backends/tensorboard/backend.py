@@ -287,6 +287,9 @@ class TensorBoardBackend(WithBaselines, WithListing, WithLiveRuns, WithQuickVeri
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         return sectioned(key)
 
+    def scalar_name(self, tag: str, taken: Collection[str]) -> str:
+        return tag
+
     def stored_value(self, name: str, value: Value) -> Value:
         if isinstance(value, str):
             return as_markdown(value)

@@ -43,6 +43,7 @@ RECORD, GROUP, CREATED = "_trainer_replay", "_Group", "_Created"  # config keys;
 _OUR_KEYS = _TAGS, _RESULTS, _NOTES = "trainer_replay_tags", "trainer_replay_results", "trainer_replay_notes"
 _INTEGERS = range(-(2**63), 2**64)  # any other fails a whole batch
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")  # how Trackio stores these floats
+_ROW_KEYS = ("project", "run", "timestamp", "step", "time", "metrics")  # which Trackio reserves
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
@@ -141,6 +142,9 @@ class TrackioBackend(WithBaselines, WithListing, WithRemoval, Backend):
         """The live callback's name. The section also keeps a metric apart from a row's own `step` and `timestamp`."""
         name = sectioned(key)
         return f"{name}_logged" if name == STEP else name
+
+    def scalar_name(self, tag: str, taken: Collection[str]) -> str:
+        return self.metric_name(tag, taken) if tag in _ROW_KEYS or tag.startswith("__") else tag
 
     def stored_value(self, name: str, value: Value) -> Value:
         return _storable(value)

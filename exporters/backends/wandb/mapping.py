@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
@@ -33,6 +34,8 @@ SECTIONS = ("train/", "eval/", "test/")
 # The live callback puts these in the summary only. A summary has room for one attempt, and drops NaN, so each also
 # stays in its row under a name that is hidden from the charts.
 CLOSING = {sectioned(key): f"closing/{key}" for key in SUMMARY_KEYS}
+# A series' last value is in the summary, beside W&B's own keys and our results.
+_RESERVED = re.compile(rf"_|(closing|best|{RECORD})[/_]|(final_step|final_tokens|finished|finite|clock|max_steps)$")
 _OPENED = {hidden: name for name, hidden in CLOSING.items()}
 # W&B dates a run by its upload, so the training's own times are in the summary.
 _STARTED, _ENDED, _DURATION = TIMES = tuple(f"{RECORD}/{key}" for key in ("started", "ended", "duration_seconds"))
@@ -49,6 +52,9 @@ class WandbMapping(Backend):
     def metric_name(self, key: str, taken: Collection[str]) -> str:
         name = sectioned(key)
         return f"{name}_logged" if name == STEP else name
+
+    def scalar_name(self, tag: str, taken: Collection[str]) -> str:
+        return self.metric_name(tag, taken) if _RESERVED.match(tag) or tag in SUMMARY_KEYS else tag
 
     def stored_value(self, name: str, value: Value) -> Value:
         return float(value) if value in NON_FINITE else value

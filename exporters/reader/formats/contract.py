@@ -11,6 +11,7 @@ from exporters.precision import Precision
 HEAD_BYTES = 1 << 16  # how much of a file a format sees before it is chosen
 BEGAN_MS = "began_ms"  # the field for when `train()` was called, since the Unix epoch
 RUN_NAME = "display_name"  # the field for what a tracker called the run
+OTHER_SCALARS = "other_scalars"  # the field for the series whose tags are not the callback's, and so are their keys
 EARLIER_FIELDS = "earlier_fields"  # the fields as they were each time that an attempt stated them, each with BEGAN_MS
 
 

@@ -9,7 +9,7 @@ from typing import IO, Any
 from exporters.model import Value
 from exporters.precision import FLOAT32, Precision
 from exporters.reader.formats.callbacks import DAMAGED, is_time, logged_key, note_beginning, shown_settings
-from exporters.reader.formats.contract import Format, Logged, Parser, Search
+from exporters.reader.formats.contract import OTHER_SCALARS, Format, Logged, Parser, Search
 from exporters.reader.limits import (
     MAX_ENTRY_BYTES,
     MAX_SERIES,
@@ -35,6 +35,7 @@ class EventParser(Parser):
         super().__init__()
         self._records = records
         self._is_damaged = False
+        self._tags: set[str] = set()
 
     def __iter__(self) -> Iterator[Logged]:
         """Yields an entry for each log call, of which the callback wrote each metric as an event."""
@@ -56,6 +57,8 @@ class EventParser(Parser):
             call[key] = value
         if call:
             yield _as_logged(call, call_step, call_time)
+        of_callback = {logged_key(tag) for tag in self._tags if logged_key(tag) != tag}
+        self.fields[OTHER_SCALARS] = {tag for tag in self._tags - of_callback if logged_key(tag) == tag}
         if self._is_damaged:
             raise CutShort(DAMAGED)
 
@@ -88,6 +91,7 @@ class EventParser(Parser):
 
     def _key_and_value(self, value: Any, wall_time: float) -> tuple[str, Value] | None:
         if (number := tfevents.scalar_of(value)) is not None:
+            self._tags.add(value.tag)
             return logged_key(value.tag), number
         tag = value.tag.removesuffix(tfevents.TEXT_SUFFIX)
         text = tfevents.text_of(value) if tag != value.tag else None

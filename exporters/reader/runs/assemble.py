@@ -9,7 +9,8 @@ from exporters.entries.scores import best_scores
 from exporters.entries.series import non_finite_since
 from exporters.entries.streams import Stream
 from exporters.matching.arguments import arguments_of
-from exporters.model import Fingerprint, HistoryStats, Run
+from exporters.model import Ending, Fingerprint, HistoryStats, Run
+from exporters.reader.formats.contract import OTHER_SCALARS
 from exporters.reader.formats.side_files import to_strict_json, traits
 from exporters.reader.history import History
 from exporters.reader.limits import MAX_SERIES, TOO_MANY_SERIES, Malformed
@@ -22,7 +23,7 @@ from exporters.reader.runs.naming import RunName
 from exporters.reader.runs.tokens import TokenAxis
 from exporters.support.redact import without_secrets
 from exporters.support.wording import short_list
-from exporters.trainer import LOGGED_TOKENS, SUMMARY_KEYS, TOKENS
+from exporters.trainer import AXIS_KEYS, EPOCH, LOGGED_TOKENS, SUMMARY_KEYS, TOKENS
 
 _OUTCOME_FIELDS = ("best_metric", "best_model_checkpoint", "best_global_step", "total_flos", "max_steps")
 
@@ -50,6 +51,8 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     withheld = [field for fields in side.withheld.values() for field in fields]
     withheld += group.logged_settings.get("withheld", [])
     results = _outcome(history, summary, axis.total, later_results)
+    if history.ending is Ending.UNKNOWN and not any(_is_trainers(file.history) for file in group.files):
+        del results["finished"]  # only a Trainer's end can be recognised
     results = without_secrets(to_strict_json(results), withheld)
     batch_size = history.fields.get("train_batch_size")
     params = {"train_batch_size": batch_size} if isinstance(batch_size, int) else {}
@@ -68,7 +71,7 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
         metrics=metrics,
         params=params,
         results=results,
-        finished=results["finished"],
+        finished=history.is_finished,
         start_ms=dates.start_ms,
         notices=(*notices, *_notices(history, found, axis, withheld), *dates.notices),
         fingerprint=_fingerprint(history, params, group),
@@ -76,6 +79,7 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
         nulls=tuple(file.history.nulls for file in giving_entries if file.history.nulls.keys),
         unread=group.unread,
         ending=history.ending,
+        other_scalars=_other_scalars(group),
         precision=history.precision,
         timed=dates.evidence is not None,
         dating=dates.dating,
@@ -86,6 +90,23 @@ def assemble(group: RunFiles, name: RunName, anchor: Anchor) -> Run:
     since = non_finite_since(run)
     results = {**results, "finite": not since, "clock": dates.description, **best_scores(run)}
     return replace(run, non_finite_since=since, results=results)
+
+
+def _is_trainers(history: History) -> bool:
+    """False for an event file with neither the training arguments nor the epoch, as the callback writes them."""
+    others = history.fields.get(OTHER_SCALARS) if history.format.is_secondary else None
+    return others is None or "arguments" in history.fields or EPOCH in history.origins.keys() - others
+
+
+def _other_scalars(group: RunFiles) -> frozenset[str]:
+    """The series that no file has from the Trainer. The axes are left out, since charts need their usual names."""
+    others: set[str] = set()
+    trainers = set(AXIS_KEYS.values())
+    for history in (file.history for file in group.files):
+        own = history.fields.get(OTHER_SCALARS, set()) if history.format.is_secondary else set()
+        others |= own
+        trainers |= history.origins.keys() - own
+    return frozenset(others - trainers)
 
 
 def _fingerprint(history: History, params: dict[str, Any], group: RunFiles) -> Fingerprint:

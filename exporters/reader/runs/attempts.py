@@ -15,8 +15,7 @@ from exporters.matching.rules import Verdict
 from exporters.matching.side import Side
 from exporters.reader.runs.chain import Chain, oldest_first
 from exporters.reader.runs.files import Attempt, ParsedFile, RunFiles, side_of
-from exporters.reader.runs.folders import upwards
-from exporters.reader.sources.locations import Location
+from exporters.reader.sources.locations import Location, upwards
 from exporters.support.wording import short_list
 
 _WRITER = re.compile(r"tfevents\.\d+\.(?P<host_and_process>.+\.\d+)\.\d+(\.gz)?$")

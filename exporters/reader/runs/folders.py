@@ -1,7 +1,7 @@
 """What else a run's output folder holds."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from exporters.reader.formats.side_files import SideFiles, read_side_files
 from exporters.reader.history import UnrelatedFile
 from exporters.reader.runs.files import ParsedFile, RunFiles
 from exporters.reader.sources.failures import reading
-from exporters.reader.sources.locations import Location
+from exporters.reader.sources.locations import Location, upwards
 from exporters.support.log import logger
 from exporters.support.wording import short_list
 
@@ -112,10 +112,3 @@ def without_a_run(trainer_folders: Iterable[Location], accounted_for: Iterable[L
     holding = {above for folder in used for above in upwards(folder)}
     # A model or results that were saved in a run's subfolder are no training of their own.
     return {folder for folder in trainer_folders if output_folder_of(folder.parent) not in used} - holding
-
-
-def upwards(folder: Location) -> Iterator[Location]:
-    yield folder
-    while len(folder.parent.path) < len(folder.path):
-        folder = folder.parent
-        yield folder

@@ -12,6 +12,8 @@ from exporters.reader.runs.files import RunFiles
 from exporters.reader.sources.locations import Location, StandardInput
 from exporters.support.redact import scrub
 
+_USUAL_BARE_NAME = re.compile(r"(?i)((log|loss|train|trainer|training)[-_]?)*(history|logs?)\.")
+
 
 class RunName(NamedTuple):
     wanted: str
@@ -53,7 +55,8 @@ def _natural_name(group: RunFiles) -> tuple[str, Location]:
         return file_name, folder
     if "tfevents" in file_name:
         return folder.name or "run", folder.parent
-    if file_name not in LOG_NAMES and not re.match(r"(?i)trainer_state( ?\(\d+\)| copy)?\.", file_name):
+    is_usual = file_name in LOG_NAMES or re.match(r"(?i)trainer_state( ?\(\d+\)| copy)?\.", file_name)
+    if not (is_usual or (found.is_found_bare_history and _USUAL_BARE_NAME.match(file_name))):
         return file_name.rpartition(".")[0] or file_name, folder
     parts = [folder.name or "run"]
     while found.root is not None and len(folder.parent.path) > len(found.root.path):

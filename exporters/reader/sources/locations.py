@@ -18,6 +18,7 @@ from urllib.parse import unquote
 from exporters.support.redact import scrub
 
 ARCHIVE = re.compile(r"\.(?:(zip)|tar|tgz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
+_SAGEMAKER_ARCHIVE = re.compile(r"(?P<job>[^/]+)/output/(model|output)\.tar\.gz$")
 
 # What filesystems call the thing that changes with a file's content, best first.
 _VERSION_KEYS = (
@@ -114,6 +115,13 @@ class Location:
         return True
 
 
+def upwards(folder: Location) -> Iterator[Location]:
+    yield folder
+    while len(folder.parent.path) < len(folder.path):
+        folder = folder.parent
+        yield folder
+
+
 def _is_stream(status: os.stat_result) -> bool:
     return not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
 
@@ -139,7 +147,7 @@ class OpenedArchive:
     """A local archive. fsspec reads its table of contents once, and that fits only the version of that time."""
 
     def __init__(self, location: Location) -> None:
-        self.name = location.name
+        self.path = os.path.abspath(location.path).replace(os.sep, "/")
         self._location = location
         self._version = location.version()
 
@@ -209,8 +217,10 @@ class RemoteLocation(NonLocalLocation):
             login_and_host, _, path = self.path.partition("?")[0].partition("://")[2].partition("/")
             return unquote(posixpath.basename(path) if path else login_and_host.rpartition("@")[2])
         if self.path in ("", "."):  # the top of an archive
-            file_name = self.archive.name if self.archive else posixpath.basename(self.origin.rpartition("::")[2])
-            return ARCHIVE.sub("", file_name.partition("?")[0])
+            path = self.archive.path if self.archive else self.origin.rpartition("::")[2].partition("?")[0]
+            # Every job's archive has the same name. A host, which may come with a login, is no job.
+            of_job = _SAGEMAKER_ARCHIVE.search(re.sub("^.*?://[^/]*", "", path))
+            return of_job["job"] if of_job else ARCHIVE.sub("", posixpath.basename(path))
         return posixpath.basename(self.path)
 
     @property

@@ -182,7 +182,9 @@ class ExportedSearch:
 
 def projected(run: Run, target: TrackerRun, backend: Backend) -> ProjectedRun:
     """The source under the names that a run has."""
-    return ProjectedRun(run, backend, target.record.names, target.record.series_prefix, target.stored.series)
+    record = target.record
+    is_new = record.last_step < 0 and not (record.live or target.unreadable)  # created, but never written to
+    return ProjectedRun(run, backend, record.names, record.series_prefix, target.stored.series, is_new)
 
 
 def best_of(candidates: Iterable[TrackerRun], examine: Callable[[TrackerRun], Match | None]) -> Match | None:
@@ -260,9 +262,10 @@ def examine(run: Run, candidate: TrackerRun, backend: Backend) -> Match | None:
         if candidate.failed:
             raise TrackerError(f"an export to a run with the same history, {candidate.stored.name}, has just failed")
         found = _examine_as(projected(run, candidate, backend), candidate)
-        if candidate.unreadable and run.series_prefix and not found.judgement.may_merge:
-            # A damaged record does not say whether the series have a prefix.
-            return _examine_as(ProjectedRun(run, backend, {}, run.series_prefix, candidate.stored.series), candidate)
+        if candidate.unreadable and (run.series_prefix or run.other_scalars) and not found.judgement.may_merge:
+            # A damaged record does not say whether the series have a prefix, or kept their tags.
+            as_new = ProjectedRun(run, backend, {}, run.series_prefix, candidate.stored.series, is_new=True)
+            return _examine_as(as_new, candidate)
         return found
 
 
