@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import islice, pairwise
+from functools import cached_property, partial
+from itertools import islice, pairwise, takewhile
 from statistics import mode
 from typing import Any
 
@@ -15,13 +15,16 @@ from exporters.matching.compare import entries_agree
 from exporters.matching.index import SampleIndex
 from exporters.matching.points import samples_of
 from exporters.model import Entry
+from exporters.precision import TWO_DECIMALS
 from exporters.reader.discover import SourceFile
-from exporters.reader.formats.console import FORMAT, JOBS, Kind, PrintedJob, float_or_nan
-from exporters.reader.formats.console.steps import JobSteps, Pace, Schedule
+from exporters.reader.formats.console import FORMAT, JOBS, LOSS, PrintedJob, float_or_nan
+from exporters.reader.formats.console.steps import JobSteps, Schedule
 from exporters.reader.history import History, part_of
+from exporters.reader.limits import Malformed
 from exporters.reader.sources.failures import reading
 from exporters.trainer import training_keys
 
+_NOT_NAMED = "it holds console output, which is read only when named"
 _NO_ENTRY = (
     "it is no Trainer state, and as console output it holds no entry such as {'loss': ...}: the job may have ended"
     " before its first, or its standard output may be in another file"
@@ -32,41 +35,34 @@ class _SavedState:
     def __init__(self, history: History) -> None:
         self.history = history
 
-    def _trained(self) -> Iterator[Entry]:
-        trained = (entry for entry in self.history.entries if entry.step and training_keys(entry.keys))
-        return (entry for entry in trained if 0 < _epoch(entry) < math.inf)
+    @cached_property
+    def _trained(self) -> list[tuple[int, float]]:
+        entries = (entry for entry in self.history.entries if entry.step > 1 and training_keys(entry.keys))
+        return [(entry.step, float_or_nan(entry.metrics.get("epoch"))) for entry in deque(entries, maxlen=5)]
 
     @cached_property
-    def _last(self) -> Entry | None:
-        return next(iter(deque(self._trained(), maxlen=1)), None)
-
-    @cached_property
-    def _schedule(self) -> Schedule:
-        steps = [0, *(entry.step for entry in self._trained() if entry.step > 1)]
-        gaps = [later - earlier for earlier, later in pairwise(steps) if later > earlier]
+    def schedule(self) -> Schedule:
+        gaps = [b - a for a, b in pairwise([0, *(step for step, _ in self._trained)]) if b > a]
         evaluated = [each.step for each in self.history.entries if any(key.startswith("eval_") for key in each.keys)]
         stated = _stated(self.history.fields)
-        step, epoch = (self._last.step, _epoch(self._last)) if self._last else (1, 0.0)
-        error = 0.005 if epoch == round(epoch, 2) else epoch / step
-        pace = Pace(max(epoch - error, 0) / step, (epoch + error) / step)
         every = mode(reversed(gaps)) if gaps else stated.logging_steps
-        return Schedule(every, math.gcd(*evaluated) or stated.eval_steps, stated.max_steps, pace)
+        return Schedule(every, math.gcd(*evaluated) or stated.eval_steps, stated.max_steps)
 
-    def holding(self, first: Entry, job: PrintedJob) -> Schedule | None:
-        """The checkpoint's schedule, if it holds the job's first training entry."""
-        precision = job.precision.least_exact(self.history.precision)
-        step = next((entry.step for entry in self._trained() if entries_agree(entry, first, precision)), None)
-        return None if step is None else self._schedule._replace(first_loss_step=step)
+    def steps_of(self, printed: Sequence[Entry], job: PrintedJob) -> list[int]:
+        """Those of the job's first entries, as far as it holds them."""
+        agree = partial(entries_agree, precision=job.precision.least_exact(self.history.precision))
+        starts = [number for number, entry in enumerate(self.history.entries) if agree(entry, printed[0])]
+        pairs = zip(islice(self.history.entries, starts[0], None), printed) if len(starts) == 1 else ()
+        return [saved.step for saved, _ in takewhile(lambda pair: agree(*pair), pairs)]
 
-    def continued_by(self, first: Entry, job: PrintedJob) -> Schedule | None:
-        """The checkpoint's schedule, if the job's first training entry has the epoch that would come next."""
-        if not self._last or not (every := self._schedule.logging_steps):
-            return None
-        epoch, precision, pace = _epoch(first), job.precision, self._schedule.pace
-        step = (self._last.step // every + 1) * every
-        error = max(precision.epoch, precision.relative * epoch)
-        is_next = step * pace.least - error <= epoch <= step * pace.most + error
-        return self._schedule._replace(first_loss_step=step) if is_next else None
+    def end_before(self, job: PrintedJob) -> tuple[int, float] | None:
+        """The step and epoch of its last loss, if the job's first has about the epoch that would come next."""
+        first = next((clue.epoch for clue in job.clues if clue.kind == LOSS), math.nan)
+        step, epoch = self._trained[-1] if self._trained else (1, math.nan)
+        error = job.precision.epoch + job.precision.relative * first + epoch / step / 2
+        error += TWO_DECIMALS if epoch == round(epoch, 2) else 0
+        is_next = abs(epoch * (1 + (self.schedule.logging_steps or 0) / step) - first) <= error
+        return (step, epoch) if is_next else None
 
 
 def place_printed(
@@ -75,25 +71,29 @@ def place_printed(
     """The attempts of each file of console output, and an error for each attempt whose steps cannot be known."""
     printed = {file: history for file, history in files.items() if history.format is FORMAT}
     checkpoints = [_SavedState(history) for history in files.values() if not history.format.is_secondary]
-    related = _related_schedules([history for file, history in printed.items() if file.root is None], checkpoints)
+    holders = _holders([history for file, history in printed.items() if file.root is None], checkpoints)
     placed: dict[SourceFile, list[History]] = {file: [] for file in printed}
     errors, spool = [], Spool()
     for file, whole in printed.items():
-        if file.root is not None:
-            errors.append(SourceError(file.location.label, "it holds console output, which is read only when named"))
+        if file.root is not None or not any(files.values()):
+            errors.append(SourceError(file.location.label, _NO_ENTRY if file.root is None else _NOT_NAMED))
             continue
-        if not whole and any(files.values()):  # a job that was killed before its first entry
+        if not whole:  # a job that was killed before its first entry
             placed[file].append(whole)
-            continue
-        if not whole:
-            errors.append(SourceError(file.location.label, _NO_ENTRY))
             continue
         jobs, entries = whole.fields[JOBS], whole.in_order()
         for number, job in enumerate(jobs, 1):
-            own, planned = islice(entries, len(job.clues)), job.total or job.settings.get("Total optimization steps")
+            own = list(islice(entries, len(job.clues)))
+            planned = job.total or job.settings.get("Total optimization steps")
             try:
                 with reading(file.location):
-                    steps = JobSteps(job).find([*related.get(job, ()), _printed(job, planned), _stated(params)])
+                    steps = _steps(
+                        job,
+                        own,
+                        [_stated({**job.settings, "max_steps": planned}), _stated(params)],
+                        holders.get(job, []),
+                        checkpoints,
+                    )
                     stepped = (entry._replace(step=step) for entry, step in zip(own, steps))
                     fields = {"max_steps": planned} if planned else {}
                     part = part_of(whole, stepped, spool, precision=job.precision, fields=fields)
@@ -101,42 +101,39 @@ def place_printed(
             except SourceError as error:
                 which = f"job {number} of {len(jobs)}: " if len(jobs) > 1 else ""
                 errors.append(SourceError(error.source, which + error.cause))
-                deque(own, maxlen=0)
     return placed, errors
 
 
-def _related_schedules(outputs: list[History], checkpoints: list[_SavedState]) -> dict[PrintedJob, list[Schedule]]:
-    """For each job, those of the checkpoints that hold or precede its first training entry, if they agree."""
-    firsts: dict[PrintedJob, Entry] = {}
+def _steps(
+    job: PrintedJob, own: list[Entry], stated: list[Schedule], holders: list[_SavedState], states: list[_SavedState]
+) -> list[int]:
+    """With the help of the checkpoint that holds the most of the job, or else of the one that it goes on from."""
+    held = [(state.steps_of(own, job), state.schedule) for state in holders]
+    saved, schedule = max(held, key=lambda pair: len(pair[0]), default=([], Schedule()))
+    if saved and all(steps == saved for steps, _ in held if len(steps) == len(saved)):
+        return JobSteps(job, [schedule, *stated], None).find(dict(enumerate(saved)))
+    try:
+        return JobSteps(job, stated, None).find({})
+    except Malformed:
+        ends = [(end, state.schedule) for state in states if (end := state.end_before(job))]
+        if len({(step, schedule.logging_steps) for (step, _), schedule in ends}) != 1:
+            raise
+        return JobSteps(job, [*(schedule for _, schedule in ends), *stated], ends[0][0]).find({})
+
+
+def _holders(outputs: list[History], states: list[_SavedState]) -> dict[PrintedJob, list[_SavedState]]:
+    """For each job, the checkpoints that have the most values of its first entry."""
+    index: SampleIndex[PrintedJob] = SampleIndex()
     for output in outputs:
         clues = ((job, clue) for job in output.fields[JOBS] for clue in job.clues)
         for (job, clue), entry in zip(clues, output.in_order()):
-            if clue.kind is Kind.LOSS:
-                firsts.setdefault(job, entry)
-    index: SampleIndex[PrintedJob] = SampleIndex()
-    for job, first in firsts.items():
-        index.add(job, (sample._replace(step=None) for sample in samples_of(first)), job.precision)
-    holders = defaultdict(list)
-    for checkpoint in checkpoints:
-        for job, hits in index.hits(checkpoint.history.entries, checkpoint.history.precision).items():
-            holders[job].append((hits, checkpoint))
-    related = {}
-    for job, first in firsts.items():
-        enough = min(2, max((hits for hits, _ in holders[job]), default=0))  # one value alone can agree by chance
-        likeliest = [each for hits, each in holders[job] if hits >= enough]
-        schedules = [schedule for each in likeliest if (schedule := each.holding(first, job))]
-        schedules = schedules or [schedule for each in checkpoints if (schedule := each.continued_by(first, job))]
-        if len({(each.logging_steps, each.first_loss_step) for each in schedules}) == 1:
-            related[job] = list(dict.fromkeys(schedules))
-    return related
-
-
-def _printed(job: PrintedJob, planned: int | None) -> Schedule:
-    printed = _stated({**job.settings, "max_steps": planned})
-    examples, batch = job.settings.get("examples"), job.settings.get("Total train batch size")
-    if examples and batch:  # versions differ in how they round
-        printed = printed._replace(pace=Pace(1 / math.ceil(examples / batch), 1 / max(examples // batch, 1)))
-    return printed
+            if clue is job.clues[0]:
+                index.add(job, (sample._replace(step=None) for sample in samples_of(entry)), job.precision)
+    holders: dict[PrintedJob, dict[int, list[_SavedState]]] = defaultdict(dict)
+    for state in states:
+        for job, hits in index.hits(state.history.entries, state.history.precision).items():
+            holders[job].setdefault(min(hits, 2), []).append(state)  # one value alone can agree by chance
+    return {job: by_hits[max(by_hits)] for job, by_hits in holders.items()}
 
 
 def _stated(settings: Mapping[str, Any]) -> Schedule:
@@ -145,7 +142,3 @@ def _stated(settings: Mapping[str, Any]) -> Schedule:
         return int(number) if 1 <= number < 2**53 and number.is_integer() else None
 
     return Schedule(whole("logging_steps"), whole("eval_steps"), whole("max_steps"))
-
-
-def _epoch(entry: Entry) -> float:
-    return float_or_nan(entry.metrics.get("epoch"))

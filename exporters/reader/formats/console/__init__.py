@@ -2,15 +2,13 @@
 
 import math
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from itertools import chain, islice
+from itertools import chain, takewhile
 from typing import Any
 
 from exporters.precision import EIGHT_DECIMALS, FLOAT32, FOUR_DIGITS, TWO_DECIMALS, Precision
-from exporters.reader.formats.console.lines import BAR, Bar, Printed, Setting, findings
+from exporters.reader.formats.console.lines import BAR, NESTED_BAR, Bar, Printed, Redraw, Setting, findings
 from exporters.reader.formats.contract import HEAD_BYTES, Format, Logged, Parser
 from exporters.reader.formats.log_file import PROGRESS_KEYS, SWIFT_STEP
 from exporters.reader.formats.text import head_text
@@ -31,21 +29,17 @@ _TABLE = re.compile(
 _MODEL_CARD = re.compile(r"generated_from_trainer|### Training (?:results|hyperparameters)")
 _REMEMBERED = 1000  # entries, by which one rank's output may lag behind another's
 _NEARBY = 3  # the same, where lines do not name their rank
-_LOOK_AHEAD = 200  # bars and entries, in which the training bar is expected to be drawn again
 _STEP_OF_TOTAL = re.compile(r"(\d{1,15})/(\d{1,15})")
 
 
-class Kind(Enum):
-    LOSS = auto()
-    EVALUATION = auto()
-    SUMMARY = auto()
+LOSS, SUMMARY = "loss", "summary"  # the kind of any other entry is its first key, such as eval_loss
 
 
 @dataclass(slots=True)
 class Clue:
     """What is known of one entry's step."""
 
-    kind: Kind
+    kind: str  # a step has at most one entry of each
     epoch: float
     bar_before: int | None = None
     bar_after: int | None = None
@@ -59,6 +53,9 @@ class PrintedJob:
     clues: list[Clue] = field(default_factory=list)
     settings: dict[str, int] = field(default_factory=dict)
     total: int | None = None  # of its training bar
+    first_step_by: int | None = None  # its first step is no later
+    end: int | None = None  # the last step, if the bar reached its total
+    redraws: list[int] = field(default_factory=list)  # the bar's step each time that it made way for a line
     is_quoted: bool = False
     has_tensor: bool = False
 
@@ -110,47 +107,43 @@ class _Bars:
 
     def __init__(self) -> None:
         self.total: int | None = None
-        self._recent: dict[int, int] = {}  # by total, since the last loss, in the order in which they appeared
-        self._done: int | None = None
+        self.done: dict[int, int] = {}  # by total
+        self.first: dict[int, int] = {}  # the same, where a bar that began at 0 was drawn next
+        self.redraws: list[list[Bar]] = [[]]  # of each training bar
+        self._latest, self._is_buffered = Bar(0, 0), False
         self._waiting: list[Clue] = []
-        self._redraws = False
 
     def see(self, bar: Bar) -> None:
-        if bar.done < self._recent.get(bar.total, 0):  # another bar of the same length
-            del self._recent[bar.total]
-        self._recent[bar.total] = bar.done
-        if bar.total != self.total:
+        if bar is NESTED_BAR:  # starting an evaluation can empty the buffer
+            for clue in takewhile(lambda clue: clue.bar_before, reversed(self._waiting)):
+                clue.bar_before = None
             return
-        for clue in self._waiting:
-            if clue.bar_before is not None and bar.done >= clue.bar_before:
-                clue.bar_after = bar.done
-        if self._redraws and self._waiting[-1].bar_after is not None:
-            self._waiting[-1].bar_before = bar.done  # the bar before can be stale, but this one is not
-        self._done, self._waiting, self._redraws = bar.done, [], False
+        if bar.done == 0 or self.first.get(bar.total) == 0:
+            self.first[bar.total] = bar.done
+        if bar.total == self.total:
+            for clue in self._waiting:
+                clue.bar_after = bar.done if bar.done >= (clue.bar_before or 0) else None
+            self._waiting = []
+        self.done[bar.total], self._latest = bar.done, bar
 
-    def note(self, clue: Clue, wiped: bool, ahead: Iterable[object]) -> None:
-        if clue.kind is Kind.LOSS:
-            self._choose_total(ahead)
-            self._recent.clear()
-        clue.bar_before = self._done
-        if self.total is None and self._recent:
-            clue.bar_before = self._recent[max(self._recent)]
-        if self.total is not None:
-            self._waiting.append(clue)
-            self._redraws = wiped
+    def see_redraw(self, redraw: Redraw) -> None:
+        last = self.redraws[-1][-1] if self.redraws[-1] else redraw.bar
+        if last.total != redraw.bar.total or last.done > redraw.bar.done:
+            self.redraws.append([])
+        self.redraws[-1].append(redraw.bar)
+        self._is_buffered = redraw.is_late
+        if len(self._waiting) == 1 and redraw.bar.total == self.total and not redraw.is_late:
+            self._waiting[0].bar_before = redraw.bar.done  # the bar before can be stale, but this one is not
 
-    def _choose_total(self, ahead: Iterable[object]) -> None:
-        """Picks the training bar's total. That bar is there before an evaluation's, and goes on after it."""
-        running = [total for total, done in self._recent.items() if done < total or total == self.total]
-        candidates = running or ([] if self.total else list(self._recent))
-        if candidates in ([], [self.total]):
-            return
-        stood = ({self.total: self._done or 0} if self.total else {}) | self._recent
-        next_drawn = {bar.total: bar.done for bar in reversed([each for each in ahead if isinstance(each, Bar)])}
-        going_on = [total for total, done in stood.items() if next_drawn.get(total, -1) >= done]
-        if going_on or len(candidates) == 1:
-            self.total = (going_on or candidates)[0]
-            self._done = stood[self.total]
+    def note(self, clue: Clue) -> None:
+        done, total = self._latest
+        if clue.kind == LOSS and done < total and total in self.first:  # an evaluation's has ended by then
+            self.total = total
+        elif self.total is None:
+            running = (total for total, done in self.done.items() if done < total or len(self.done) == 1)
+            self.total = next(running, None)
+        clue.bar_before = None if self._is_buffered else self.done.get(self.total or 0)
+        self._waiting.append(clue)
 
 
 class ConsoleParser(Parser):
@@ -165,36 +158,36 @@ class ConsoleParser(Parser):
         self._settings: dict[str, int] = {}  # printed since the last entry
         self._last_loss: Clue | None = None
         self._has_ended = False
-        self._ahead: deque[Bar | Setting | Printed] = deque()
         self.fields[JOBS] = self._jobs
 
     def __iter__(self) -> Iterator[Logged]:
         number = 0
-        for found in self._findings():
+        for found in findings(self._chunks):
             if isinstance(found, Bar):
                 self._see_bar(found)
+            elif isinstance(found, Redraw):
+                self._bars.see_redraw(found)
             elif isinstance(found, Setting):
-                self._see_setting(found)
+                self._settings[found.name] = found.value
             elif metrics := self._entry(found):
                 number += 1
                 yield Logged({**metrics, "step": number})
+        self._share_out_bars()
 
-    def _findings(self) -> Iterator[Bar | Setting | Printed]:
-        later = findings(self._chunks)
-        self._ahead.extend(islice(later, _LOOK_AHEAD))
-        while self._ahead:
-            self._ahead.extend(islice(later, 1))
-            yield self._ahead.popleft()
+    def _share_out_bars(self) -> None:
+        """Buffered entries can follow a later job's bars, so bars and jobs are paired by their order."""
+        jobs, bars = self._jobs, [each for each in self._bars.redraws if each]
+        for job, redraws in zip(jobs, bars if len(bars) == len(jobs) else ()):
+            job.redraws, job.total = [bar.done for bar in redraws], redraws[0].total
+        if len(jobs) == 1 and self._bars.done.get(jobs[0].total or 0) == jobs[0].total:
+            jobs[0].end = jobs[0].total
 
     def _see_bar(self, bar: Bar) -> None:
         if bar == (0, self._bars.total):
             self._repeats = _Repeats()  # a resumed job can print the very same entries
+            self._bars.redraws += [[]] if self._last_loss else []
+            self._has_ended |= self._last_loss is not None
         self._bars.see(bar)
-
-    def _see_setting(self, setting: Setting) -> None:
-        self._settings[setting.name] = setting.value
-        if setting.name == "Total train batch size":  # evaluations print their "Num examples" too
-            self._settings["examples"] = self._settings.get("Num examples", 0)
 
     def _entry(self, printed: Printed) -> dict[str, Any] | None:
         metrics = printed.metrics
@@ -205,15 +198,15 @@ class ConsoleParser(Parser):
         match = _STEP_OF_TOTAL.fullmatch(str(metrics.get(SWIFT_STEP)))
         job, stated = self._jobs[-1], Bar(int(match[1]), int(match[2])) if match else None
         has_another_style = (job.is_quoted and not printed.is_quoted) or (job.states_steps and not stated)
-        is_scripts = has_another_style and kind is not Kind.LOSS and epoch != 0
+        is_scripts = has_another_style and kind != LOSS and epoch != 0
         if kind is None or not 0 <= epoch < math.inf or is_scripts:
             self.remarks[OTHER_DICTS] += 1
             return None
-        if self._repeats.has_seen(printed, metrics, kind is Kind.LOSS):
+        if self._repeats.has_seen(printed, metrics, kind == LOSS):
             self.remarks[RANKS] += 1
             return None
         clue = Clue(kind, epoch, stated=stated)
-        self._bars.note(clue, printed.wiped_bar, self._ahead)
+        self._bars.note(clue)
         self._add(clue, printed)
         return {key: value for key, value in metrics.items() if key not in PROGRESS_KEYS} if stated else metrics
 
@@ -227,9 +220,12 @@ class ConsoleParser(Parser):
         job.has_tensor |= printed.has_tensor
         job.settings = self._settings | job.settings
         self._settings = {}
-        self._has_ended |= clue.kind is Kind.SUMMARY
-        if clue.kind is Kind.LOSS:
+        self._has_ended |= clue.kind == SUMMARY
+        if clue.kind == LOSS:
             job.total, self._last_loss = self._bars.total, clue
+            job.first_step_by = job.first_step_by or self._bars.first.get(job.total or 0)
+        if "Total optimization steps" in job.settings:  # the Trainer's banner says so if it resumes
+            job.first_step_by = job.settings.get("from global step", 0) + 1
         if clue.stated:
             job.total = clue.stated.total
 
@@ -241,27 +237,22 @@ class ConsoleParser(Parser):
             now, before = clue.stated, job.clues[-1].stated
             if not now or not before or now.total != before.total or now.done < before.done:
                 return True
-            return clue.kind is Kind.LOSS and (self._has_ended or (last is not None and last.stated == now))
-        if clue.kind is not Kind.LOSS:
+            return clue.kind == LOSS and (self._has_ended or (last is not None and last.stated == now))
+        if clue.kind != LOSS:
             return bool(job.clues) and clue.epoch < job.clues[-1].epoch and (clue.epoch == 0 or not self._has_ended)
         if self._has_ended or last is None:
             return self._has_ended
-        if clue.bar_before is None or last.bar_before is None:
-            return clue.epoch < last.epoch
-        goes_back = clue.bar_before < last.bar_before or (
-            clue.bar_before == last.bar_before and clue.epoch < last.epoch
-        )
-        return goes_back or self._bars.total != job.total
+        return clue.epoch < last.epoch or (clue.bar_before or math.inf) < (last.bar_before or 0)
 
 
-def _kind(metrics: dict[str, Any]) -> Kind | None:
+def _kind(metrics: dict[str, Any]) -> str | None:
     if "step" in metrics or "total_flos" in metrics:  # the Trainer prints neither
         return None
     if "learning_rate" in metrics and any(key.endswith("loss") and not key.startswith("eval_") for key in metrics):
-        return Kind.LOSS
+        return LOSS
     if any(key.startswith("eval_") and key.endswith(("_loss", "_runtime")) for key in metrics):
-        return Kind.EVALUATION
-    return Kind.SUMMARY if "train_runtime" in metrics else None
+        return next(key for key in metrics if key.startswith("eval_"))
+    return SUMMARY if "train_runtime" in metrics else None
 
 
 def float_or_nan(value: Any) -> float:

@@ -15,15 +15,14 @@ ANSI = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 BAR = re.compile(r"\d%\|[^|]{0,1000}\| *(\d{1,15})/(\d{1,15}) \[[\d:]{1,12}<[^\]]{0,40}?(?:it/s|s/it)[^\]]{0,200}\]")
 EPOCH_KEY = "'epoch': "
 _CURSOR_UP = "\x1b[A"  # follows a bar that is drawn below another
-_WIPED = " " * 10  # tqdm blanks its bar before it lets a line through
+_NARROWEST_BAR = 10  # tqdm wipes its bar with spaces
 _BRACKETS = re.compile(r"\[[^\[\]]*\]:?|\([^()]*\)")
 _RANK = re.compile(r"(?:\[rank|\[default|pid=|\[\d+,|^ *)(\d+)(?:[\],)]|: )")
 _HOST = re.compile(r"^(?:localhost|[a-z]{1,63}[\d.-][a-z\d._-]{0,190}): ")  # as pdsh writes it; a plain word is a label
 _LABEL = re.compile(r"[A-Za-z]{3}[\w.]* ?[:=] *\d{0,2}$")
 _LOG_LEVEL = re.compile(r"\b(?:INFO|WARNING|stdout|stderr)\b\S*")
 _SETTING = re.compile(
-    r"(?<![\w.])(logging_steps|eval_steps|Num examples"
-    r"|Total train batch size|Total optimization steps|from global step)"
+    r"(?<![\w.])(logging_steps|eval_steps|Total optimization steps|from global step)"
     r"""(?: \([^()]{0,60}\))?['"]?[ :=]{1,40}(\d{1,12}(?:,\d{3}){0,3})(?:\.0)?(?![\d.e])"""
 )
 _NON_FINITE = {"nan": float("nan"), "inf": float("inf"), "-inf": float("-inf")}
@@ -33,6 +32,16 @@ _WRAPPERS = re.compile(r"tensor|array|(?:float|u?int|bool|str)\d*_?")
 class Bar(NamedTuple):
     done: int
     total: int
+
+
+NESTED_BAR = Bar(0, 0)  # the start of one that is drawn below the training bar
+
+
+class Redraw(NamedTuple):
+    """tqdm wiped its bar to print a line, and drew it again. The line comes later if standard output is buffered."""
+
+    bar: Bar
+    is_late: bool
 
 
 class Setting(NamedTuple):
@@ -45,24 +54,33 @@ class Printed(NamedTuple):
     rank: str = ""
     is_quoted: bool = False  # as transformers 5 prints its numbers
     has_tensor: bool = False
-    wiped_bar: bool = False  # so tqdm draws the bar again right after it
 
 
-def findings(chunks: Iterator[bytes]) -> Iterator[Bar | Setting | Printed]:
-    wiped = False
+def findings(chunks: Iterator[bytes]) -> Iterator[Bar | Redraw | Setting | Printed]:
+    has_dict, drawn = False, Bar(0, 0)
+    since_wipe: list[bool] = []  # for the wipe and each line after it, whether it is blank
     for raw in _lines(chunks):
         line = ANSI.sub("", raw)
         host = match[0] if (match := _HOST.match(line)) else ""
         line = line.removeprefix(host)
         before, brace, rest = line.partition("{'") if EPOCH_KEY in line else (line, "", "")
-        if _CURSOR_UP not in raw[-len(_CURSOR_UP) - 2 :] or brace:
-            yield from _bars(before)
+        is_nested = _CURSOR_UP in raw[-len(_CURSOR_UP) - 2 :] and not brace
+        if is_nested and "| 0/" in line:
+            yield NESTED_BAR
+        for bar in () if is_nested else _bars(before):
+            if drawn.total == bar.total and len(since_wipe) > 1 and (has_dict or since_wipe[-1]):
+                yield Redraw(bar, not has_dict)
+            drawn, since_wipe = bar, []
+            yield bar
         if brace and not _has_label(BAR.split(before)[-1]):
-            yield from _dicts(brace + rest, host, before, wiped or before.endswith(_WIPED))
-        elif "step" in line or "Num ex" in line or "Total tr" in line:
+            has_dict = True
+            yield from _dicts(brace + rest, host, before)
+        elif "step" in line:
             yield from (Setting(name, int(value.replace(",", ""))) for name, value in _SETTING.findall(line))
-        if line:
-            wiped = line.endswith(_WIPED)
+        if line.isspace() and len(line) >= _NARROWEST_BAR and not is_nested:
+            since_wipe, has_dict = [True], False
+        elif since_wipe and since_wipe[-1]:
+            since_wipe.append(is_nested or not line)
 
 
 def _lines(chunks: Iterator[bytes]) -> Iterator[str]:
@@ -93,12 +111,12 @@ def _has_label(prefix: str) -> bool:
     return bool(_LABEL.search(_LOG_LEVEL.sub("", _BRACKETS.sub("", prefix[-120:]))))
 
 
-def _dicts(text: str, host: str, prefix: str, wiped: bool) -> Iterator[Printed | Bar]:
+def _dicts(text: str, host: str, prefix: str) -> Iterator[Printed | Bar]:
     rank = _RANK.search(prefix[:120])
     dicts, brace, after = text.rpartition("}")
     for each in (dicts + brace).replace("}{'", "}\n{'").split("\n"):  # ranks can share a line
         is_quoted = EPOCH_KEY + "'" in each
-        yield Printed(_parsed(each), host + (rank[1] if rank else ""), is_quoted, "tensor(" in each, wiped)
+        yield Printed(_parsed(each), host + (rank[1] if rank else ""), is_quoted, "tensor(" in each)
     yield from _bars(after)
 
 
