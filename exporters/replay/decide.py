@@ -15,6 +15,7 @@ from exporters.replay.difference import Fault, describe
 from exporters.replay.identify.candidates import Family, TrackerRun
 from exporters.replay.identify.exported import ExportedSearch, Match, Pair, cannot_change
 from exporters.replay.identify.live import STILL_WRITTEN, LiveMatch, LiveSearch, is_being_written
+from exporters.replay.identify.misplaced import misplaced_copies
 from exporters.replay.plan import KEEPS_ITS_TIMES, Plan, make_plan
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record.fields import ID_PREFIX_DIGITS, RunRecord, name_digest
@@ -78,6 +79,9 @@ def decide(job: Job, search: ExportedSearch, family: Family, backend: Backend) -
     run = job.run
     if job.replaces:
         return _create(job, max(_next_copy(run, family), job.lowest_copy), family, backend)
+    if not (job.new_run or job.is_companion) and (misplaced := misplaced_copies(run, search, backend)):
+        name = misplaced[0].target.stored.name
+        raise TrackerError(f"run {name} has these values at other steps; --replace puts them at this source's")
     match = search.best
     if (
         job.live

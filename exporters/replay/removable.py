@@ -19,6 +19,7 @@ from exporters.replay.history import Series, SourceHistory, StepValue, collect
 from exporters.replay.identify.candidates import TrackerRun
 from exporters.replay.identify.exported import Match
 from exporters.replay.identify.live import LiveSearch
+from exporters.replay.identify.misplaced import Misplaced, at_the_sources_steps
 from exporters.replay.record.fields import TrainingProgress, point_checksum
 from exporters.replay.scores import our_scores
 from exporters.support.redact import HIDDEN, without_secrets
@@ -47,6 +48,8 @@ def checked(match: Match, remover: WithRemoval, live: LiveSearch, replacing: boo
         held = collect(with_texts_restored(match.source, target.points(match.source.backend)))
         scores = our_scores(match, [name for name, _ in held])
         series = {key: points for key, points in held.items() if key[0] not in scores}
+        if isinstance(match, Misplaced):
+            series = dict(at_the_sources_steps(match.source, series, match.record.precision) or series)
         reasons = list(_points_that_would_be_lost(match, series, replacing))
         content, details = set(remover.other_content(target.stored)), remover.lasting_details(target.stored)
         attached = attached_files(target.stored, match.source.backend) if FILE_LIST in content else []

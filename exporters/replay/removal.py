@@ -17,6 +17,7 @@ from exporters.replay.exporter import Exporter
 from exporters.replay.identify.candidates import RecordListing, TrackerRun
 from exporters.replay.identify.exported import ExportedSearch, Match
 from exporters.replay.identify.live import LiveListing, LiveSearch
+from exporters.replay.identify.misplaced import misplaced_copies
 from exporters.replay.removable import Removable, carried_over, checked
 from exporters.replay.verify import Verifier
 from exporters.support.log import logger
@@ -40,7 +41,7 @@ class Removal:
         remover = self._remover()
         with self._locks[run.fingerprint.family]:
             search = self._search(run)
-            ours, repaired = self._living_copies(search)
+            ours, repaired = self._living_copies(run, search)
             if not ours:
                 notices.append(_LOGGED_LIVE if repaired else _NOT_THERE)
                 return Outcome("skipped", repaired[0].target if repaired else None)
@@ -53,7 +54,7 @@ class Removal:
         """Writes a new copy, reads it back, and only then deletes the old ones. So a second try mends a kill."""
         run, remover = job.run, self._remover()
         with self._locks[run.fingerprint.family]:
-            ours, repaired = self._living_copies(self._search(run))
+            ours, repaired = self._living_copies(run, self._search(run))
             if not ours:
                 return _export_in_place_of_nothing(job, export, repaired)
             if run.idle_filters:
@@ -81,15 +82,17 @@ class Removal:
             raise TrackerError(f"runs cannot be removed here, so nothing was changed: {refusal}")
         return self._backend
 
-    def _living_copies(self, search: ExportedSearch) -> tuple[list[Match], list[Match]]:
+    def _living_copies(self, run: Run, search: ExportedSearch) -> tuple[list[Match], list[Match]]:
         """Those that we created, and the live runs that we repaired. Raises if ours are all in doubt."""
-        living = [each for each in search.copies() if not each.target.stored.deleted]
+        misplaced: list[Match] = [*misplaced_copies(run, search, self._backend)]
+        taken = [each.target for each in misplaced]
+        living = [each for each in search.copies() if not (each.target.stored.deleted or each.target in taken)]
         ours = [each for each in living if not each.record.live]
         certain = [each for each in ours if not each.judgement.doubt]
         if ours and not certain:
             name, reason = ours[0].target.stored.name, ours[0].judgement.doubt
             raise TrackerError(f"run {name} is kept, since it may be another training's: {reason}")
-        return certain, [each for each in living if each.record.live]
+        return certain + misplaced, [each for each in living if each.record.live]
 
     def _search(self, run: Run) -> ExportedSearch:
         return ExportedSearch(run, self._backend, self._exporter.families, self._listing)

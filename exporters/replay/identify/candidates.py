@@ -14,6 +14,9 @@ from itertools import islice
 from exporters.backends.abilities import WithListing, WithQuickVerify
 from exporters.backends.contract import Backend, Point, StoredRun
 from exporters.errors import TrackerError
+from exporters.matching.index import SampleIndex
+from exporters.matching.points import Sample
+from exporters.matching.values import is_informative
 from exporters.model import Entry, Run
 from exporters.replay.record import claim, codec
 from exporters.replay.record.fields import ID_PREFIX_DIGITS, RunRecord, sampled, was_named_as
@@ -273,6 +276,22 @@ class RecordListing:
         guesses = [family for family in possible if family not in likely]
         return [*likely, *guesses[:_MOST_GUESSES]], len(guesses[_MOST_GUESSES:])
 
+    def printed_families(self, run: Run) -> list[str]:
+        """Those with a run from console output whose record keeps only values that the source has, at any step."""
+        with self._lock:
+            index, records = self._printed_values, self._rounded_records
+        hits = index.hits(run.unfiltered or run.entries, run.precision)
+        numbers = [number for number, count in hits.items() if count >= len(_telling_values(records[number][1]))]
+        return list(dict.fromkeys(records[number][0] for number in numbers))
+
+    @cached_property
+    def _printed_values(self) -> SampleIndex[int]:
+        index: SampleIndex[int] = SampleIndex()
+        for number, (_, record) in enumerate(self._rounded_records):
+            if record.precision.epoch:
+                index.add(number, _telling_values(record), record.precision)
+        return index
+
     @cached_property
     def _records(self) -> list[tuple[str, RunRecord]]:
         decoded = []
@@ -285,6 +304,10 @@ class RecordListing:
     @cached_property
     def _rounded_records(self) -> list[tuple[str, RunRecord]]:
         return [(family, record) for family, record in self._records if record.precision.has_few_digits_throughout]
+
+
+def _telling_values(record: RunRecord) -> set[Sample]:
+    return {Sample(None, key, value) for _, key, value in claim.kept_values(record) if is_informative(value)}
 
 
 def _may_overlap(run: Run, record: RunRecord) -> bool:

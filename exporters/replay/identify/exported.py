@@ -141,13 +141,18 @@ class ExportedSearch:
             if seen.one_finished_sooner and seen.shorter is seen.theirs and not seen.differs
         ]
 
+    def printed_with_its_values(self) -> list[TrackerRun]:
+        """The runs from console output whose records keep only values that the source has, at whatever steps."""
+        families = self._listing.printed_families(self._run) if self._listing else []
+        return [each for family in families for each in self._families[family] if each.record.precision.epoch]
+
     def why_separate(self) -> Iterator[str]:
         """The notices for a source that gets a run of its own, though the tracker has one like it."""
         if attempts := self.abandoned_attempts():
             name, step = attempts[0].target.stored.name, attempts[0].judgement.evidence.differs_at
             yield f"a separate run: run {name} is an earlier attempt of it, and from step {step} was trained again"
         elif other := self._family.closest(self._run):
-            yield f"a separate run: {why_another(self._examined.get(other) or _by_record(self._source(other), other))}"
+            yield f"a separate run: {why_another(self._examined.get(other) or by_record(self._source(other), other))}"
         others = (
             each for each in self._examined.values() if each and each.target.family != self._run.fingerprint.family
         )
@@ -255,7 +260,7 @@ def _closeness(found: Match) -> tuple[object, ...]:
 def examine(run: Run, candidate: TrackerRun, backend: Backend) -> Match | None:
     """Reads the run's points only if its record leaves a doubt. None if the run has just been deleted."""
     if claim.common_losses(run, candidate.record).differs_by and not candidate.record.has_unsaved_steps:
-        return _by_record(projected(run, candidate, backend), candidate)
+        return by_record(projected(run, candidate, backend), candidate)
     with candidate.busy:  # waits for a thread that is writing to it
         if candidate.is_gone:
             return None
@@ -273,18 +278,18 @@ def _examine_as(source: ProjectedRun, candidate: TrackerRun) -> Match:
     run, refusal = source.run, source.backend.capabilities.append_refusal
     reason = claim.reason_to_read(run, candidate.record, candidate.stored)
     if not reason or candidate.stored.deleted:
-        return _by_record(source, candidate)
+        return by_record(source, candidate)
     if not refusal:
         return by_points(source, candidate, reason)
     if candidate.unreadable:
         raise _damaged(candidate)
-    found = _by_record(source, candidate)
+    found = by_record(source, candidate)
     if found.judgement.may_merge and not _is_earlier_checkpoint(source, candidate.record):
         raise cannot_change(refusal)
     return found
 
 
-def _by_record(source: ProjectedRun, candidate: TrackerRun) -> Match:
+def by_record(source: ProjectedRun, candidate: TrackerRun) -> Match:
     record, ours = _with_output_dir(candidate), source_side(source.run)
     theirs = _run_side(source.run, candidate, record)
     if closings_digest(source.run, record.last_step) == record.claim.closings:
