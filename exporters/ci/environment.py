@@ -18,7 +18,10 @@ def job_origin() -> dict[str, str]:
     elif _variable("GITLAB_CI") == "true":
         origin = _gitlab()
     else:
-        raise UsageError("--ci needs GitHub Actions or GitLab CI, and neither GITHUB_ACTIONS nor GITLAB_CI is true")
+        raise UsageError(
+            "--ci needs GitHub Actions or GitLab CI, and neither GITHUB_ACTIONS nor GITLAB_CI is true; "
+            "leave it out, and record a commit with --tag"
+        )
     return {fact: scrub(text) for fact, text in origin.items() if text}
 
 

@@ -188,7 +188,7 @@ class TrackioBackend(WithBaselines, WithListing, WithRemoval, Backend):
     def _save_config(self, run_id: str, name: str, config: dict[str, Any]) -> None:
         """Saves it with an empty row, as Trackio needs one. The row dates the run; its `log_id` stops doubles."""
         if CREATED not in config:
-            raise TrackerError("the run was deleted, or its config replaced, in Trackio")
+            raise TrackerError("the run was deleted, or its config replaced, in Trackio; export again")
         self._storage.bulk_log(
             self._project,
             name,

@@ -150,7 +150,8 @@ class RetryPolicy:
             if _DELETED in str(error):
                 raise RunDeleted(cause(error)) from error
             if type(error).__name__ == "AuthenticationError":
-                raise TrackerUnreachable(f"W&B refused the API key: {cause(error)}") from error
+                remedy = "run `wandb login`, or set WANDB_API_KEY"
+                raise TrackerUnreachable(f"W&B refused the API key: {cause(error)}; {remedy}") from error
             raise TrackerError(f"W&B at {self._base_url}: {cause(error)}") from error
 
 

@@ -35,7 +35,7 @@ class _Unpacked(io.BufferedIOBase):
             self._is_cut = True
             return b""
         except (gzip.BadGzipFile, zlib.error) as error:
-            raise _Damaged(f"its gzip data is damaged ({error})") from None
+            raise _Damaged(f"its gzip data is damaged ({error}); get the file again") from None
 
 
 class _Damaged(Malformed):
