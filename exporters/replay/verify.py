@@ -15,6 +15,7 @@ from exporters.replay.identify.candidates import Families, RecordListing, Tracke
 from exporters.replay.identify.exported import (
     ExportedSearch,
     Match,
+    are_one_training,
     best_of,
     by_points,
     examine,
@@ -74,9 +75,7 @@ class Verifier:
 
         for other in ExportedSearch(run, self._backend, self._families, self._listing, rules_out).copies():
             stored = other.target.stored
-            # Two runs that both go on past the source may be two branches.
-            covers_one = any(claim.reaches_the_end(run, each.record) for each in (match, other))
-            if covers_one and stored.id != ours.stored.id and not (stored.deleted or other.judgement.doubt):
+            if stored.id != ours.stored.id and not stored.deleted and are_one_training(match, other):
                 second = f"run {stored.name} ({stored.id})"
                 return f"the tracker has this training twice, also as {second}; --replace leaves one run"
         return None

@@ -265,7 +265,8 @@ class WandbBackend(
             last_values |= {name: value for name, value in row.items() if value is not None}
             yield from to_points(row)
         self._states[run.id] = _before(remote, rows)._replace(last_values=last_values)
-        if remote.summary_metrics.get("_step", -1) >= rows.next_step:  # it repeats rows that never arrived
+        is_ahead = remote.summary_metrics.get("_step", -1) >= rows.next_step
+        if is_ahead or (not rows.stored and last_step_of(remote) is not None):  # it repeats rows that never arrived
             results = {name: value for name, value in results.items() if not name.startswith(SECTIONS)}
         notes = {NOTES: words} if (words := without_our_sentences(remote.notes or "")) else {}
         tags = {**details.tags, **notes}

@@ -139,7 +139,8 @@ class _Trainings:
         home, judged = self._find_home(file)
         if home is None and _doubts(file, judged):  # a job's event file may show what its console output does not
             by_copies = map(self._find_home, self._copies(file))
-            home, judged = next((each for each in by_copies if each[0]), (home, judged))
+            certain = ((found, each) for found, each in by_copies if found and each[found].verdict >= Verdict.ATTEMPT)
+            home, judged = next(certain, (home, judged))
         if home is not None:
             home.add(Attempt(file, _abandoned_at(judged[home])))
         elif file.is_named and not _adds_nothing(file, judged):

@@ -213,6 +213,14 @@ def best_of(candidates: Iterable[TrackerRun], examine: Callable[[TrackerRun], Ma
     return ended_otherwise
 
 
+def are_one_training(one: Match, other: Match) -> bool:
+    """True if two runs that a source fits are certainly copies. One that goes past it may be another branch."""
+    if not all(claim.reaches_the_end(each.source.run, each.record) for each in (one, other)):
+        return False
+    known = replace(other.judgement.evidence.ours, arguments=one.record.arguments)
+    return not (other.judgement.doubt or match(known, other.judgement.evidence.theirs).doubt)
+
+
 def why_another(other: Match) -> str:
     """Part of a sentence on how a source differs from a run that starts like it."""
     run, record, name = other.source.run, other.record, other.target.stored.name
