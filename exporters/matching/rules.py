@@ -96,7 +96,9 @@ def _one_finished_sooner(e: Evidence) -> bool:
 
 def _one_attempt_finished_sooner(e: Evidence) -> bool:
     """True if console output or a timed file is among them. Only states show what was trained further."""
-    return _one_finished_sooner(e) and e.has_few_digits and e.shorter.has_summary
+    known = e.shorter.arguments
+    may_be_elsewhere = bool(known.output_dir) and known.ends_in_output_dir and e.folder is not Folder.SAME
+    return _one_finished_sooner(e) and e.has_few_digits and (e.shorter.has_summary or may_be_elsewhere)
 
 
 def _shares_only_zeros(e: Evidence) -> bool:

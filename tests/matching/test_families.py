@@ -14,6 +14,7 @@ import exporters
 from exporters.backends import InMemoryBackend, Target
 
 SEEDS = range(int(os.environ.get("FAMILIES", 60)))
+TWICE = "the tracker has this training twice"  # which a later file can show of two runs that were kept apart
 
 
 def losses(entries):
@@ -29,6 +30,11 @@ def exported(calls):
     for sources in calls:
         assert [result.error for result in exporters.export(sources, to) if not result.ok] == []
     return to
+
+
+def verifies(source, to, files):
+    [result] = exporters.verify(source, to)
+    return result.ok or (is_ambiguous(files) and result.error.startswith(TWICE))
 
 
 def orders(sources, seed):
@@ -48,7 +54,7 @@ def test_the_runs_do_not_depend_on_the_order_of_export(seed):
             assert sorted(losses(run.entries) for run in runs_in(to).values()) == wanted, (calls, files)
         for file, source in zip(files, sources):
             if not (calls == [sources] and may_be_an_earlier_attempt(file, files)):
-                assert [result.error for result in exporters.verify(source, to)] == [None], (source, calls, files)
+                assert verifies(source, to, files), (source, calls, files)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -62,4 +68,4 @@ def test_deleting_takes_nothing_from_another_training(seed):
             to = exported(order)
             delete(source, to)
             for other in others:
-                assert [result.error for result in exporters.verify(other, to)] == [None], (source, order, sources)
+                assert verifies(other, to, list(sources)), (source, order, sources)

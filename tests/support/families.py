@@ -91,11 +91,13 @@ def family(seed):
 def show_two_trainings(one, other, among=()):
     """True if the two files hold the evidence that they are of different trainings.
 
-    A file `among` the rest that finished with the shorter, and fits both, takes that evidence away.
+    A file `among` the rest that finished with the shorter or went on from it, and fits both, takes that evidence away.
     """
     shorter, longer = sorted((one, other), key=lambda file: (file.last_step, not file.is_finished))
     fitting = (file for file in among if not (show_two_trainings(file, one) or show_two_trainings(file, other)))
-    if any(file.is_finished and file.last_step == shorter.last_step for file in fitting):
+    if any(
+        file.kind != "console" and (file.last_step, file.is_finished) > (shorter.last_step, False) for file in fitting
+    ):
         return False
     ours, theirs = one.training, other.training
     if ours == theirs:
@@ -105,7 +107,9 @@ def show_two_trainings(one, other, among=()):
     ends_sooner = shorter.is_finished and shorter.last_step < longer.last_step
     end_together = one.is_finished and other.is_finished and one.last_step == other.last_step
     if "console" in (one.kind, other.kind):  # which has no arguments
-        return (ends_sooner and shorter.has_summary) or (end_together and one.has_summary and other.has_summary)
+        return (ends_sooner and (shorter.has_summary or shorter.kind != "console")) or (
+            end_together and one.has_summary and other.has_summary
+        )
     is_elsewhere = ours.output_dir != theirs.output_dir
     return ours.scheduler != theirs.scheduler or (is_elsewhere and (ends_sooner or end_together))
 
@@ -125,16 +129,19 @@ def may_be_an_earlier_attempt(file, files):
 
 
 def is_ambiguous(files):
-    """True if a file fits two others that are of different trainings, and is more than the beginning of both.
+    """True if a file fits two others that are of different trainings, and would add to one of them.
 
-    Nothing then shows which of them it goes with, and it joins the one that is exported first. Likewise, an
-    earlier attempt is known for one only beside its state.
+    Nothing then shows which of them it goes with, and it joins the one that is exported first. Likewise, an earlier
+    attempt is known for one only beside its state.
     """
+
+    def adds_to(file, one):
+        lends_arguments = one.kind == "console" != file.kind or show_two_trainings(File(file.training, "state"), one)
+        return lends_arguments or file.last_step > one.last_step or file.is_finished
+
     return any(may_be_an_earlier_attempt(file, files) for file in files) or any(
         show_two_trainings(one, other)
         and not (show_two_trainings(file, one) or show_two_trainings(file, other))
-        and (
-            file.last_step > one.last_step or file.is_finished or show_two_trainings(File(file.training, "state"), one)
-        )
+        and adds_to(file, one)
         for file, one, other in permutations(files, 3)
     )

@@ -163,7 +163,8 @@ class _Trainings:
         """The other files that hold the same attempt."""
         others = (each for each in self._hits[file] if isinstance(each, ParsedFile) and each is not file)
         alike = (each for each in others if each.outline.first_step == file.outline.first_step)
-        return [each for each in alike if match(side_of([each]), side_of([file])).verdict is Verdict.SAME]
+        same = (each for each in alike if match(side_of([each]), side_of([file])).verdict is Verdict.SAME)
+        return [each for each in same if each.history.closings or not file.history.closings]
 
     def _begin_training(self, file: ParsedFile, judged: Judgements) -> _Training:
         training = _Training(RunFiles((file,)))

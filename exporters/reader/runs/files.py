@@ -105,7 +105,9 @@ class RunFiles:
             for each in self.attempts
             if each.abandoned_at is None and each.file.history.final_step > saved_step
         ]
-        for file in sorted(later, key=lambda file: (file.history.final_step, bool(file.arguments.output_dir))):
+        for file in sorted(
+            later, key=lambda file: (file.history.final_step, bool(file.arguments.output_dir), file.history.is_finished)
+        ):
             arguments = arguments.continued_by(file.arguments)
         return arguments
 

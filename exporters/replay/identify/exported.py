@@ -214,11 +214,13 @@ def best_of(candidates: Iterable[TrackerRun], examine: Callable[[TrackerRun], Ma
 
 
 def are_one_training(one: Match, other: Match) -> bool:
-    """True if two runs that a source fits are certainly copies. One that goes past it may be another branch."""
-    if not all(claim.reaches_the_end(each.source.run, each.record) for each in (one, other)):
-        return False
-    known = replace(other.judgement.evidence.ours, arguments=one.record.arguments)
-    return not (other.judgement.doubt or match(known, other.judgement.evidence.theirs).doubt)
+    """True if two runs that a source fits are certainly copies. If both go past it, they may be two branches."""
+    shorter, longer = sorted((one, other), key=lambda each: each.record.last_step)
+    record, evidence = shorter.record, longer.judgement.evidence
+    _, is_finished, has_summary = record.progress
+    as_held = replace(evidence.ours, arguments=record.arguments, is_finished=is_finished, has_summary=has_summary)
+    is_certain = not (one.judgement.doubt or other.judgement.doubt or match(as_held, evidence.theirs).doubt)
+    return is_certain and claim.reaches_the_end(shorter.source.run, record)
 
 
 def why_another(other: Match) -> str:
