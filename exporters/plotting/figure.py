@@ -148,14 +148,15 @@ def _figure(panels: dict[str, list[_Line]], axis: str, weight: float | None) -> 
 def _set_scale(axes: Axes, finite_values: list[Numbers]) -> bool:
     """Makes the scale logarithmic if a spike would flatten the ordinary values, and returns whether it did."""
     values = np.concatenate(finite_values)
-    low, high = np.percentile(values, [10, 90], method="nearest")
+    low, high = np.percentile(values, [10, 90], method="lower")
     if low == high or np.ptp(values) <= _FLATTENED * (high - low):
         if np.abs(values).max() < 1e-3:  # or a factor would stand where the title is
             axes.yaxis.set_major_formatter("{x:g}")
         return False
     ordinary = min(np.median(np.abs(each[each != 0])) for each in finite_values if each.any())
-    if low < 0:  # a curve that often crosses 0 would jump on a logarithmic scale
-        ordinary = 10 * max(-low, high)
+    for each in finite_values:  # a curve that often crosses 0 would jump on a logarithmic scale
+        if (each < 0).sum() > len(each) / 10:
+            ordinary = max(ordinary, 10 * np.percentile(np.abs(each), 90, method="lower"))
     if values.min() > ordinary / 1000:
         axes.set_yscale("log")
         if values.max() < 100 * values.min():

@@ -172,3 +172,8 @@ def test_values_near_the_largest_float_are_drawn_smaller_with_a_notice(tmp_path,
 def test_a_single_step_has_a_single_tick(tmp_path):
     axes = exporters.plot(save(tmp_path, entries(1))).axes[0]
     assert [label.get_text() for label in axes.get_xticklabels()].count("1") == 1
+
+
+def test_a_spike_among_three_points_flattens_nothing():
+    save("out", entries(3, kl=lambda step: [0.5, 1e9, 0.75][step - 1]))
+    assert titles(exporters.plot("out")) == ["kl (log scale)"]
