@@ -15,7 +15,7 @@ from exporters.backends.contract import LiveRun, NewRun, Record
 from exporters.errors import TrackerError
 from exporters.model import Entry
 from exporters.replay.difference import Differences, Fault, describe
-from exporters.replay.identify.exported import Pair
+from exporters.replay.identify.examining import Pair
 from exporters.replay.plan import Plan
 from exporters.replay.record import codec
 from exporters.replay.record.fields import RunRecord

@@ -13,7 +13,8 @@ from exporters.matching.rules import Verdict
 from exporters.model import Run, Status
 from exporters.replay.difference import Fault, describe
 from exporters.replay.identify.candidates import Family, TrackerRun
-from exporters.replay.identify.exported import ExportedSearch, Match, Pair, cannot_change
+from exporters.replay.identify.examining import Match, Pair, cannot_change
+from exporters.replay.identify.exported import ExportedSearch
 from exporters.replay.identify.live import STILL_WRITTEN, LiveMatch, LiveSearch, is_being_written
 from exporters.replay.identify.misplaced import misplaced_copies
 from exporters.replay.plan import KEEPS_ITS_TIMES, Plan, make_plan

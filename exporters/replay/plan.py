@@ -10,7 +10,7 @@ from exporters.entries.scores import scores_in
 from exporters.entries.selection import Selection
 from exporters.entries.streams import Stream
 from exporters.model import Arguments, Entry, Run
-from exporters.replay.identify.exported import Pair
+from exporters.replay.identify.examining import Pair
 from exporters.replay.record import claim
 from exporters.replay.record.fields import (
     Claim,

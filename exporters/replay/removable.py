@@ -17,7 +17,7 @@ from exporters.replay.decide import Job, without
 from exporters.replay.earlier_readings import with_texts_restored
 from exporters.replay.history import Series, SourceHistory, StepValue, collect
 from exporters.replay.identify.candidates import TrackerRun
-from exporters.replay.identify.exported import Match
+from exporters.replay.identify.examining import Match
 from exporters.replay.identify.live import LiveSearch
 from exporters.replay.identify.misplaced import Misplaced, at_the_sources_steps
 from exporters.replay.record.fields import TrainingProgress, point_checksum

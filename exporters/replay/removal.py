@@ -15,7 +15,8 @@ from exporters.replay.companion import companion_job
 from exporters.replay.decide import Job, Outcome, readable_names
 from exporters.replay.exporter import Exporter
 from exporters.replay.identify.candidates import RecordListing, TrackerRun
-from exporters.replay.identify.exported import ExportedSearch, Match
+from exporters.replay.identify.examining import Match
+from exporters.replay.identify.exported import ExportedSearch
 from exporters.replay.identify.live import LiveListing, LiveSearch
 from exporters.replay.identify.misplaced import misplaced_copies
 from exporters.replay.removable import Removable, carried_over, checked

@@ -9,7 +9,7 @@ from exporters.backends.contract import Details
 from exporters.entries.scores import BEST, BEST_STEP, as_final_value, is_score, scores_in
 from exporters.measuring.measures import STEP, Measure, Scope, measurable, no_such_series
 from exporters.model import Run
-from exporters.replay.identify.exported import Pair
+from exporters.replay.identify.examining import Pair
 from exporters.replay.record.fields import TrainingProgress
 from exporters.support.redact import scrub
 from exporters.support.wording import shell_quote, short_list

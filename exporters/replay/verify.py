@@ -12,16 +12,8 @@ from exporters.model import Entry, Run
 from exporters.replay.decide import DELETED, Job, Outcome, leaves_room_for_live
 from exporters.replay.difference import Difference, Differences, Fault, describe
 from exporters.replay.identify.candidates import Families, RecordListing, TrackerRun, find_again
-from exporters.replay.identify.exported import (
-    ExportedSearch,
-    Match,
-    are_one_training,
-    best_of,
-    by_points,
-    examine,
-    projected,
-    why_another,
-)
+from exporters.replay.identify.examining import Match, by_points, examine, projected
+from exporters.replay.identify.exported import ExportedSearch, are_one_training, best_of, why_another
 from exporters.replay.record import claim
 from exporters.replay.record.fields import RunRecord, TrainingProgress
 from exporters.trainer import SUMMARY_KEYS

@@ -22,7 +22,7 @@ from exporters.model import Arguments, Run
 from exporters.replay.difference import LOGGED_LIVE, Differences
 from exporters.replay.history import Series, SourceHistory, TrackerHistory
 from exporters.replay.identify.candidates import TrackerRun
-from exporters.replay.identify.exported import source_side
+from exporters.replay.identify.examining import source_side
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record.fields import RunRecord
 from exporters.support.log import logger

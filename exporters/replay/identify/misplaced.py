@@ -9,7 +9,8 @@ from exporters.model import Run, Value
 from exporters.precision import Precision
 from exporters.replay.history import Series, SourceHistory, collect
 from exporters.replay.identify.candidates import TrackerRun
-from exporters.replay.identify.exported import ExportedSearch, Match, by_record, projected
+from exporters.replay.identify.examining import Match, by_record, projected
+from exporters.replay.identify.exported import ExportedSearch
 from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import claim
 from exporters.trainer import AXIS_KEYS
