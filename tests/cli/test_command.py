@@ -39,6 +39,7 @@ def test_the_json_document_also_on_failure():
         "view": "tensorboard --logdir tensorboard",
         "live": False,
         "legs": [],
+        "checks": [],
     }
     assert (bad["status"], bad["error"]) == ("failed", "gone: no such file or folder")
 
