@@ -43,7 +43,7 @@ class Evidence:
     location: Folder
     checkpoint: Checkpoint
 
-    @property
+    @cached_property
     def folder(self) -> Folder:
         return self.location.or_else(self.ours.arguments, self.theirs.arguments)
 

@@ -168,16 +168,21 @@ def _secrets_of_other_kinds(text: str) -> Iterator[tuple[int, int, str]]:
 
 def _own_secrets() -> Iterator[str]:
     """The values of this process's secret variables, but for those that may well be in a text by chance."""
-    for name in _variables_to_check(tuple(os.environ)):
-        value = os.environ.get(name, "").strip()
-        is_distinct = len(value) >= _SHORTEST_OWN_SECRET and not _WORDS_OR_NUMBER.fullmatch(value)
-        if is_distinct and _is_secret_setting(name, value) and not os.path.exists(value):
+    raw_names = getattr(os.environ, "_data", os.environ)  # decoding them all would take longer than the search
+    for name in _variables_to_check(tuple(raw_names)):
+        if _is_own_secret(name, value := os.environ.get(name, "").strip()):
             yield value
 
 
+@lru_cache(256)
+def _is_own_secret(name: str, value: str) -> bool:
+    is_distinct = len(value) >= _SHORTEST_OWN_SECRET and not _WORDS_OR_NUMBER.fullmatch(value)
+    return is_distinct and _is_secret_setting(name, value) and not os.path.exists(value)
+
+
 @lru_cache(1)
-def _variables_to_check(names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if any(assignments(f"{name}=x"))]
+def _variables_to_check(raw_names: tuple[str | bytes, ...]) -> list[str]:
+    return [name for name in map(os.fsdecode, raw_names) if any(assignments(f"{name}=x"))]
 
 
 def _is_secret_setting(name: object, value: object, is_certain: bool = True) -> bool:

@@ -50,7 +50,7 @@ def with_layout(entries: Iterable[Entry], time_ms: int) -> Iterator[bytes]:
     """Like `encode`, and then the layout of the charts that the entries fill."""
     tag_sets: set[tuple[str, ...]] = set()
     yield from encode(_noting_tags(entries, tag_sets))
-    if values := layout.layout_values(set(chain.from_iterable(tag_sets))):
+    if values := layout.layout_values(frozenset(chain.from_iterable(tag_sets))):
         yield event(values, time_ms)
 
 

@@ -5,7 +5,7 @@ in place of a run's own tags, and must not change from release to release.
 """
 
 import re
-from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -19,7 +19,8 @@ _CHARTS = {
 }
 
 
-def layout_values(tags: Collection[str]) -> list[Any]:
+@lru_cache(16)
+def layout_values(tags: frozenset[str]) -> list[Any]:
     """The layout with the charts that these tags fill. Empty for an evaluation's tags, which say too little."""
     trained = [tag for tag in tags if tag.startswith("train/")]
     charts = [

@@ -141,10 +141,11 @@ class RunFiles:
 
 def arguments_of_all(files: Sequence[ParsedFile]) -> Arguments:
     """Each from the first file that has it."""
-    return reduce(lambda later, earlier: earlier.filled_from(later), [file.arguments for file in reversed(files)])
+    first = files[0].arguments
+    return reduce(Arguments.filled_from, (file.arguments for file in files if file.arguments != first), first)
 
 
-def side_of(files: Sequence[ParsedFile]) -> Side:
+def side_of(files: Sequence[ParsedFile], with_points: bool = True) -> Side:
     """The files of one run, furthest first, as `match` takes them."""
     history = files[0].history
     return Side(
@@ -158,7 +159,7 @@ def side_of(files: Sequence[ParsedFile]) -> Side:
         family=history.checksums.family,
         entry_checksums=history.checksums.of_entries,
         loss_checksums=history.checksums.of_losses,
-        points=lambda: history.points,
+        points=(lambda: history.points) if with_points else None,
         runtimes=runtimes_of(closing.entry for closing in history.closings),
         entries=history.entries,
         keys=history.origins,

@@ -45,7 +45,7 @@ def _by_checksums(files: list[ParsedFile]) -> list[list[ParsedFile]]:
 
 
 def _begins(file: ParsedFile, run: list[ParsedFile]) -> bool:
-    return not file.history or match(side_of(run), replace(side_of([file]), points=None)).may_merge
+    return not file.history or match(side_of(run), side_of([file], with_points=False)).may_merge
 
 
 def _by_values(runs: list[list[ParsedFile]]) -> list[list[ParsedFile]]:
