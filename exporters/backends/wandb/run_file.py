@@ -8,8 +8,9 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from exporters.support.transaction_log import Damaged, UnknownVersion, framed, r
 
 _HIDDEN = frozenset(CLOSING.values())
 _LARGEST_RECORD_BYTES = 1 << 30
+_ONE_A_LINE = json.JSONEncoder(separators=("\n", ":"))  # JSON escapes a line break in a text, and all but ASCII
 
 
 @dataclass(kw_only=True)
@@ -84,10 +86,7 @@ class RunFile:
                 self.zero_ms = entry.time_ms - round(self.last_runtime * 1000)
             row["_runtime"], row["_step"] = max(entry.time_ms - self.zero_ms, 0) / 1000, self.next_step
             record = _record(history={"step": {"num": self.next_step}})
-            add = record.history.item.add
-            for name, value in row.items():
-                is_plain = type(value) is float and math.isfinite(value)  # `repr` is several times as fast
-                add(key=name, value_json=repr(value) if is_plain else json.dumps(value))
+            record.history.MergeFromString(_serialized_items(row))
             yield record
             self.summary |= summary_of(row) if entry.summary else row
             self.next_step += 1
@@ -121,6 +120,19 @@ def _messages() -> Any:
 
 def _items(values: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [{"key": key, "value_json": json.dumps(value)} for key, value in values.items()]
+
+
+def _serialized_items(row: Mapping[str, Any]) -> bytes:
+    """The row's items in a `HistoryRecord`, which is faster than adding each."""
+    texts = _ONE_A_LINE.encode(list(row.values()))[1:-1].split("\n")
+    return "".join(map(add, map(_item_head, row, map(len, texts)), texts)).encode("latin-1")
+
+
+@lru_cache(1 << 16)
+def _item_head(key: str, length: int) -> str:
+    """The bytes that go before a value of this length, each as a character."""
+    item: bytes = _messages().HistoryRecord(item=[{"key": key, "value_json": "0" * length}]).SerializeToString()
+    return item[:-length].decode("latin-1")
 
 
 def _definitions(names: Iterable[str], axis: str, defined: set[str]) -> Iterator[Any]:

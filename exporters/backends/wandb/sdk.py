@@ -58,9 +58,8 @@ class Service:
         for name in [name for name in os.environ if _OF_ANOTHER_RUN.fullmatch(name)]:
             del os.environ[name]
         os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_CACHE_DIR=str(self.folder))
-        # One Python process feeds wandb-core, so more threads there only spin.
-        os.environ.setdefault("GOMAXPROCS", "1")
-        os.environ.setdefault("GOGC", "300")  # it uses a third less processor time on rows, for some 60 MB more
+        # One thread of wandb-core sends while another reads. More only spin.
+        os.environ.setdefault("GOMAXPROCS", "2")
         import wandb
 
         try:
