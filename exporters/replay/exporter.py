@@ -31,7 +31,7 @@ class Exporter:
         advance: Callable[[Run, int], None],
     ) -> None:
         self._backend, self._dry_run, self._advance = backend, dry_run, advance
-        self.families, self._listing = families, listing
+        self._families, self._listing = families, listing
         self._family_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def export(self, job: Job) -> Outcome:
@@ -46,24 +46,24 @@ class Exporter:
         family = job.run.fingerprint.family
         with self._family_locks[family]:
             listing = None if job.is_companion else self._listing
-            search = ExportedSearch(job.run, self._backend, self.families, listing, job.rules_out)
-            decision = decide(job, search, self.families[family], self._backend)
+            search = ExportedSearch(job.run, self._backend, self._families, listing, job.rules_out)
+            decision = decide(job, search, self._families[family], self._backend)
             if isinstance(decision, Outcome):
                 return decision
             target = decision.match.target
             target.busy.acquire()
             # At once, so that no other history takes this run for its own beginning.
             target.claim(decision.plan.record, job.run)
-            self.families[target.family].file(target)
+            self._families[target.family].file(target)
         try:
             return self._deliver(job, decision)
         except RunDeleted:
             target.is_gone = True
         finally:
-            self.families[target.family].file(target)  # the tracker may have given it another name or record
+            self._families[target.family].file(target)  # the tracker may have given it another name or record
             target.busy.release()
         with self._family_locks[target.family]:
-            self.families[target.family].remove(target)
+            self._families[target.family].remove(target)
         # Some trackers tell of a deleted run only by refusing its id.
         if job.new_run and decision.plan.creates and target.record.copy < _MOST_COPIES:
             return self._export_once(replace(job, lowest_copy=target.record.copy + 1))

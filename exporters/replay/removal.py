@@ -14,7 +14,7 @@ from exporters.replay.attaching import attach
 from exporters.replay.companion import companion_job
 from exporters.replay.decide import Job, Outcome, readable_names
 from exporters.replay.exporter import Exporter
-from exporters.replay.identify.candidates import RecordListing, TrackerRun
+from exporters.replay.identify.candidates import Families, RecordListing, TrackerRun
 from exporters.replay.identify.examining import Match
 from exporters.replay.identify.exported import ExportedSearch
 from exporters.replay.identify.live import LiveListing, LiveSearch
@@ -33,9 +33,11 @@ _NOT_THERE = "nothing is removed, since no export of it is in this project; give
 class Removal:
     """Safe for threads: one at a time works in a family."""
 
-    def __init__(self, backend: Backend, exporter: Exporter, listing: RecordListing, dry_run: bool) -> None:
+    def __init__(
+        self, backend: Backend, exporter: Exporter, families: Families, listing: RecordListing, dry_run: bool
+    ) -> None:
         self._backend, self._exporter, self._listing, self._dry_run = backend, exporter, listing, dry_run
-        self._live_runs = LiveListing(backend)
+        self._families, self._live_runs = families, LiveListing(backend)
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def remove(self, run: Run, notices: list[str]) -> Outcome:
@@ -72,7 +74,7 @@ class Removal:
             self._take_out(old, remover)
             if not self._dry_run and (freed := [name for name in taken if not self._backend.has_name(name)]):
                 remover.rename(stored, freed[0])
-                self._exporter.families[new.target.family].file(new.target)
+                self._families[new.target.family].file(new.target)
         job.notices.extend([REPLACEMENT_LOSES, *carried, *self._notices(old, remover, stored.name, set(new.files))])
         return new._replace(status="replaced")
 
@@ -96,7 +98,7 @@ class Removal:
         return certain + misplaced, [each for each in living if each.record.live]
 
     def _search(self, run: Run) -> ExportedSearch:
-        return ExportedSearch(run, self._backend, self._exporter.families, self._listing)
+        return ExportedSearch(run, self._backend, self._families, self._listing)
 
     def _removable(self, run: Run, copies: list[Match], remover: WithRemoval, replacing: bool) -> list[Removable]:
         """Each copy, and then its companions. Raises if any of them must be kept."""
@@ -104,8 +106,8 @@ class Removal:
         for copy in copies:
             matches[copy.target] = copy
             for axis in AXIS_KEYS if self._backend.capabilities.axis_by_companion else ():
-                job = companion_job(run, axis, copy.target, self._backend, self._exporter.families)
-                search = ExportedSearch(job.run, self._backend, self._exporter.families, rules_out=job.rules_out)
+                job = companion_job(run, axis, copy.target, self._backend, self._families)
+                search = ExportedSearch(job.run, self._backend, self._families, rules_out=job.rules_out)
                 matches |= {each.target: each for each in (search.copies() if job.run.metrics else ())}
         live = LiveSearch(run, self._live_runs)
         return [checked(each, remover, live, replacing) for each in matches.values() if not each.target.stored.deleted]
@@ -132,7 +134,7 @@ class Removal:
                     remover.remove(target.stored)
                     logger.debug("removed run %s (%s)", target.stored.name, target.stored.id)
                 target.is_gone = True
-            self._exporter.families[target.family].remove(target)
+            self._families[target.family].remove(target)
 
     def _notices(self, old: list[Removable], remover: WithRemoval, shown_name: str, attached: set[str]) -> list[str]:
         notices = []

@@ -55,7 +55,7 @@ class Replayer:
         self._listing = listing = RecordListing(backend)
         self._families = families = Families(backend)
         self._exporter = Exporter(backend, families, listing, request.dry_run, advance)
-        self._removal = Removal(backend, self._exporter, listing, request.dry_run)
+        self._removal = Removal(backend, self._exporter, families, listing, request.dry_run)
         self._verifier = Verifier(backend, families, listing, follows_exports=request.command == "export")
         self._live_runs = LiveListing(backend)
         query = request.baseline

@@ -12,7 +12,6 @@ from exporters.matching.rules import Verdict
 from exporters.model import Run
 from exporters.replay.identify.candidates import Families, RecordListing, TrackerRun
 from exporters.replay.identify.examining import Match, by_record, damaged_record, examine, projected
-from exporters.replay.projection import ProjectedRun
 from exporters.replay.record import claim
 from exporters.replay.record.fields import RunRecord
 from exporters.support.wording import count
@@ -82,7 +81,8 @@ class ExportedSearch:
             name, step = attempts[0].target.stored.name, attempts[0].judgement.evidence.differs_at
             yield f"a separate run: run {name} is an earlier attempt of it, and from step {step} was trained again"
         elif other := self._family.closest(self._run):
-            yield f"a separate run: {why_another(self._examined.get(other) or by_record(self._source(other), other))}"
+            found = self._examined.get(other) or by_record(projected(self._run, other, self._backend), other)
+            yield f"a separate run: {why_another(found)}"
         others = (
             each for each in self._examined.values() if each and each.target.family != self._run.fingerprint.family
         )
@@ -110,9 +110,6 @@ class ExportedSearch:
         if candidate not in self._examined:
             self._examined[candidate] = examine(self._run, candidate, self._backend)
         return self._examined[candidate]
-
-    def _source(self, target: TrackerRun) -> ProjectedRun:
-        return projected(self._run, target, self._backend)
 
 
 def best_of(candidates: Iterable[TrackerRun], examine: Callable[[TrackerRun], Match | None]) -> Match | None:
